@@ -1,0 +1,73 @@
+# The core is one shared library, so that a program and its plugins share it.
+
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_test")
+
+HEADERS = glob(["*/*.h"])
+
+ONNX_SOURCES = glob(["model/onnx_*.cc"], exclude = ["**/*_test.cc"])
+
+benday_library(
+    name = "core",
+    srcs = [":libbenday.so"],
+    visibility = ["//visibility:public"],
+    deps = [":headers"],
+)
+
+benday_library(
+    name = "headers",
+    hdrs = HEADERS,
+    deps = ["//third_party:abseil"],
+)
+
+benday_binary(
+    name = "libbenday.so",
+    srcs = glob(
+        ["*/*.cc"],
+        exclude = ONNX_SOURCES + [
+            "base/tensor.cc",
+            "session/checkpoint.cc",
+            "**/*_test.cc",
+        ],
+    ),
+    linkopts = [
+        "-Wl,-soname,libbenday.so",
+        "-Wl,--no-undefined",
+        "-ldl",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        ":checkpoint",
+        ":headers",
+        ":onnx_file",
+        ":tensor",
+    ],
+)
+
+benday_library(
+    name = "tensor",
+    srcs = ["base/tensor.cc"],
+    copts = KERNEL_COPTS,
+    deps = [":headers"],
+    alwayslink = True,
+)
+
+benday_library(
+    name = "onnx_file",
+    srcs = ONNX_SOURCES,
+    deps = [
+        ":headers",
+        "//third_party:onnx",
+    ],
+    alwayslink = True,
+)
+
+benday_library(
+    name = "checkpoint",
+    srcs = ["session/checkpoint.cc"],
+    deps = [
+        ":headers",
+        "//third_party:json",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,74 @@
+#include "core/base/dtype.h"
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace benday {
+namespace {
+
+struct Description {
+  DType dtype;
+  std::string_view name;
+  std::string_view long_name;
+  int onnx_code;
+  int bytes;
+};
+
+// In the order of the enumerators.
+constexpr std::array<Description, 13> kDescriptions = {{
+    {DType::kBool, "bool", "bool", 9, 1},
+    {DType::kI8, "i8", "int8", 3, 1},
+    {DType::kI16, "i16", "int16", 5, 2},
+    {DType::kI32, "i32", "int32", 6, 4},
+    {DType::kI64, "i64", "int64", 7, 8},
+    {DType::kU8, "u8", "uint8", 2, 1},
+    {DType::kU16, "u16", "uint16", 4, 2},
+    {DType::kU32, "u32", "uint32", 12, 4},
+    {DType::kU64, "u64", "uint64", 13, 8},
+    {DType::kF16, "f16", "float16", 10, 2},
+    {DType::kBF16, "bf16", "bfloat16", 16, 2},
+    {DType::kF32, "f32", "float32", 1, 4},
+    {DType::kF64, "f64", "float64", 11, 8},
+}};
+
+const Description& Describe(DType dtype) {
+  return kDescriptions[static_cast<int>(dtype)];
+}
+
+}  // namespace
+
+int64_t ByteWidth(DType dtype) { return Describe(dtype).bytes; }
+
+bool IsFloat(DType dtype) { return dtype >= DType::kF16; }
+
+bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
+
+bool IsUnsigned(DType dtype) {
+  return dtype >= DType::kU8 && dtype <= DType::kU64;
+}
+
+std::string_view DTypeName(DType dtype) { return Describe(dtype).name; }
+
+std::string_view LongDTypeName(DType dtype) {
+  return Describe(dtype).long_name;
+}
+
+std::optional<DType> DTypeFromName(std::string_view name) {
+  for (const Description& description : kDescriptions) {
+    if (description.name == name) return description.dtype;
+  }
+  return std::nullopt;
+}
+
+std::optional<DType> DTypeFromOnnx(int64_t code) {
+  for (const Description& description : kDescriptions) {
+    if (description.onnx_code == code) return description.dtype;
+  }
+  return std::nullopt;
+}
+
+int OnnxCode(DType dtype) { return Describe(dtype).onnx_code; }
+
+}  // namespace benday

@@ -1,0 +1,105 @@
+// What a plugin says about an op. Ops are data: there is one Node class.
+
+#ifndef BENDAY_CORE_IR_OP_H_
+#define BENDAY_CORE_IR_OP_H_
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor_type.h"
+#include "core/ir/graph.h"
+
+namespace benday {
+
+class Builder;
+
+using Types = std::vector<TensorType>;
+
+// What a gradient rule is given besides its node.
+struct Cotangents {
+  // The gradient of the loss by each output; null where it is zero, which is
+  // never the case for all of them.
+  Values dy;
+
+  // For each input, whether its gradient is read. Only a rule whose unread work
+  // dead-code removal cannot find needs to look.
+  std::vector<bool> wanted;
+};
+
+struct Arity {
+  int min = 1;
+  int max = min;
+};
+inline constexpr int kVariadic = std::numeric_limits<int>::max();
+
+// An op is one of three things, by the rules that it has:
+//
+//   primitive  `infer`                Backends have kernels for it.
+//   composite  `infer`, `decompose`   A backend may keep it whole.
+//   macro      `decompose`            Expanded at once, so never in a graph.
+//
+// ONNX's ops are macros. Only a macro may have null (absent) inputs, and only
+// after its first `inputs.min`.
+//
+// Rules that take a Builder report errors through it (Builder::Fail).
+struct OpDef {
+  // Lower case for an IR op ("matmul"); "DOMAIN.OpType" for an op that models
+  // use, with "onnx" as the default domain ("onnx.MatMul").
+  std::string key;
+
+  Arity inputs;
+
+  // Every attribute that the op accepts, as "axis:int perm:ints?", where the
+  // kinds are those of AttributeKindName() and "?" marks an optional one.
+  std::string attributes;
+
+  // The output types, or what is wrong with the inputs or attributes.
+  std::function<absl::StatusOr<Types>(const Node&)> infer;
+
+  // Computes the outputs with other ops.
+  std::function<Values(Builder&, const Node&)> decompose;
+
+  // The gradient of the loss by each input: null or missing where it is zero,
+  // and in the broadcast shape where the op broadcasts. A composite without
+  // this rule is differentiated through its decomposition.
+  std::function<Values(Builder&, const Node&, const Cotangents&)> gradient;
+
+  // If the only output is a run of the first input's bytes: where it starts.
+  std::function<std::optional<int64_t>(const Node&)> view;
+
+  // Whether `output` may be given the memory of `input`, if the two have the
+  // same number of elements and bytes. Kernels must work either way.
+  std::function<bool(const Node&, int output, int input)> may_overwrite;
+
+  // Each output element depends only on the input elements that broadcast to
+  // its position. Implies that any output may overwrite any input.
+  bool elementwise = false;
+
+  // Whether running it can fail on data. Such a node runs even if it is a view,
+  // and before the step's first write to a variable.
+  bool can_fail = false;
+
+  bool is_macro() const { return infer == nullptr; }
+};
+
+// Attributes that import adds to the nodes of a model, and that every macro
+// therefore accepts: the version of the op's domain, how many outputs the node
+// lists, and a number that is unique to the node.
+inline constexpr char kOpsetAttribute[] = "opset";
+inline constexpr char kOutputCountAttribute[] = "output_count";
+inline constexpr char kNodeIndexAttribute[] = "node_index";
+
+// Checks a node's inputs and attributes against its definition.
+absl::Status CheckSignature(const Node& node);
+
+// Checks that `def` has a key, a rule and a well-formed attribute list.
+absl::Status CheckDefinition(const OpDef& def);
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_IR_OP_H_

@@ -1,0 +1,58 @@
+// Turns a Model into IR for one set of input shapes.
+
+#ifndef BENDAY_CORE_MODEL_IMPORT_H_
+#define BENDAY_CORE_MODEL_IMPORT_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/ir/graph.h"
+#include "core/model/model.h"
+#include "core/plugin/registry.h"
+
+namespace benday {
+
+struct ImportOptions {
+  // Any tensors of the model. They become results under the same names, and
+  // only what they depend on is imported.
+  std::vector<std::string> outputs;
+
+  // The initializers named here become variables, and the others constants. A
+  // variable may have a wider type than its initializer, as an fp32 master of
+  // an fp16 weight does. Only types are read. May be null.
+  const TensorMap* variables = nullptr;
+
+  // Whether ops may store to variables, as for running statistics.
+  bool assign = false;
+};
+
+struct Imported {
+  std::unique_ptr<Graph> graph;
+
+  // The inputs whose elements decided a shape, with a copy of them.
+  TensorMap specialized;
+};
+
+// `inputs` may be placeholders, unless their elements decide a shape. Those
+// that the outputs do not need may be left out. A parameter has the element
+// type that the model declares, which a given tensor must convert to within its
+// kind: a float to a float, an integer or bool to an integer or bool.
+absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
+                                const TensorMap& inputs,
+                                const ImportOptions& options);
+
+// The ops of `model` that the registry lacks, sorted, such as "Det" or
+// "com.microsoft.Attention".
+std::vector<std::string> UnsupportedOps(const Registry& registry,
+                                        const Model& model);
+
+// Fails, naming all of them, if `outputs` need any such op.
+absl::Status CheckOpsSupported(const Registry& registry, const Model& model,
+                               const std::vector<std::string>& outputs);
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_MODEL_IMPORT_H_

@@ -1,0 +1,35 @@
+// Reads and writes ONNX files.
+
+#ifndef BENDAY_CORE_MODEL_ONNX_FILE_H_
+#define BENDAY_CORE_MODEL_ONNX_FILE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/model/model.h"
+
+namespace benday {
+
+// External data must be in the model's folder or below it.
+absl::StatusOr<Model> ReadOnnx(const std::string& path);
+
+// Refuses external data, since there is no folder to look in.
+absl::StatusOr<Model> ParseOnnx(std::string_view bytes);
+
+struct WriteOnnxOptions {
+  // Above this many bytes of weights, they go to PATH.data instead. Protobuf
+  // cannot read a file of 2 GiB.
+  int64_t external_data_above = int64_t{2000} << 20;
+};
+
+// Each file appears whole or not at all. No weight is copied on the way.
+absl::Status WriteOnnx(const Model& model, const std::string& path,
+                       const WriteOnnxOptions& options = {});
+
+absl::StatusOr<std::string> SerializeOnnx(const Model& model);
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_MODEL_ONNX_FILE_H_

@@ -1,0 +1,110 @@
+// What a backend plugin implements.
+
+#ifndef BENDAY_CORE_PLUGIN_BACKEND_H_
+#define BENDAY_CORE_PLUGIN_BACKEND_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/ir/graph.h"
+#include "core/ir/program.h"
+
+namespace benday {
+
+class Registry;
+
+// A compiled program. One thread at a time may run it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // The working memory that Run() needs, kernels' scratch included.
+  virtual int64_t arena_bytes() const = 0;
+
+  // `parameters` and `results` follow the graph's. A result that is tied to a
+  // parameter is written there, and its own pointer is not used. `arena` is
+  // aligned to kAlignment and holds nothing between runs. Allocates nothing.
+  // After an error in the data, no parameter has changed.
+  virtual absl::Status Run(absl::Span<void* const> parameters,
+                           absl::Span<void* const> results, void* arena) = 0;
+};
+
+// One device, as one session sees it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Whether it runs `node` as it is. If not, the node is decomposed.
+  virtual bool Supports(const Node& node) const = 0;
+
+  // `program` has been through the pipeline, and outlives the executable.
+  virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(
+      const Program& program) = 0;
+};
+
+struct BackendOptions {
+  std::string variant;  // What follows the colon in a device "name:variant".
+  int threads = 0;      // 0 for the physical cores that the process may use.
+};
+
+struct BackendDef {
+  std::string name;
+
+  // The registry outlives the backend.
+  std::function<absl::StatusOr<std::unique_ptr<Backend>>(const Registry&,
+                                                         const BackendOptions&)>
+      create;
+};
+
+// The memory of one run of a kernel, in the order of the node's values.
+struct KernelArgs {
+  absl::Span<const void* const> inputs;
+  absl::Span<void* const> outputs;
+  void* scratch = nullptr;  // Aligned to kAlignment.
+
+  template <typename T>
+  const T* in(int index = 0) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <typename T>
+  T* out(int index = 0) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+// The code for one node, with all that its shapes decide worked out.
+struct Kernel {
+  // Fails only if the op is `can_fail`, and allocates nothing otherwise.
+  std::function<absl::Status(const KernelArgs&)> run;
+  int64_t scratch_bytes = 0;
+};
+
+struct KernelContext {
+  int threads = 1;
+};
+
+// How one backend runs one op. Any plugin may add one.
+struct KernelDef {
+  std::string backend;
+  std::string op;
+  std::function<absl::StatusOr<Kernel>(const Node&, const KernelContext&)>
+      prepare;
+
+  // The nodes that it handles; all of them if null.
+  std::function<bool(const Node&)> supports;
+};
+
+// Computes a primitive's outputs at compile time, to fold constants and shapes.
+// Returns kUnimplemented for a node that it has no kernel for.
+using Evaluator = std::function<absl::StatusOr<std::vector<Tensor>>(
+    const Registry&, const Node&, absl::Span<const Tensor> inputs)>;
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_PLUGIN_BACKEND_H_

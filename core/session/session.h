@@ -1,0 +1,106 @@
+// Compiles and runs models on one device.
+
+#ifndef BENDAY_CORE_SESSION_SESSION_H_
+#define BENDAY_CORE_SESSION_SESSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/model/model.h"
+#include "core/plugin/optimizer.h"
+#include "core/plugin/registry.h"
+
+namespace benday {
+
+struct SessionOptions {
+  std::string device;  // A backend's name, then perhaps ":VARIANT".
+  int threads = 0;     // 0 for the physical cores that the process may use.
+  int64_t seed = 0;
+  std::vector<std::string> disabled_passes;
+
+  // The executable that was used longest ago makes way for a new one.
+  int max_executables = 32;
+};
+
+// Something to compute from a model's inputs.
+struct Task {
+  // Its initializers give way to the session's variables of the same names.
+  std::shared_ptr<const Model> model;
+  std::vector<std::string> outputs;  // Any tensors of the model.
+
+  // With an optimizer, a run is one update, and advances kStepVariable; if the
+  // loss is not finite it is refused. The loss is always an output.
+  std::optional<Training> training;
+};
+
+// The memory that one run of a task takes.
+struct MemoryPlan {
+  int64_t weight_bytes = 0;  // The model's variables.
+  int64_t optimizer_bytes = 0;
+  int64_t constant_bytes = 0;  // Frozen weights among them.
+  int64_t arena_bytes = 0;
+
+  int64_t peak_bytes() const {
+    return weight_bytes + optimizer_bytes + constant_bytes + arena_bytes;
+  }
+  std::string ToString() const;  // A table.
+};
+
+// A session owns variables, and a bounded cache of executables, one for each
+// task and input signature, which share those variables and one arena.
+// Thread-safe: calls take turns. A call that fails changes no variable.
+class Session {
+ public:
+  using TaskId = int;
+
+  // The registry must outlive the session.
+  static absl::StatusOr<std::unique_ptr<Session>> Create(
+      const Registry& registry, SessionOptions options);
+  ~Session();
+
+  // Takes over the elements, or copies them if anyone else shares them. Add
+  // variables before the tasks that use them.
+  absl::Status AddVariable(std::string name, Tensor value);
+
+  // Also adds the variables of the task's optimizer, under StateName() and
+  // HyperparameterName(). Fails if the task needs an op that is not registered.
+  absl::StatusOr<TaskId> AddTask(Task task);
+
+  // Placeholders with the types of all variables.
+  TensorMap VariableTypes() const;
+
+  // The session's own elements if it keeps them in this form, so that reading
+  // costs no memory. They then change with the next update: Clone() to keep.
+  absl::StatusOr<Tensor> ReadVariable(std::string_view name) const;
+
+  // Copies `value`, which must have the variable's type.
+  absl::Status WriteVariable(std::string_view name, const Tensor& value);
+
+  // Compiles the task for these inputs if need be, and runs it. Inputs are read
+  // only during the call; the outputs belong to the caller.
+  absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs);
+
+  // These two run nothing, so `inputs` may be placeholders.
+  absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs);
+
+  // The IR after the named pass or kImportPass, with the buffer plan if there
+  // is one by then. An empty name means the last pass.
+  absl::StatusOr<std::string> DumpIr(TaskId task, const TensorMap& inputs,
+                                     std::string_view after_pass);
+
+ private:
+  class Impl;
+  explicit Session(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_SESSION_SESSION_H_

@@ -1,0 +1,6 @@
+# Formatters and linters for C++ and Bazel files.
+channels:
+  - conda-forge
+dependencies:
+  - clang-tools=21.1.8
+  - buildifier

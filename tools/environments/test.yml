@@ -1,0 +1,20 @@
+# The Python that runs Benday, and the peers that its tests compare with.
+# Apart from build.yml because PyTorch swaps the OpenMP runtime.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pytorch=2.13.0=cpu_mkl*
+  - onnx=1.22.0
+  - onnxruntime=1.26.0
+  - onnxscript
+  - transformers
+  - safetensors
+  - tokenizers
+  - huggingface_hub
+  - scikit-learn
+  - pytest
+  - hypothesis
+  - tqdm
+  - ruff
+  - mypy
