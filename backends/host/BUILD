@@ -1,0 +1,41 @@
+# What the backends that compute in host memory share.
+
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library")
+
+package(default_visibility = ["//backends:__subpackages__"])
+
+benday_library(
+    name = "host_backend",
+    srcs = [
+        "executable.cc",
+        "host_backend.cc",
+        "profile.cc",
+    ],
+    hdrs = [
+        "executable.h",
+        "host_backend.h",
+        "profile.h",
+    ],
+    copts = ["-fvisibility=hidden"],
+    deps = [
+        ":kernel_support",
+        "//core",
+        "//ops:vocabulary",
+    ],
+)
+
+benday_library(
+    name = "kernel_support",
+    srcs = [
+        "geometry.cc",
+        "strided.cc",
+    ],
+    hdrs = [
+        "geometry.h",
+        "random.h",
+        "scratch.h",
+        "strided.h",
+    ],
+    copts = KERNEL_COPTS + ["-fvisibility=hidden"],
+    deps = ["//core"],
+)

@@ -1,0 +1,53 @@
+// A backend that is no more than the kernels in the registry.
+
+#ifndef BENDAY_BACKENDS_HOST_HOST_BACKEND_H_
+#define BENDAY_BACKENDS_HOST_HOST_BACKEND_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+#include "core/ir/program.h"
+#include "core/plugin/backend.h"
+#include "core/plugin/registry.h"
+
+namespace benday::host {
+
+// The backend whose kernels cover every primitive on every type.
+inline constexpr char kReferenceBackend[] = "reference";
+
+// The kernel that `backend` has for `node`, if it supports it; else null.
+const KernelDef* FindKernelFor(const Registry& registry,
+                               std::string_view backend, const Node& node);
+
+class HostBackend : public Backend {
+ public:
+  // A node gets the kernel of the first of `backends` that has one for it.
+  HostBackend(const Registry& registry, std::vector<std::string> backends,
+              KernelContext context)
+      : registry_(registry),
+        backends_(std::move(backends)),
+        context_(context) {}
+
+  bool Supports(const Node& node) const override;
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(
+      const Program& program) override;
+
+ private:
+  const KernelDef* FindKernel(const Node& node) const;
+
+  const Registry& registry_;
+  std::vector<std::string> backends_;
+  KernelContext context_;
+};
+
+// Refuses the options that a backend without variants cannot honour.
+absl::Status CheckOptions(std::string_view backend,
+                          const BackendOptions& options);
+
+}  // namespace benday::host
+
+#endif  // BENDAY_BACKENDS_HOST_HOST_BACKEND_H_
