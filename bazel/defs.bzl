@@ -2,7 +2,15 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
-_WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers", "-Wno-sign-compare"]
+_WARNINGS = [
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-Wno-dangling-else",  # Abseil's status macros are an if and an else.
+    "-Wno-maybe-uninitialized",  # False alarms inside std::variant and std::optional.
+    "-Wno-missing-field-initializers",
+    "-Wno-sign-compare",
+]
 
 # Code that handles graphs gains little from more, and builds much faster.
 _DEFAULT_COPTS = _WARNINGS + ["-O1"]

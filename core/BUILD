@@ -1,10 +1,13 @@
 # The core is one shared library, so that a program and its plugins share it.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_test")
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library")
 
 HEADERS = glob(["*/*.h"])
 
-ONNX_SOURCES = glob(["model/onnx_*.cc"], exclude = ["**/*_test.cc"])
+ONNX_SOURCES = glob(
+    ["model/onnx_*.cc"],
+    exclude = ["**/*_test.cc"],
+)
 
 benday_library(
     name = "core",

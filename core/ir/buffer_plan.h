@@ -66,6 +66,10 @@ struct BufferPlan {
   const Location& Of(Value value) const { return locations[value.id()]; }
 };
 
+// Whether the node's regions run as programs, and so have plans. That of an
+// elementwise op is only a formula, for its kernel to compile.
+bool RunsRegions(const Node& node);
+
 // Checks the rule at the top of this file.
 absl::Status VerifyPlan(const Graph& graph, const BufferPlan& plan);
 

@@ -118,6 +118,8 @@ class Builder {
   Value Capture(Value value);
   absl::StatusOr<Tensor> Compute(Value value, bool specialize);
   absl::StatusOr<Tensor> ComputeLeaf(Value value, bool specialize);
+  absl::StatusOr<std::vector<Tensor>> ComputeByDecomposing(
+      const Node& node, const std::vector<Tensor>& inputs) const;
 
   const Registry& registry_;
   Graph& graph_;

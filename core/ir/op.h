@@ -8,6 +8,7 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/base/status.h"
@@ -96,6 +97,10 @@ inline constexpr char kNodeIndexAttribute[] = "node_index";
 
 // Checks a node's inputs and attributes against its definition.
 absl::Status CheckSignature(const Node& node);
+
+// The kind that `def` declares for an attribute, if it has one of that name.
+std::optional<AttributeKind> DeclaredKind(const OpDef& def,
+                                          std::string_view attribute);
 
 // Checks that `def` has a key, a rule and a well-formed attribute list.
 absl::Status CheckDefinition(const OpDef& def);

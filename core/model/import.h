@@ -15,6 +15,10 @@
 
 namespace benday {
 
+// The macro that import asks the plugins for when a variable is kept in another
+// element type than the model's: convert(x) to="f16".
+inline constexpr char kConvertOp[] = "convert";
+
 struct ImportOptions {
   // Any tensors of the model. They become results under the same names, and
   // only what they depend on is imported.

@@ -1,0 +1,250 @@
+#include "core/ir/builder.h"
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/plugin/registry.h"
+
+namespace benday {
+
+Value Builder::FailWith(const absl::Status& error) {
+  status_.Update(InContext(origin_.source, error));
+  return {};
+}
+
+Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
+                        std::vector<Region> regions) {
+  if (!ok()) return {};
+  const OpDef* def = registry_.FindOp(op);
+  if (def == nullptr) {
+    FailWith(Unsupported("no plugin defines the op '", op, "'"));
+    return {};
+  }
+  if (def->is_macro()) {
+    while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+  } else {
+    for (Value& input : inputs) input = Capture(input);
+    if (!ok()) return {};
+  }
+  Node node(*def, std::move(inputs), std::move(attrs), std::move(regions),
+            origin_);
+  // The source already names a model's op, but not what it expands to.
+  const bool named = def->is_macro() && !origin_.source.empty();
+  const auto fail = [&](const absl::Status& error) {
+    FailWith(InContext(named ? "" : op, error));
+    return Values();
+  };
+
+  if (absl::Status status = CheckSignature(node); !status.ok()) {
+    return fail(status);
+  }
+  if (def->is_macro()) {
+    Values outputs = def->decompose(*this, node);
+    return ok() ? outputs : Values();
+  }
+  absl::StatusOr<Types> types = def->infer(node);
+  if (!types.ok()) return fail(types.status());
+  for (const TensorType& type : *types) {
+    if (absl::Status status = type.Validate(); !status.ok()) {
+      return fail(status);
+    }
+  }
+  return graph_.AddNode(std::move(node), *types, before_)->outputs();
+}
+
+Value Builder::Emit(std::string_view op, Values inputs, Attributes attrs) {
+  return EmitAll(op, std::move(inputs), std::move(attrs)).Get(0);
+}
+
+Values Builder::Clone(const Node& node, Values inputs) {
+  return EmitAll(node.op(), std::move(inputs), node.attrs(), node.regions());
+}
+
+Values Builder::Inline(const Graph& region, const Values& arguments) {
+  if (arguments.size() != region.parameters().size()) {
+    Fail("a region takes ", region.parameters().size(), " arguments, not ",
+         arguments.size());
+    return {};
+  }
+  Values copies(region.value_count());
+  for (Value parameter : region.parameters()) {
+    copies[parameter.id()] = arguments[parameter.index()];
+  }
+  const auto copy_of = [&](Value value) {
+    return value.constant() != nullptr ? Constant(*value.constant())
+                                       : copies[value.id()];
+  };
+  const Origin outer = origin_;
+  for (const Node* node : region.nodes()) {
+    const std::string& source = node->origin().source;
+    origin_.source = source.empty() ? outer.source : source;
+    Values inputs;
+    for (Value input : node->inputs()) inputs.push_back(copy_of(input));
+    const Values outputs = Clone(*node, std::move(inputs));
+    for (Value output : node->outputs()) {
+      copies[output.id()] = outputs.Get(output.index());
+    }
+  }
+  origin_ = outer;
+  Values results;
+  for (const Result& result : region.results()) {
+    results.push_back(copy_of(result.value));
+  }
+  return ok() ? results : Values();
+}
+
+Value Builder::Constant(const Tensor& tensor) {
+  return ok() ? graph_.AddConstant(tensor) : Value();
+}
+
+Builder::Closure Builder::BuildRegion(
+    const Types& parameters,
+    const std::function<Values(Builder&, const Values&)>& body) {
+  auto region = std::make_shared<Graph>();
+  if (!ok()) return {region, {}};
+  Values arguments;
+  for (const TensorType& type : parameters) {
+    arguments.push_back(
+        region->AddParameter(absl::StrCat("p", arguments.size()), type));
+  }
+  Builder inner(registry_, *region, context_);
+  inner.origin_ = origin_;
+  inner.parent_ = this;
+  inner.first_capture_ = static_cast<int>(parameters.size());
+  for (Value result : body(inner, arguments)) {
+    if (Value captured = inner.Capture(result)) {
+      region->AddResult({.value = captured});
+    } else {
+      inner.Fail("a result of a region is missing");
+    }
+  }
+  status_.Update(inner.status_);
+  return {region, inner.captures_};
+}
+
+// The value that stands for `value` in this builder's graph.
+Value Builder::Capture(Value value) {
+  if (!value || value.graph() == &graph_) return value;
+  if (value.constant() != nullptr) return Constant(*value.constant());
+  if (parent_ == nullptr) {
+    return FailWith(Internal("a value belongs to another graph"));
+  }
+  const auto known = std::ranges::find(captures_, value);
+  const int index =
+      first_capture_ + static_cast<int>(known - captures_.begin());
+  if (known != captures_.end()) return graph_.parameters()[index];
+  captures_.push_back(value);
+  return graph_.AddParameter(absl::StrCat("p", index), value.type());
+}
+
+std::optional<Tensor> Builder::Evaluate(Value value, std::string_view what) {
+  if (!value) Fail(what, " is missing");
+  if (!ok()) return std::nullopt;
+  absl::StatusOr<Tensor> tensor = Compute(value, /*specialize=*/true);
+  if (tensor.ok()) return *std::move(tensor);
+  if (absl::IsFailedPrecondition(tensor.status())) {
+    FailWith(Unsupported(what, " must be known at compile time, but ",
+                         tensor.status().message()));
+  } else {
+    FailWith(tensor.status());
+  }
+  return std::nullopt;
+}
+
+std::optional<Tensor> Builder::EvaluateIfConstant(Value value) {
+  if (!ok() || !value) return std::nullopt;
+  absl::StatusOr<Tensor> tensor = Compute(value, /*specialize=*/false);
+  if (!tensor.ok()) return std::nullopt;
+  return *std::move(tensor);
+}
+
+// A value that no node of this graph produces. One that cannot be known is a
+// kFailedPrecondition.
+absl::StatusOr<Tensor> Builder::ComputeLeaf(Value value, bool specialize) {
+  if (const Tensor* constant = value.constant()) {
+    if (constant->has_data()) return *constant;
+    return absl::FailedPreconditionError("it depends on a weight");
+  }
+  if (parent_ != nullptr) {
+    if (value.graph() != &graph_) return parent_->Compute(value, specialize);
+    if (value.index() < first_capture_) {
+      return absl::FailedPreconditionError("it changes inside a loop");
+    }
+    return parent_->Compute(captures_[value.index() - first_capture_],
+                            specialize);
+  }
+  if (specialize && context_ != nullptr && value.kind() == ValueKind::kInput) {
+    return context_->Specialize(value);
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("it depends on the values of '", value.name(), "'"));
+}
+
+absl::StatusOr<Tensor> Builder::Compute(Value value, bool specialize) {
+  if (value.graph() != &graph_) return ComputeLeaf(value, specialize);
+
+  // Finds the nodes to run, and so whether all leaves are known, before running
+  // any. No recursion, since a chain can be as long as the model.
+  std::vector<const Node*> order;
+  std::set<const Node*> seen;
+  std::vector<std::pair<Value, bool>> stack = {{value, false}};
+  while (!stack.empty()) {
+    const auto [current, inputs_done] = stack.back();
+    stack.pop_back();
+    const Node* node = current.producer();
+    if (inputs_done) {
+      order.push_back(node);
+    } else if (computed_.contains(current.id())) {
+      continue;
+    } else if (node == nullptr) {
+      ABSL_ASSIGN_OR_RETURN(Tensor leaf, ComputeLeaf(current, specialize));
+      computed_[current.id()] = std::move(leaf);
+    } else if (seen.insert(node).second) {
+      stack.emplace_back(current, true);
+      for (Value input : node->inputs()) stack.emplace_back(input, false);
+    }
+  }
+
+  const Evaluator* evaluate = registry_.FindEvaluator();
+  for (const Node* node : order) {
+    if (evaluate == nullptr) {
+      return Unsupported("no plugin evaluates constants");
+    }
+    std::vector<Tensor> inputs;
+    for (Value input : node->inputs()) inputs.push_back(computed_[input.id()]);
+    absl::StatusOr<std::vector<Tensor>> outputs =
+        (*evaluate)(registry_, *node, inputs);
+    if (absl::IsUnimplemented(outputs.status()) && node->def().decompose) {
+      outputs = ComputeByDecomposing(*node, inputs);
+    }
+    ABSL_RETURN_IF_ERROR(outputs.status());
+    for (Value output : node->outputs()) {
+      computed_[output.id()] = (*outputs)[output.index()];
+    }
+  }
+  return computed_[value.id()];
+}
+
+absl::StatusOr<std::vector<Tensor>> Builder::ComputeByDecomposing(
+    const Node& node, const std::vector<Tensor>& inputs) const {
+  Graph scratch;
+  Builder b(registry_, scratch);
+  Values constants;
+  for (const Tensor& input : inputs) constants.push_back(b.Constant(input));
+  const Node* copy = b.Clone(node, constants).Get(0).producer();
+  const Values outputs = b.ok() ? node.def().decompose(b, *copy) : Values();
+  ABSL_RETURN_IF_ERROR(b.status());
+  std::vector<Tensor> tensors;
+  for (Value output : outputs) {
+    ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), b.Compute(output, false));
+  }
+  return tensors;
+}
+
+}  // namespace benday

@@ -1,0 +1,385 @@
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "core/ir/builder.h"
+#include "core/ir/text.h"
+#include "core/ir/verifier.h"
+#include "core/plugin/registry.h"
+
+namespace benday {
+namespace {
+
+constexpr int kMaxNesting = 32;
+
+// Reads words, strings and punctuation. It keeps its first error, after which
+// it seems to be at the end of the text, so that every loop stops.
+class Scanner {
+ public:
+  explicit Scanner(std::string_view text) : text_(text) {}
+
+  bool ok() const { return status_.ok(); }
+  const absl::Status& status() const { return status_; }
+
+  void Fail(const absl::Status& error) {
+    if (error.ok() || !ok()) return;
+    const int64_t line = 1 + std::ranges::count(text_.substr(0, at_), '\n');
+    status_ = InContext(absl::StrCat("line ", line), error);
+    at_ = text_.size();
+  }
+
+  void FailExpecting(std::string_view what) {
+    Peek();
+    const std::string_view rest = text_.substr(at_, 20);
+    Fail(Invalid("expected ", what, " at '", rest.substr(0, rest.find('\n')),
+                 "'"));
+  }
+
+  // The next character that is no space or comment, or 0 at the end.
+  char Peek() {
+    while (at_ < text_.size() && (text_[at_] == ' ' || text_[at_] == '\t' ||
+                                  text_[at_] == '\r' || text_[at_] == '#')) {
+      at_ = text_[at_] == '#' ? std::min(text_.find('\n', at_), text_.size())
+                              : at_ + 1;
+    }
+    return at_ < text_.size() ? text_[at_] : '\0';
+  }
+
+  bool Accept(char c) {
+    if (Peek() != c) return false;
+    ++at_;
+    return true;
+  }
+
+  void Expect(char c) {
+    if (Accept(c)) return;
+    FailExpecting(c == '\n' ? "the end of the line"
+                            : absl::StrCat("'", std::string(1, c), "'"));
+  }
+
+  void SkipLines() {
+    while (Accept('\n')) {
+    }
+  }
+
+  // A name or a number; empty if none is next.
+  std::string_view PeekWord() {
+    Peek();
+    size_t end = at_;
+    while (end < text_.size() &&
+           (absl::ascii_isalnum(text_[end]) ||
+            std::string_view("_./%+-").find(text_[end]) != std::string::npos)) {
+      ++end;
+    }
+    return text_.substr(at_, end - at_);
+  }
+
+  bool AcceptWord(std::string_view word) {
+    if (PeekWord() != word) return false;
+    at_ += word.size();
+    return true;
+  }
+
+  // Whether the next word is directly followed by `c`.
+  bool WordIsFollowedBy(char c) {
+    const size_t size = PeekWord().size();
+    return text_.substr(at_ + size).starts_with(c);
+  }
+
+  // A word, or a quoted string.
+  std::string Text() {
+    if (!Accept('"')) {
+      const std::string_view word = PeekWord();
+      at_ += word.size();
+      if (word.empty()) FailExpecting("a name");
+      return std::string(word);
+    }
+    size_t end = at_;
+    while (end < text_.size() && text_[end] != '"') {
+      end += text_[end] == '\\' ? 2 : 1;
+    }
+    std::string result;
+    if (end >= text_.size() ||
+        !absl::CUnescape(text_.substr(at_, end - at_), &result)) {
+      Fail(Invalid("a string is malformed"));
+      return "";
+    }
+    at_ = end + 1;
+    return result;
+  }
+
+  int64_t Int() {
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(PeekWord(), &number)) FailExpecting("an integer");
+    at_ += PeekWord().size();
+    return number;
+  }
+
+  double Float() {
+    double number = 0;
+    if (!absl::SimpleAtod(PeekWord(), &number)) FailExpecting("a number");
+    at_ += PeekWord().size();
+    return number;
+  }
+
+  // Calls `item` for each entry of a list that may span lines.
+  void List(char open, char close, const std::function<void()>& item) {
+    Expect(open);
+    SkipLines();
+    if (Accept(close)) return;
+    do {
+      SkipLines();
+      item();
+      SkipLines();
+    } while (Accept(','));
+    Expect(close);
+  }
+
+  template <typename T>
+  std::vector<T> ListOf(T (Scanner::*item)(), char open = '[',
+                        char close = ']') {
+    std::vector<T> items;
+    List(open, close, [&] { items.push_back((this->*item)()); });
+    return items;
+  }
+
+ private:
+  std::string_view text_;
+  size_t at_ = 0;
+  absl::Status status_;
+};
+
+TensorType ParseType(Scanner& in) {
+  const std::optional<DType> dtype = DTypeFromName(in.PeekWord());
+  if (!dtype) {
+    in.FailExpecting("a type such as f32[2,3]");
+    return {};
+  }
+  in.Text();
+  TensorType type = {*dtype, in.ListOf(&Scanner::Int)};
+  if (in.Accept('@')) {
+    if (!in.AcceptWord("streaming")) in.FailExpecting("'streaming'");
+    type.space = MemorySpace::kStreaming;
+  }
+  in.Fail(type.Validate());
+  return in.ok() ? type : TensorType();
+}
+
+Tensor ParseTensor(Scanner& in) {
+  const TensorType type = ParseType(in);
+  const auto flat = []<typename T>(const std::vector<T>& elements) {
+    return Tensor::Of<T>({std::ssize(elements)}, elements);
+  };
+  const Tensor elements = IsFloat(type.dtype)
+                              ? flat(in.ListOf(&Scanner::Float, '{', '}'))
+                              : flat(in.ListOf(&Scanner::Int, '{', '}'));
+  if (elements.size() != type.size()) {
+    in.Fail(Invalid(type.ToString(), " is given ", elements.size(), " values"));
+    return {};
+  }
+  return elements.Reshaped(type.shape).Cast(type.dtype).value_or(Tensor());
+}
+
+Attribute ParseAttribute(Scanner& in, AttributeKind kind) {
+  switch (kind) {
+    case AttributeKind::kInt:
+      return in.Int();
+    case AttributeKind::kFloat:
+      return in.Float();
+    case AttributeKind::kString:
+      return in.Text();
+    case AttributeKind::kInts:
+      return in.ListOf(&Scanner::Int);
+    case AttributeKind::kFloats:
+      return in.ListOf(&Scanner::Float);
+    case AttributeKind::kStrings:
+      return in.ListOf(&Scanner::Text);
+    case AttributeKind::kTensor:
+      return ParseTensor(in);
+    case AttributeKind::kGraph:
+      break;
+  }
+  in.Fail(Unsupported("a model's subgraph has no text form"));
+  return {};
+}
+
+Origin ParseOrigin(Scanner& in) {
+  Origin origin;
+  if (!in.Accept('{')) return origin;
+  const std::map<std::string, int*> numbers = {
+      {"device", &origin.placement.device},
+      {"stage", &origin.placement.stage},
+      {"phase", &origin.placement.phase}};
+  while (in.ok() && !in.Accept('}')) {
+    const std::string field = in.Text();
+    if (field == "backward" || field == "update") {
+      origin.role = field == "update" ? Role::kUpdate : Role::kBackward;
+      continue;
+    }
+    in.Expect('=');
+    if (field == "source") {
+      origin.source = in.Text();
+    } else if (numbers.contains(field)) {
+      *numbers.at(field) = static_cast<int>(in.Int());
+    } else {
+      in.Fail(Invalid("an origin has no field '", field, "'"));
+    }
+  }
+  return origin;
+}
+
+class GraphParser {
+ public:
+  GraphParser(const Registry& registry, Scanner& in, Graph& graph, int depth)
+      : in_(in), graph_(graph), builder_(registry, graph), depth_(depth) {}
+
+  void Parse() {
+    if (depth_ > kMaxNesting) in_.Fail(Invalid("regions nest too deeply"));
+    if (!in_.AcceptWord("graph")) in_.FailExpecting("'graph'");
+    in_.List('(', ')', [&] { ParseParameter(); });
+    in_.Expect('{');
+    for (in_.SkipLines(); in_.ok() && !in_.AcceptWord("return");
+         in_.SkipLines()) {
+      ParseNode();
+    }
+    if (in_.Peek() != '\n' && in_.Peek() != '}') {
+      do {
+        in_.SkipLines();
+        ParseResult();
+      } while (in_.Accept(','));
+    }
+    in_.SkipLines();
+    in_.Expect('}');
+  }
+
+ private:
+  void Define(const std::string& name, Value value) {
+    if (!values_.emplace(name, value).second) {
+      in_.Fail(Invalid("'", name, "' is defined twice"));
+    }
+  }
+
+  void ParseParameter() {
+    const ValueKind kind =
+        in_.AcceptWord("variable") ? ValueKind::kVariable : ValueKind::kInput;
+    const std::string name = in_.Text();
+    in_.Expect(':');
+    Define(name, graph_.AddParameter(name, ParseType(in_), kind));
+  }
+
+  Value ParseOperand() {
+    if (in_.AcceptWord("_")) return {};
+    if (in_.WordIsFollowedBy('[')) return builder_.Constant(ParseTensor(in_));
+    const std::string name = in_.Text();
+    const auto found = values_.find(name);
+    if (found != values_.end()) return found->second;
+    in_.Fail(Invalid("'", name, "' is not defined"));
+    return {};
+  }
+
+  void ParseResult() {
+    Result result = {.value = ParseOperand()};
+    if (in_.AcceptWord("as")) result.name = in_.Text();
+    if (in_.AcceptWord("into")) result.tied_to = ParseOperand();
+    if (!result.value) in_.Fail(Invalid("a result is missing"));
+    if (in_.ok()) graph_.AddResult(std::move(result));
+  }
+
+  void ParseNode() {
+    std::vector<std::string> names = {in_.Text()};
+    while (in_.Accept(',')) names.push_back(in_.Text());
+    in_.Expect('=');
+    const std::string op = in_.Text();
+    const OpDef* def = builder_.registry().FindOp(op);
+    if (def == nullptr) {
+      in_.Fail(Unsupported("no plugin defines the op '", op, "'"));
+      return;
+    }
+    Values inputs;
+    in_.List('(', ')', [&] { inputs.push_back(ParseOperand()); });
+    Attributes attrs = ParseAttributes(*def);
+    std::vector<Region> regions;
+    while (in_.PeekWord() == "graph") {
+      regions.push_back(std::make_shared<Graph>());
+      GraphParser(builder_.registry(), in_, *regions.back(), depth_ + 1)
+          .Parse();
+    }
+    Types types;
+    if (in_.Accept(':')) {
+      do {
+        types.push_back(ParseType(in_));
+      } while (in_.Accept(','));
+    }
+    builder_.set_origin(ParseOrigin(in_));
+    if (!in_.ok()) return;
+
+    if (def->is_macro() && !attrs.Has(kOutputCountAttribute)) {
+      attrs.Set(kOutputCountAttribute, std::ssize(names));
+    }
+    const Values outputs = builder_.EmitAll(
+        op, std::move(inputs), std::move(attrs), std::move(regions));
+    in_.Fail(builder_.status());
+    DefineOutputs(names, types, outputs);
+    in_.Expect('\n');
+  }
+
+  Attributes ParseAttributes(const OpDef& def) {
+    Attributes attrs;
+    while (in_.WordIsFollowedBy('=')) {
+      const std::string name = in_.Text();
+      in_.Expect('=');
+      if (const std::optional<AttributeKind> kind = DeclaredKind(def, name)) {
+        attrs.Set(name, ParseAttribute(in_, *kind));
+      } else {
+        in_.Fail(Invalid(def.key, " has no attribute '", name, "'"));
+      }
+    }
+    return attrs;
+  }
+
+  void DefineOutputs(const std::vector<std::string>& names, const Types& types,
+                     const Values& outputs) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      const Value output = outputs.Get(i);
+      if (!output) in_.Fail(Invalid("there is no output for '", names[i], "'"));
+      if (i < types.size() && types[i] != output.type()) {
+        in_.Fail(Invalid("'", names[i], "' is ", output.type().ToString(),
+                         ", not ", types[i].ToString()));
+      }
+      Define(names[i], output);
+    }
+  }
+
+  Scanner& in_;
+  Graph& graph_;
+  Builder builder_;
+  int depth_;
+  std::map<std::string, Value> values_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Graph>> ParseGraph(const Registry& registry,
+                                                  std::string_view text) {
+  auto graph = std::make_unique<Graph>();
+  Scanner in(text);
+  in.SkipLines();
+  GraphParser(registry, in, *graph, 0).Parse();
+  in.SkipLines();
+  if (in.Peek() != '\0') in.FailExpecting("the end of the text");
+  ABSL_RETURN_IF_ERROR(in.status());
+  ABSL_RETURN_IF_ERROR(Verify(*graph));
+  return graph;
+}
+
+}  // namespace benday

@@ -1,0 +1,336 @@
+#include "core/model/import.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
+#include "core/ir/builder.h"
+
+namespace benday {
+namespace {
+
+std::string QuotedList(const std::vector<std::string>& names) {
+  return names.empty() ? "none"
+                       : absl::StrCat("'", absl::StrJoin(names, "', '"), "'");
+}
+
+void AddUnsupported(const Registry& registry, const ModelNode& node,
+                    std::set<std::string>& ops) {
+  if (registry.FindOp(node.OpKey()) == nullptr) {
+    ops.insert(node.domain.empty() ? node.op_type : node.OpKey());
+  }
+  for (const auto& [name, unused] : node.attrs) {
+    if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
+      for (const ModelNode& inner : subgraph->nodes) {
+        AddUnsupported(registry, inner, ops);
+      }
+    }
+  }
+}
+
+absl::Status CheckInput(const ValueInfo& declared, const Tensor& given) {
+  ABSL_RETURN_IF_ERROR(InContext(absl::StrCat("input '", declared.name, "'"),
+                                 given.type().Validate()));
+  if (declared.dtype && IsFloat(*declared.dtype) != IsFloat(given.dtype())) {
+    return Invalid("input '", declared.name, "' has the type ",
+                   LongDTypeName(given.dtype()), ", but the model expects ",
+                   declared.TypeToString());
+  }
+  const auto fits = [](const Dim& dim, int64_t size) {
+    return !dim.is_fixed() || dim.size == size;
+  };
+  if (declared.shape &&
+      !std::ranges::equal(*declared.shape, given.shape(), fits)) {
+    return Invalid("input '", declared.name, "' has the shape ",
+                   ShapeToString(given.shape()), ", but the model expects ",
+                   declared.TypeToString());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckInputs(const ModelGraph& graph, const TensorMap& inputs,
+                         const ImportOptions& options) {
+  const std::vector<std::string> needed =
+      graph.InputsNeededFor(options.outputs);
+  for (const auto& [name, tensor] : inputs) {
+    const ValueInfo* declared = graph.FindInput(name);
+    if (declared == nullptr) {
+      return Invalid("the model has no input '", name, "'; it needs ",
+                     QuotedList(needed));
+    }
+    if (options.variables != nullptr && options.variables->contains(name)) {
+      return Invalid("'", name, "' is being trained, so it cannot be an input");
+    }
+    ABSL_RETURN_IF_ERROR(CheckInput(*declared, tensor));
+  }
+  for (const std::string& name : needed) {
+    if (!inputs.contains(name)) {
+      return Invalid("input '", name, "' is missing; the model needs ",
+                     QuotedList(needed));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Names two inputs that give one axis different sizes, if there are any. That
+// is no error in itself, since exporters reuse names carelessly, but it is the
+// likely cause of one.
+std::string AxisConflict(const ModelGraph& graph, const TensorMap& inputs) {
+  std::map<std::string, std::pair<std::string, int64_t>> first_seen;
+  for (const ValueInfo& input : graph.inputs) {
+    const auto given = inputs.find(input.name);
+    if (given == inputs.end() || !input.shape) continue;
+    for (size_t axis = 0; axis < input.shape->size(); ++axis) {
+      const std::string& symbol = (*input.shape)[axis].symbol;
+      const int64_t size = given->second.shape()[axis];
+      const auto& [other, other_size] =
+          first_seen.try_emplace(symbol, input.name, size).first->second;
+      if (!symbol.empty() && other_size != size) {
+        return absl::StrCat("the axis '", symbol, "' has size ", other_size,
+                            " in input '", other, "' but ", size, " in '",
+                            input.name, "'");
+      }
+    }
+  }
+  return "";
+}
+
+class Importer : public ImportContext {
+ public:
+  Importer(const Registry& registry, const Model& model,
+           const TensorMap& inputs, const ImportOptions& options)
+      : model_(model),
+        inputs_(inputs),
+        options_(options),
+        imported_{std::make_unique<Graph>()},
+        root_(registry, *imported_.graph, this) {
+    for (const Initializer& stored : model.graph.initializers) {
+      initializers_[stored.name] = &stored.tensor;
+    }
+  }
+
+  absl::StatusOr<Imported> Run() && {
+    Scope scope;
+    scope_ = &scope;
+    ImportNodes(root_, model_.graph, options_.outputs);
+    std::vector<Result> results;
+    for (const std::string& name : options_.outputs) {
+      results.push_back({Lookup(name), name});
+    }
+    scope_ = nullptr;
+    ABSL_RETURN_IF_ERROR(root_.status());
+    for (const auto& [unused, result] : assigned_) results.push_back(result);
+    imported_.graph->SetResults(std::move(results));
+    return std::move(imported_);
+  }
+
+  absl::StatusOr<Tensor> Specialize(Value input) override {
+    const Tensor& given = inputs_.at(input.name());
+    if (!given.has_data()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("only the shape of '", input.name(), "' was given"));
+    }
+    ABSL_ASSIGN_OR_RETURN(Tensor copy, given.Clone());
+    imported_.specialized[input.name()] = copy;
+    return copy.Cast(input.dtype());
+  }
+
+  Value Variable(std::string_view name) override {
+    if (options_.variables == nullptr) return {};
+    const auto found = options_.variables->find(name);
+    if (found == options_.variables->end()) return {};
+    Graph& graph = *imported_.graph;
+    if (Value known = graph.FindParameter(name)) return known;
+    return graph.AddParameter(found->first, found->second.type(),
+                              ValueKind::kVariable);
+  }
+
+  void Assign(Value variable, Value value) override {
+    const auto found = variables_.find(variable.id());
+    if (!options_.assign || variable.graph() != imported_.graph.get() ||
+        found == variables_.end()) {
+      return;
+    }
+    const Value parameter = found->second;
+    if (value.graph() != variable.graph()) {
+      root_.FailWith(Unsupported("cannot update '", parameter.name(),
+                                 "' from inside a loop or branch"));
+      return;
+    }
+    assigned_[parameter.name()] = {.value = Convert(value, parameter.dtype()),
+                                   .tied_to = parameter};
+  }
+
+  Values Inline(Builder& b, const ModelGraph& graph,
+                const Values& arguments) override {
+    if (arguments.size() > graph.inputs.size()) {
+      b.Fail("its subgraph takes ", graph.inputs.size(), " inputs, not ",
+             arguments.size());
+    }
+    if (!b.ok()) return {};
+    Scope scope = {.outer = scope_, .serial = ++subgraphs_inlined_};
+    for (const Initializer& stored : graph.initializers) {
+      scope.values[stored.name] = b.Constant(stored.tensor);
+    }
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      scope.values[graph.inputs[i].name] = arguments[i];
+    }
+    std::vector<std::string> names;
+    for (const ValueInfo& output : graph.outputs) names.push_back(output.name);
+
+    const Origin origin = b.origin();
+    scope_ = &scope;
+    ImportNodes(b, graph, names);
+    Values outputs;
+    for (const std::string& name : names) outputs.push_back(Lookup(name));
+    scope_ = scope.outer;
+    b.set_origin(origin);
+    return b.ok() ? outputs : Values();
+  }
+
+ private:
+  struct Scope {
+    Scope* outer = nullptr;
+    int64_t serial = 0;
+    absl::flat_hash_map<std::string, Value> values;
+  };
+
+  void ImportNodes(Builder& b, const ModelGraph& graph,
+                   const std::vector<std::string>& outputs) {
+    const std::vector<bool> needed = graph.NodesNeededFor(outputs);
+    const Placement outer = b.origin().placement;
+    for (int64_t i = 0; i < std::ssize(needed) && b.ok() && root_.ok(); ++i) {
+      if (needed[i]) {
+        ImportNode(b, graph.nodes[i], scope_->serial << 32 | i, outer);
+      }
+    }
+  }
+
+  void ImportNode(Builder& b, const ModelNode& node, int64_t index,
+                  Placement placement) {
+    Attributes attrs = node.attrs;
+    const auto take = [&](std::string_view name, int& field) {
+      field = static_cast<int>(attrs.GetInt(name, field));
+      attrs.Erase(name);
+    };
+    take(kDeviceAttribute, placement.device);
+    take(kStageAttribute, placement.stage);
+    take(kPhaseAttribute, placement.phase);
+    b.set_origin({node.Describe(), placement});
+
+    const OpDef* def = b.registry().FindOp(node.OpKey());
+    const auto opset = model_.opsets.find(node.domain);
+    if (opset == model_.opsets.end()) {
+      b.Fail("the model names no opset for its domain");
+    } else if (def != nullptr && def->is_macro()) {
+      attrs.Set(kOpsetAttribute, opset->second)
+          .Set(kOutputCountAttribute, std::ssize(node.outputs))
+          .Set(kNodeIndexAttribute, index);
+    }
+    Values inputs;
+    for (const std::string& name : node.inputs) {
+      inputs.push_back(name.empty() ? Value() : Lookup(name));
+    }
+    const Values outputs =
+        b.EmitAll(node.OpKey(), std::move(inputs), std::move(attrs));
+    for (size_t i = 0; i < node.outputs.size() && b.ok(); ++i) {
+      if (node.outputs[i].empty()) continue;
+      scope_->values[node.outputs[i]] = outputs.Get(i);
+    }
+  }
+
+  Value Lookup(const std::string& name) {
+    Scope* scope = scope_;
+    for (;; scope = scope->outer) {
+      if (auto found = scope->values.find(name); found != scope->values.end()) {
+        if (found->second) return found->second;
+        return root_.FailWith(Unsupported("the op that defines '", name,
+                                          "' does not give that output"));
+      }
+      if (scope->outer == nullptr) break;
+    }
+    return scope->values[name] = AddSource(name);
+  }
+
+  // Inputs and initializers enter the graph when they are first read.
+  Value AddSource(const std::string& name) {
+    if (const auto given = inputs_.find(name); given != inputs_.end()) {
+      const Tensor& tensor = given->second;
+      const DType dtype =
+          model_.graph.FindInput(name)->dtype.value_or(tensor.dtype());
+      return imported_.graph->AddParameter(name, {dtype, tensor.shape()});
+    }
+    const auto stored = initializers_.find(name);
+    if (stored == initializers_.end()) {
+      root_.set_origin({});
+      return root_.Fail("the model has no tensor named '", name, "'");
+    }
+    const Value variable = Variable(name);
+    if (!variable) return root_.Constant(*stored->second);
+    const Value converted = Convert(variable, stored->second->dtype());
+    variables_[converted.id()] = variable;
+    return converted;
+  }
+
+  Value Convert(Value value, DType dtype) {
+    if (value.dtype() == dtype) return value;
+    return root_.Emit(kConvertOp, {value},
+                      {{"to", std::string(DTypeName(dtype))}});
+  }
+
+  const Model& model_;
+  const TensorMap& inputs_;
+  const ImportOptions& options_;
+  Imported imported_;
+  Builder root_;
+  Scope* scope_ = nullptr;
+  int64_t subgraphs_inlined_ = 0;
+  absl::flat_hash_map<std::string, const Tensor*> initializers_;
+  absl::flat_hash_map<int, Value> variables_;  // By the id that nodes see.
+  std::map<std::string, Result> assigned_;
+};
+
+}  // namespace
+
+absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
+                                const TensorMap& inputs,
+                                const ImportOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry, model, options.outputs));
+  ABSL_RETURN_IF_ERROR(CheckInputs(model.graph, inputs, options));
+  absl::StatusOr<Imported> imported =
+      Importer(registry, model, inputs, options).Run();
+  if (imported.ok()) return imported;
+  return InContext(AxisConflict(model.graph, inputs), imported.status());
+}
+
+std::vector<std::string> UnsupportedOps(const Registry& registry,
+                                        const Model& model) {
+  std::set<std::string> ops;
+  for (const ModelNode& node : model.graph.nodes) {
+    AddUnsupported(registry, node, ops);
+  }
+  return {ops.begin(), ops.end()};
+}
+
+absl::Status CheckOpsSupported(const Registry& registry, const Model& model,
+                               const std::vector<std::string>& outputs) {
+  const std::vector<bool> needed = model.graph.NodesNeededFor(outputs);
+  std::set<std::string> ops;
+  for (size_t i = 0; i < needed.size(); ++i) {
+    if (needed[i]) AddUnsupported(registry, model.graph.nodes[i], ops);
+  }
+  if (ops.empty()) return absl::OkStatus();
+  return Unsupported(
+      "the model uses unsupported ops: ", absl::StrJoin(ops, ", "),
+      "; export it without them, or load a plugin that has them");
+}
+
+}  // namespace benday

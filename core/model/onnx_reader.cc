@@ -1,0 +1,359 @@
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "core/base/file.h"
+#include "core/model/onnx_file.h"
+#include "onnx/inliner/inliner.h"
+#include "onnx/onnx_pb.h"
+
+namespace benday {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::AttributeProto;
+using onnx::TensorProto;
+
+constexpr int64_t kMaxProtoBytes = std::numeric_limits<int>::max();
+
+std::string OnnxTypeName(int code) {
+  return TensorProto::DataType_IsValid(code) ? TensorProto::DataType_Name(code)
+                                             : absl::StrCat(code);
+}
+
+std::string NormalDomain(const std::string& domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
+
+template <typename T, typename Repeated>
+std::vector<T> ToVector(const Repeated& field) {
+  return {field.begin(), field.end()};
+}
+
+bool IsWithin(const fs::path& path, const fs::path& folder) {
+  return !folder.empty() &&
+         std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+// Elements that are listed as numbers, rather than stored as bytes.
+absl::StatusOr<Tensor> ReadListedElements(const TensorProto& proto,
+                                          const TensorType& type) {
+  const auto copy =
+      [&]<typename T>(const google::protobuf::RepeatedField<T>& field)
+      -> absl::StatusOr<Tensor> {
+    if (field.size() != type.size()) {
+      return Invalid("it has ", field.size(), " values, but its shape ",
+                     ShapeToString(type.shape), " needs ", type.size());
+    }
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
+    // 16-bit floats are listed as their bits.
+    const DType as = ByteWidth(type.dtype) == 2 ? DType::kU16 : type.dtype;
+    CastElements(DTypeOf<T>(), field.data(), as, tensor.mutable_data(),
+                 field.size());
+    return tensor;
+  };
+  switch (type.dtype) {
+    case DType::kF32:
+      return copy(proto.float_data());
+    case DType::kF64:
+      return copy(proto.double_data());
+    case DType::kI64:
+      return copy(proto.int64_data());
+    case DType::kU32:
+    case DType::kU64:
+      return copy(proto.uint64_data());
+    default:
+      return copy(proto.int32_data());
+  }
+}
+
+absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
+                                        bool is_input) {
+  ValueInfo info = {.name = proto.name()};
+  const onnx::TypeProto::Tensor& type = proto.type().tensor_type();
+  info.dtype = DTypeFromOnnx(type.elem_type());
+  if (info.dtype) {
+    if (type.has_shape()) {
+      info.shape.emplace();
+      for (const auto& dim : type.shape().dim()) {
+        const bool fixed = dim.has_dim_value() && dim.dim_value() >= 0;
+        info.shape->push_back({fixed ? dim.dim_value() : -1, dim.dim_param()});
+      }
+    }
+    proto.clear_type();
+  } else if (is_input && type.elem_type() != TensorProto::UNDEFINED) {
+    return Unsupported("input '", info.name, "' has the element type ",
+                       OnnxTypeName(type.elem_type()),
+                       ", which is not supported");
+  } else if (is_input && !proto.type().has_tensor_type() &&
+             proto.type().value_case() != onnx::TypeProto::VALUE_NOT_SET) {
+    return Unsupported("input '", info.name,
+                       "' is a sequence, map, optional or sparse tensor, and "
+                       "only dense tensors are supported");
+  }
+  proto.clear_name();
+  info.unread = proto.SerializeAsString();
+  return info;
+}
+
+// Converts protos, and empties them as it goes, so that the weights are never
+// in memory twice.
+class Reader {
+ public:
+  // Without a path there is no external data.
+  explicit Reader(std::optional<fs::path> path) : path_(std::move(path)) {}
+
+  absl::StatusOr<Model> Read(onnx::ModelProto& proto) const {
+    if (!proto.has_graph() || proto.opset_import().empty()) {
+      return Invalid("it has no ", proto.has_graph() ? "opset" : "graph",
+                     ", so it is truncated or not an ONNX model");
+    }
+    if (!proto.functions().empty()) {
+      try {
+        onnx::inliner::InlineLocalFunctions(proto);
+      } catch (const std::exception& error) {
+        return Invalid("its functions cannot be expanded: ", error.what());
+      }
+    }
+    Model model = {.ir_version = proto.ir_version()};
+    ABSL_ASSIGN_OR_RETURN(model.graph, ReadGraph(*proto.mutable_graph()));
+    ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
+    for (const auto& opset : proto.opset_import()) {
+      model.opsets[NormalDomain(opset.domain())] = opset.version();
+    }
+    for (const auto& entry : proto.metadata_props()) {
+      model.metadata[entry.key()] = entry.value();
+    }
+    proto.clear_graph();
+    proto.clear_opset_import();
+    proto.clear_metadata_props();
+    model.unread = proto.SerializeAsString();
+    return model;
+  }
+
+ private:
+  absl::StatusOr<ModelGraph> ReadGraph(onnx::GraphProto& proto) const {
+    if (!proto.sparse_initializer().empty()) {
+      return Unsupported("sparse initializers are not supported");
+    }
+    ModelGraph graph = {.name = proto.name()};
+    const auto read_infos = [](auto& protos, std::vector<ValueInfo>& infos,
+                               bool are_inputs) -> absl::Status {
+      for (onnx::ValueInfoProto& info : protos) {
+        ABSL_ASSIGN_OR_RETURN(infos.emplace_back(),
+                              ReadValueInfo(info, are_inputs));
+      }
+      protos.Clear();
+      return absl::OkStatus();
+    };
+    ABSL_RETURN_IF_ERROR(
+        read_infos(*proto.mutable_input(), graph.inputs, true));
+    ABSL_RETURN_IF_ERROR(
+        read_infos(*proto.mutable_output(), graph.outputs, false));
+    ABSL_RETURN_IF_ERROR(
+        read_infos(*proto.mutable_value_info(), graph.value_infos, false));
+
+    for (TensorProto& stored : *proto.mutable_initializer()) {
+      absl::StatusOr<Tensor> tensor = ReadTensor(stored);
+      ABSL_RETURN_IF_ERROR(InContext(
+          absl::StrCat("initializer '", stored.name(), "'"), tensor.status()));
+      TensorProto notes;
+      if (stored.has_doc_string()) notes.set_doc_string(stored.doc_string());
+      notes.mutable_metadata_props()->Swap(stored.mutable_metadata_props());
+      graph.initializers.push_back(
+          {stored.name(), *std::move(tensor), notes.SerializeAsString()});
+      TensorProto().Swap(&stored);  // Clear() would keep the memory.
+    }
+    for (onnx::NodeProto& node : *proto.mutable_node()) {
+      ABSL_ASSIGN_OR_RETURN(graph.nodes.emplace_back(), ReadNode(node));
+    }
+    proto.clear_name();
+    proto.clear_initializer();
+    proto.clear_node();
+    graph.unread = proto.SerializeAsString();
+    return graph;
+  }
+
+  absl::StatusOr<ModelNode> ReadNode(onnx::NodeProto& proto) const {
+    ModelNode node = {.op_type = proto.op_type(),
+                      .inputs = ToVector<std::string>(proto.input()),
+                      .outputs = ToVector<std::string>(proto.output()),
+                      .domain = NormalDomain(proto.domain()),
+                      .name = proto.name()};
+    for (AttributeProto& attribute : *proto.mutable_attribute()) {
+      absl::StatusOr<Attribute> value = ReadAttribute(attribute);
+      if (!value.ok()) {
+        return InContext(absl::StrCat(node.Describe(), ": attribute '",
+                                      attribute.name(), "'"),
+                         value.status());
+      }
+      node.attrs.Set(attribute.name(), *std::move(value));
+    }
+    onnx::NodeProto notes;
+    if (proto.has_doc_string()) notes.set_doc_string(proto.doc_string());
+    notes.mutable_metadata_props()->Swap(proto.mutable_metadata_props());
+    node.unread = notes.SerializeAsString();
+    onnx::NodeProto().Swap(&proto);
+    return node;
+  }
+
+  absl::StatusOr<Attribute> ReadAttribute(AttributeProto& proto) const {
+    switch (proto.type()) {
+      case AttributeProto::INT:
+        return Attribute(proto.i());
+      case AttributeProto::FLOAT:
+        return Attribute(double{proto.f()});
+      case AttributeProto::STRING:
+        return Attribute(proto.s());
+      case AttributeProto::INTS:
+        return Attribute(ToVector<int64_t>(proto.ints()));
+      case AttributeProto::FLOATS:
+        return Attribute(ToVector<double>(proto.floats()));
+      case AttributeProto::STRINGS:
+        return Attribute(ToVector<std::string>(proto.strings()));
+      case AttributeProto::TENSOR: {
+        ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(proto.t()));
+        return Attribute(std::move(tensor));
+      }
+      case AttributeProto::GRAPH: {
+        ABSL_ASSIGN_OR_RETURN(ModelGraph graph, ReadGraph(*proto.mutable_g()));
+        return Attribute(std::make_shared<const ModelGraph>(std::move(graph)));
+      }
+      default:
+        return Unsupported("attributes of type ",
+                           AttributeProto::AttributeType_Name(proto.type()),
+                           " are not supported");
+    }
+  }
+
+  absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto) const {
+    const std::optional<DType> dtype = DTypeFromOnnx(proto.data_type());
+    if (!dtype) {
+      return Unsupported("the element type ", OnnxTypeName(proto.data_type()),
+                         " is not supported");
+    }
+    TensorType type = {*dtype, ToVector<int64_t>(proto.dims())};
+    ABSL_RETURN_IF_ERROR(type.Validate());
+    const bool external = proto.data_location() == TensorProto::EXTERNAL;
+    if (!external && !proto.has_raw_data()) {
+      return ReadListedElements(proto, type);
+    }
+    // Through bytes, since any but 0 and 1 would not be valid as bool.
+    if (*dtype == DType::kBool) type.dtype = DType::kU8;
+    Tensor tensor;
+    if (external) {
+      ABSL_ASSIGN_OR_RETURN(tensor, ReadExternal(proto, type));
+    } else {
+      ABSL_RETURN_IF_ERROR(CheckByteCount(std::ssize(proto.raw_data()), type));
+      ABSL_ASSIGN_OR_RETURN(
+          tensor, Tensor::Borrow(type, proto.raw_data().data()).Clone());
+    }
+    return tensor.Cast(*dtype);
+  }
+
+  static absl::Status CheckByteCount(int64_t bytes, const TensorType& type) {
+    if (bytes == type.bytes()) return absl::OkStatus();
+    return Invalid("it has ", bytes, " bytes, but its shape ",
+                   ShapeToString(type.shape), " needs ", type.bytes());
+  }
+
+  absl::StatusOr<Tensor> ReadExternal(const TensorProto& proto,
+                                      const TensorType& type) const {
+    std::string location;
+    int64_t offset = 0;
+    int64_t length = type.bytes();
+    for (const auto& entry : proto.external_data()) {
+      if (entry.key() == "location") location = entry.value();
+      if (entry.key() != "offset" && entry.key() != "length") continue;
+      int64_t& number = entry.key() == "offset" ? offset : length;
+      if (!absl::SimpleAtoi(entry.value(), &number) || number < 0) {
+        return Invalid("its external data has the ", entry.key(), " '",
+                       entry.value(), "'");
+      }
+    }
+    ABSL_RETURN_IF_ERROR(CheckByteCount(length, type));
+    ABSL_ASSIGN_OR_RETURN(const std::string path, Locate(location));
+    ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+    if (offset > file.size() - length) {
+      return Invalid("its external data '", location,
+                     "' is truncated: that has ", file.size(), " bytes, but ",
+                     length, " are needed from byte ", offset);
+    }
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
+    ABSL_RETURN_IF_ERROR(file.Read(offset, length, tensor.mutable_data()));
+    return tensor;
+  }
+
+  absl::StatusOr<std::string> Locate(const std::string& location) const {
+    if (!path_) {
+      return Invalid("its data is in the file '", location,
+                     "', so the model must be given by its path");
+    }
+    std::error_code error;
+    const fs::path folder =
+        fs::canonical(fs::absolute(*path_, error).parent_path(), error);
+    // Hub caches link a model and its data into one folder of blobs.
+    const fs::path linked_folder = fs::canonical(*path_, error).parent_path();
+    const fs::path named = (folder / location).lexically_normal();
+    const fs::path real = fs::weakly_canonical(named, error);
+    if (fs::path(location).is_absolute() || !IsWithin(named, folder) ||
+        !(IsWithin(real, folder) || IsWithin(real, linked_folder))) {
+      return Invalid("its external data '", location,
+                     "' is outside the model's folder");
+    }
+    return real.string();
+  }
+
+  std::optional<fs::path> path_;
+};
+
+absl::Status ParseError(int64_t size, std::string_view start) {
+  if (start.starts_with("version https://git-lfs")) {
+    return Invalid("it is a Git LFS pointer; fetch it with 'git lfs pull'");
+  }
+  if (size > kMaxProtoBytes) {
+    return Invalid("it is over 2 GiB, which needs external data");
+  }
+  return Invalid("it is truncated or not an ONNX model");
+}
+
+}  // namespace
+
+absl::StatusOr<Model> ReadOnnx(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  const std::string context = absl::StrCat("cannot read '", path, "'");
+  onnx::ModelProto proto;
+  if (file.size() > kMaxProtoBytes ||
+      !proto.ParseFromFileDescriptor(file.descriptor())) {
+    std::string start(std::min<int64_t>(file.size(), 32), '\0');
+    ABSL_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
+    return InContext(context, ParseError(file.size(), start));
+  }
+  absl::StatusOr<Model> model = Reader(path).Read(proto);
+  ABSL_RETURN_IF_ERROR(InContext(context, model.status()));
+  return model;
+}
+
+absl::StatusOr<Model> ParseOnnx(std::string_view bytes) {
+  constexpr std::string_view kContext = "cannot read the model";
+  onnx::ModelProto proto;
+  if (bytes.size() > kMaxProtoBytes || !proto.ParseFromString(bytes)) {
+    return InContext(kContext, ParseError(std::ssize(bytes), bytes));
+  }
+  absl::StatusOr<Model> model = Reader(std::nullopt).Read(proto);
+  ABSL_RETURN_IF_ERROR(InContext(kContext, model.status()));
+  return model;
+}
+
+}  // namespace benday

@@ -1,0 +1,160 @@
+#include "core/session/checkpoint.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "core/base/file.h"
+#include "nlohmann/json.hpp"
+
+namespace benday {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr char kMetadataKey[] = "__metadata__";
+constexpr int64_t kLengthBytes = 8;             // In front of the header.
+constexpr int64_t kMaxHeaderBytes = 100000000;  // The format's own limit.
+
+struct Stored {
+  std::string name;
+  TensorType type;
+  int64_t begin;
+  int64_t end;
+};
+
+// Throws Json::exception if a field is missing or of the wrong type.
+absl::StatusOr<Stored> ParseEntry(const std::string& name, const Json& entry) {
+  const auto dtype_name = entry.at("dtype").get<std::string>();
+  const std::optional<DType> dtype =
+      DTypeFromName(absl::AsciiStrToLower(dtype_name));
+  if (!dtype) {
+    return Unsupported("'", name, "' has the unsupported type ", dtype_name);
+  }
+  const Json& offsets = entry.at("data_offsets");
+  Stored stored = {name,
+                   {*dtype, entry.at("shape").get<Shape>()},
+                   offsets.at(0).get<int64_t>(),
+                   offsets.at(1).get<int64_t>()};
+  ABSL_RETURN_IF_ERROR(stored.type.Validate());
+  if (stored.begin < 0 || stored.end < stored.begin ||
+      stored.end - stored.begin != stored.type.bytes()) {
+    return Invalid("the size of '", name, "' contradicts its shape");
+  }
+  return stored;
+}
+
+absl::StatusOr<Checkpoint> Read(const InputFile& file) {
+  int64_t header_bytes = -1;
+  if (file.size() >= kLengthBytes) {
+    ABSL_RETURN_IF_ERROR(file.Read(0, kLengthBytes, &header_bytes));
+  }
+  if (header_bytes < 0 ||
+      header_bytes > std::min(kMaxHeaderBytes, file.size() - kLengthBytes)) {
+    return Invalid("it is truncated or not a safetensors file");
+  }
+  std::string text(header_bytes, '\0');
+  ABSL_RETURN_IF_ERROR(file.Read(kLengthBytes, header_bytes, text.data()));
+
+  Checkpoint checkpoint;
+  std::vector<Stored> tensors;
+  try {
+    const Json header = Json::parse(text);
+    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+      if (name != kMetadataKey) {
+        ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), ParseEntry(name, entry));
+        continue;
+      }
+      for (const auto& [key, value] : entry.get_ref<const Json::object_t&>()) {
+        checkpoint.metadata[key] = value.get<std::string>();
+      }
+    }
+  } catch (const Json::exception& error) {
+    return Invalid("its header is damaged: ", error.what());
+  }
+
+  // The tensors must tile the rest of the file, which bounds what they take.
+  std::ranges::sort(tensors, {}, [](const Stored& stored) {
+    return std::pair(stored.begin, stored.end);
+  });
+  int64_t end = 0;
+  for (const Stored& stored : tensors) {
+    if (stored.begin != end) {
+      return Invalid("'", stored.name, "' is not where the last tensor ends");
+    }
+    end = stored.end;
+  }
+  const int64_t start = kLengthBytes + header_bytes;
+  if (end != file.size() - start) {
+    return Invalid("it is truncated or damaged: it has ", file.size() - start,
+                   " bytes of data, not ", end);
+  }
+  for (const Stored& stored : tensors) {
+    // Through bytes, since any but 0 and 1 would not be valid as bool.
+    TensorType type = stored.type;
+    if (type.dtype == DType::kBool) type.dtype = DType::kU8;
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
+    ABSL_RETURN_IF_ERROR(
+        file.Read(start + stored.begin, tensor.bytes(), tensor.mutable_data()));
+    ABSL_ASSIGN_OR_RETURN(checkpoint.tensors[stored.name],
+                          tensor.Cast(stored.type.dtype));
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+absl::Status WriteCheckpoint(const Checkpoint& checkpoint,
+                             const std::string& path) {
+  // Wider types first, which aligns each tensor for readers that map the file.
+  std::vector<std::pair<std::string, Tensor>> tensors(
+      checkpoint.tensors.begin(), checkpoint.tensors.end());
+  std::ranges::stable_sort(tensors, {}, [](const auto& entry) {
+    return -ByteWidth(entry.second.dtype());
+  });
+  Json header = {{kMetadataKey, checkpoint.metadata}};
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.has_data() || name == kMetadataKey) {
+      return Invalid("'", name, "' cannot be stored in a checkpoint");
+    }
+    header[name] = {{"dtype", absl::AsciiStrToUpper(DTypeName(tensor.dtype()))},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {offset, offset + tensor.bytes()}}};
+    offset += tensor.bytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception& error) {
+    return Invalid("a name in the checkpoint is not UTF-8: ", error.what());
+  }
+  text.append(-text.size() % kLengthBytes, ' ');
+  const int64_t header_bytes = std::ssize(text);
+
+  ABSL_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  const auto append = [&](const void* data, int64_t bytes) {
+    return file.Append(std::string_view(static_cast<const char*>(data), bytes));
+  };
+  ABSL_RETURN_IF_ERROR(append(&header_bytes, kLengthBytes));
+  ABSL_RETURN_IF_ERROR(file.Append(text));
+  for (const auto& [name, tensor] : tensors) {
+    ABSL_RETURN_IF_ERROR(append(tensor.data(), tensor.bytes()));
+  }
+  return file.Commit();
+}
+
+absl::StatusOr<Checkpoint> ReadCheckpoint(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  absl::StatusOr<Checkpoint> checkpoint = Read(file);
+  ABSL_RETURN_IF_ERROR(
+      InContext(absl::StrCat("cannot read '", path, "'"), checkpoint.status()));
+  return checkpoint;
+}
+
+}  // namespace benday

@@ -1,0 +1,417 @@
+#include "core/session/session.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "core/ir/text.h"
+#include "core/model/import.h"
+#include "core/session/pipeline.h"
+
+namespace benday {
+namespace {
+
+// One task, compiled for one input signature.
+struct Compiled {
+  Session::TaskId task = 0;
+  TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
+  Program program;
+  std::unique_ptr<Executable> executable;
+
+  // The arguments of a run. Those of variables never change.
+  std::vector<void*> parameters;
+  std::vector<void*> results;
+
+  // Positions of the parameters and results that each run binds anew.
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+
+  bool Matches(Session::TaskId id, const TensorMap& given) const {
+    return id == task &&
+           std::ranges::equal(signature, given, [](auto& known, auto& input) {
+             return known.first == input.first &&
+                    (known.second.has_data()
+                         ? known.second == input.second
+                         : known.second.type() == input.second.type());
+           });
+  }
+};
+
+absl::StatusOr<Tensor> ConvertInput(const Tensor& given, Value parameter) {
+  if (!given.has_data()) {
+    return Invalid("input '", parameter.name(), "' has no values");
+  }
+  ABSL_ASSIGN_OR_RETURN(Tensor converted, given.Cast(parameter.dtype()));
+  if (!IsFloat(given.dtype()) && given.dtype() != converted.dtype() &&
+      given.ToDoubles() != converted.ToDoubles()) {
+    return Invalid("input '", parameter.name(), "' has values that its type, ",
+                   LongDTypeName(parameter.dtype()), ", cannot hold");
+  }
+  return converted;
+}
+
+// By address, so that a weight counts once however many graphs see it.
+void AddConstants(const Graph& graph, std::map<const void*, int64_t>& sizes) {
+  for (const Node* node : graph.nodes()) {
+    for (Value input : node->inputs()) {
+      if (const Tensor* constant = input.constant()) {
+        sizes.emplace(constant->data(), constant->bytes());
+      }
+    }
+    for (const Region& region : node->regions()) AddConstants(*region, sizes);
+  }
+}
+
+}  // namespace
+
+class Session::Impl {
+ public:
+  Impl(const Registry& registry, SessionOptions options,
+       std::string backend_name, std::unique_ptr<Backend> backend)
+      : registry_(registry),
+        options_(std::move(options)),
+        backend_name_(std::move(backend_name)),
+        backend_(std::move(backend)) {
+    variables_[kStepVariable] = Tensor::Of<int64_t>({}, {0});
+    variables_[kSeedVariable] = Tensor::Of<int64_t>({}, {options_.seed});
+  }
+
+  std::mutex& mutex() { return mutex_; }
+  const TensorMap& variables() const { return variables_; }
+
+  absl::Status AddVariable(std::string name, Tensor value) {
+    if (variables_.contains(name)) {
+      return Invalid("there already is a variable named '", name, "'");
+    }
+    if (!value.has_data()) return Invalid("'", name, "' has no values");
+    if (!value.is_exclusive()) {
+      ABSL_ASSIGN_OR_RETURN(value, value.Clone());
+    }
+    weight_bytes_ += value.bytes();
+    variables_.emplace(std::move(name), std::move(value));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Tensor*> FindVariable(std::string_view name) {
+    const auto found = variables_.find(name);
+    if (found != variables_.end()) return &found->second;
+    return absl::NotFoundError(
+        absl::StrCat("there is no variable named '", name, "'"));
+  }
+
+  absl::StatusOr<TaskId> AddTask(Task task) {
+    if (task.model == nullptr) return Invalid("a task has no model");
+    if (task.training &&
+        std::ranges::count(task.outputs, task.training->loss) == 0) {
+      task.outputs.push_back(task.training->loss);
+    }
+    ABSL_RETURN_IF_ERROR(
+        CheckOpsSupported(registry_, *task.model, task.outputs));
+    if (task.training) {
+      ABSL_ASSIGN_OR_RETURN(TensorMap added,
+                            OptimizerVariables(*task.training));
+      variables_.merge(added);  // Tasks that share an optimizer share these.
+    }
+    tasks_.push_back(std::move(task));
+    return static_cast<TaskId>(tasks_.size() - 1);
+  }
+
+  absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+    ABSL_RETURN_IF_ERROR(ReserveArena(*compiled));
+    const Graph& graph = *compiled->program.graph;
+
+    std::vector<Tensor> converted;
+    for (int index : compiled->inputs) {
+      const Value parameter = graph.parameters()[index];
+      const Tensor* given = &inputs.find(parameter.name())->second;
+      if (given->dtype() != parameter.dtype() || !given->has_data()) {
+        ABSL_ASSIGN_OR_RETURN(converted.emplace_back(),
+                              ConvertInput(*given, parameter));
+        given = &converted.back();
+      }
+      // No result is tied to an input, so the plan never writes to it.
+      compiled->parameters[index] = const_cast<void*>(given->data());
+    }
+    TensorMap outputs;
+    for (int index : compiled->outputs) {
+      const Result& result = graph.results()[index];
+      Tensor& output = outputs[result.name];
+      if (!output.has_data()) {
+        ABSL_ASSIGN_OR_RETURN(output, Tensor::Zeros(result.value.type()));
+      }
+      compiled->results[index] = output.mutable_data();
+    }
+    ABSL_RETURN_IF_ERROR(compiled->executable->Run(
+        compiled->parameters, compiled->results, arena_.mutable_data()));
+    return outputs;
+  }
+
+  absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+    return Measure(*compiled);
+  }
+
+  // Imports the task, and runs the pipeline up to `stop_after`.
+  absl::StatusOr<Compiled> Lower(TaskId id, const TensorMap& inputs,
+                                 std::string_view stop_after) const {
+    if (id < 0 || id >= std::ssize(tasks_)) return Invalid("no such task");
+    const Task& task = tasks_[id];
+    const Training* training = task.training ? &*task.training : nullptr;
+    ABSL_ASSIGN_OR_RETURN(Imported imported,
+                          Import(registry_, *task.model, inputs,
+                                 {.outputs = task.outputs,
+                                  .variables = &variables_,
+                                  .assign = training != nullptr &&
+                                            !training->optimizer.empty()}));
+    Compiled compiled = {.task = id,
+                         .signature = std::move(imported.specialized),
+                         .program = {std::move(imported.graph)}};
+    for (const auto& [name, tensor] : inputs) {
+      compiled.signature.emplace(name, Tensor::Placeholder(tensor.type()));
+    }
+    ABSL_RETURN_IF_ERROR(RunPipeline(
+        compiled.program, backend_name_, {registry_, *backend_, training},
+        {options_.disabled_passes, std::string(stop_after)}));
+    return compiled;
+  }
+
+ private:
+  absl::StatusOr<TensorMap> OptimizerVariables(const Training& training) {
+    if (const double bound = training.clip_norm.value_or(1);
+        !std::isfinite(bound) || bound <= 0) {
+      return Invalid("clip_norm must be a positive number, not ", bound);
+    }
+    const OptimizerDef* optimizer = nullptr;
+    if (!training.optimizer.empty()) {
+      ABSL_ASSIGN_OR_RETURN(optimizer,
+                            registry_.GetOptimizer(training.optimizer));
+    }
+    TensorMap added;
+    for (int index = 0; index < std::ssize(training.groups); ++index) {
+      const WeightGroup& group = training.groups[index];
+      std::vector<std::string> slots;
+      if (optimizer != nullptr) {
+        ABSL_ASSIGN_OR_RETURN(const Hyperparameters values,
+                              Resolve(*optimizer, group.values));
+        slots = optimizer->state(values);
+        for (const auto& [name, value] : values) {
+          added[HyperparameterName(index, name)] =
+              Tensor::Scalar(DType::kF64, value);
+        }
+      }
+      for (const std::string& name : group.weights) {
+        ABSL_ASSIGN_OR_RETURN(const Tensor* weight, FindVariable(name));
+        if (!IsFloat(weight->dtype())) {
+          return Invalid("'", name, "' cannot be trained: its type is ",
+                         LongDTypeName(weight->dtype()));
+        }
+        for (const std::string& slot : slots) {
+          ABSL_ASSIGN_OR_RETURN(added[StateName(slot, name)],
+                                Tensor::Zeros(weight->type()));
+        }
+      }
+    }
+    return added;
+  }
+
+  absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
+                                          const TensorMap& inputs) {
+    const auto known = std::ranges::find_if(
+        cache_, [&](const Compiled& c) { return c.Matches(task, inputs); });
+    if (known != cache_.end()) {
+      cache_.splice(cache_.begin(), cache_, known);
+      return &cache_.front();
+    }
+    // A list of one, so that the program never moves once it is compiled.
+    std::list<Compiled> fresh;
+    ABSL_ASSIGN_OR_RETURN(fresh.emplace_back(), Lower(task, inputs, ""));
+    Compiled& compiled = fresh.back();
+    if (!compiled.program.plan) return Invalid("no plugin plans buffers");
+    ABSL_ASSIGN_OR_RETURN(compiled.executable,
+                          backend_->Compile(compiled.program));
+    ABSL_RETURN_IF_ERROR(Bind(compiled));
+    cache_.splice(cache_.begin(), fresh);
+    if (std::ssize(cache_) > options_.max_executables) cache_.pop_back();
+    return &compiled;
+  }
+
+  absl::Status Bind(Compiled& compiled) {
+    const Graph& graph = *compiled.program.graph;
+    compiled.parameters.resize(graph.parameters().size());
+    compiled.results.resize(graph.results().size());
+    for (Value parameter : graph.parameters()) {
+      if (parameter.kind() == ValueKind::kInput) {
+        if (!compiled.signature.contains(parameter.name())) {
+          return Internal("a pass added the input '", parameter.name(), "'");
+        }
+        compiled.inputs.push_back(parameter.index());
+        continue;
+      }
+      ABSL_ASSIGN_OR_RETURN(Tensor * variable, FindVariable(parameter.name()));
+      if (variable->type() != parameter.type()) {
+        return Internal("a pass changed the type of '", parameter.name(), "'");
+      }
+      compiled.parameters[parameter.index()] = variable->mutable_data();
+    }
+    for (int i = 0; i < std::ssize(graph.results()); ++i) {
+      if (!graph.results()[i].tied_to) compiled.outputs.push_back(i);
+    }
+    return absl::OkStatus();
+  }
+
+  MemoryPlan Measure(const Compiled& compiled) const {
+    MemoryPlan plan = {.weight_bytes = weight_bytes_,
+                       .optimizer_bytes = -weight_bytes_,
+                       .arena_bytes = compiled.executable->arena_bytes()};
+    for (const auto& [name, variable] : variables_) {
+      plan.optimizer_bytes += variable.bytes();
+    }
+    std::map<const void*, int64_t> constants;
+    for (const Initializer& stored :
+         tasks_[compiled.task].model->graph.initializers) {
+      if (!variables_.contains(stored.name)) {
+        constants.emplace(stored.tensor.data(), stored.tensor.bytes());
+      }
+    }
+    AddConstants(*compiled.program.graph, constants);
+    for (const auto& [address, bytes] : constants) plan.constant_bytes += bytes;
+    return plan;
+  }
+
+  absl::Status ReserveArena(const Compiled& compiled) {
+    const int64_t bytes = compiled.executable->arena_bytes();
+    if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
+    // The kernel would promise the memory, and then kill the process.
+    const int64_t needed = Measure(compiled).peak_bytes();
+    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    if (needed > installed) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("these inputs need ", BytesToString(needed),
+                       " of memory, and the "
+                       "machine has ",
+                       BytesToString(installed), "; use a smaller batch"));
+    }
+    arena_ = {};
+    ABSL_ASSIGN_OR_RETURN(arena_, Tensor::Zeros({DType::kU8, {bytes}}));
+    return absl::OkStatus();
+  }
+
+  const Registry& registry_;
+  const SessionOptions options_;
+  const std::string backend_name_;
+  std::unique_ptr<Backend> backend_;
+  std::mutex mutex_;
+  TensorMap variables_;
+  int64_t weight_bytes_ = 0;
+  std::vector<Task> tasks_;
+  std::list<Compiled> cache_;  // The most recently used first.
+  Tensor arena_;
+};
+
+std::string MemoryPlan::ToString() const {
+  std::string table;
+  for (const auto& [name, bytes] :
+       {std::pair{"weights", weight_bytes},
+        std::pair{"optimizer state", optimizer_bytes},
+        std::pair{"constants", constant_bytes}, std::pair{"arena", arena_bytes},
+        std::pair{"peak", peak_bytes()}}) {
+    absl::StrAppendFormat(&table, "%s%-16s %10s", table.empty() ? "" : "\n",
+                          name, BytesToString(bytes));
+  }
+  return table;
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(
+    const Registry& registry, SessionOptions options) {
+  if (options.threads < 0) {
+    return Invalid("threads cannot be negative, but is ", options.threads);
+  }
+  if (options.max_executables < 1) {
+    return Invalid("max_executables must be at least 1");
+  }
+  const size_t colon = options.device.find(':');
+  std::string name = options.device.substr(0, colon);
+  const std::string variant =
+      colon == std::string::npos ? "" : options.device.substr(colon + 1);
+  ABSL_ASSIGN_OR_RETURN(const BackendDef* def, registry.GetBackend(name));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                        def->create(registry, {variant, options.threads}));
+  return std::unique_ptr<Session>(new Session(std::make_unique<Impl>(
+      registry, std::move(options), std::move(name), std::move(backend))));
+}
+
+Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Session::~Session() = default;
+
+absl::Status Session::AddVariable(std::string name, Tensor value) {
+  const std::scoped_lock lock(impl_->mutex());
+  return impl_->AddVariable(std::move(name), std::move(value));
+}
+
+absl::StatusOr<Session::TaskId> Session::AddTask(Task task) {
+  const std::scoped_lock lock(impl_->mutex());
+  return impl_->AddTask(std::move(task));
+}
+
+TensorMap Session::VariableTypes() const {
+  const std::scoped_lock lock(impl_->mutex());
+  TensorMap types;
+  for (const auto& [name, variable] : impl_->variables()) {
+    types.emplace(name, Tensor::Placeholder(variable.type()));
+  }
+  return types;
+}
+
+absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
+  const std::scoped_lock lock(impl_->mutex());
+  ABSL_ASSIGN_OR_RETURN(const Tensor* variable, impl_->FindVariable(name));
+  return *variable;
+}
+
+absl::Status Session::WriteVariable(std::string_view name,
+                                    const Tensor& value) {
+  const std::scoped_lock lock(impl_->mutex());
+  ABSL_ASSIGN_OR_RETURN(Tensor * variable, impl_->FindVariable(name));
+  if (value.type() != variable->type() || !value.has_data()) {
+    return Invalid(
+        "'", name, "' is ", variable->type().ToString(), ", and cannot take ",
+        value.has_data() ? value.type().ToString() : "a placeholder");
+  }
+  std::memmove(variable->mutable_data(), value.data(), value.bytes());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorMap> Session::Run(TaskId task, const TensorMap& inputs) {
+  const std::scoped_lock lock(impl_->mutex());
+  return impl_->Run(task, inputs);
+}
+
+absl::StatusOr<MemoryPlan> Session::Plan(TaskId task, const TensorMap& inputs) {
+  const std::scoped_lock lock(impl_->mutex());
+  return impl_->Plan(task, inputs);
+}
+
+absl::StatusOr<std::string> Session::DumpIr(TaskId task,
+                                            const TensorMap& inputs,
+                                            std::string_view after_pass) {
+  const std::scoped_lock lock(impl_->mutex());
+  ABSL_ASSIGN_OR_RETURN(const Compiled compiled,
+                        impl_->Lower(task, inputs, after_pass));
+  const auto& [graph, plan] = compiled.program;
+  return PrintGraph(*graph) + (plan ? PrintPlan(*graph, *plan) : "");
+}
+
+}  // namespace benday
