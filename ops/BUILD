@@ -5,9 +5,34 @@ benday_library(
     srcs = ["op_builder.cc"],
     hdrs = [
         "op_builder.h",
+        "type_rules.h",
         "vocabulary.h",
     ],
     copts = ["-fvisibility=hidden"],
     visibility = ["//visibility:public"],
     deps = ["//core"],
+)
+
+benday_library(
+    name = "backpropagate",
+    srcs = ["backpropagate.cc"],
+    hdrs = ["backpropagate.h"],
+    copts = ["-fvisibility=hidden"],
+    visibility = [
+        ":__subpackages__",
+        "//patterns/autodiff:__pkg__",
+    ],
+    deps = [":vocabulary"],
+)
+
+# The plugins that define the ops of vocabulary.h.
+benday_library(
+    name = "ir_ops",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//ops/composites",
+        "//ops/convolution",
+        "//ops/ordering",
+        "//ops/primitives",
+    ],
 )

@@ -40,8 +40,8 @@ inline Ints AllAxes(int count) {
   return axes;
 }
 
-// A view of a Builder, to pass by value. A Builder converts to it, so a rule may
-// take either. Methods that would emit a node that does nothing emit none.
+// A view of a Builder, to pass by value. A Builder converts to it, so a rule
+// may take either. Methods that would emit a node that does nothing emit none.
 class OpBuilder {
  public:
   OpBuilder(Builder& builder) : b_(&builder) {}  // NOLINT(*-explicit-*)

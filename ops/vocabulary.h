@@ -173,8 +173,8 @@ inline constexpr Key kLogSoftmax = "log_softmax";
 // layer_norm(x: [..,N], scale: [N], bias: [N]) epsilon=E
 //     -> y, mean: [..,1], inverse_deviation: [..,1]
 // layer_norm_grad(x, scale, mean, inverse_deviation, dy) -> dx, dscale, dbias
-// The statistics are at least f32, and carry no gradient. y may overwrite x, and
-// dx may overwrite dy.
+// The statistics are at least f32, and carry no gradient. y may overwrite x,
+// and dx may overwrite dy.
 inline constexpr Key kLayerNorm = "layer_norm";
 inline constexpr Key kLayerNormGrad = "layer_norm_grad";
 
@@ -187,10 +187,11 @@ inline constexpr Key kCrossEntropyGrad = "cross_entropy_grad";
 // attention(q: [B,S,H,D], k: [B,T,H,D], v: [B,T,H,E], mask, key) -> [B,S,H,E]
 //     scale=F ratio=R stream=N zero_masked_rows=0
 // attention_grad(q, k, v, mask, key, dy) -> dq, dk, dv, with those attributes.
-// For each batch and head, dropout(softmax(scale * q k' + mask)) v. The mask has
-// rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. A row whose
-// scores are all -inf gives NaN, or zeros with the flag. Heads are the inner
-// axis, as the projections leave them, so no transposes are needed around it.
+// For each batch and head, dropout(softmax(scale * q k' + mask)) v. The mask
+// has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. A row
+// whose scores are all -inf gives NaN, or zeros with the flag. Heads are the
+// inner axis, as the projections leave them, so no transposes are needed around
+// it.
 inline constexpr Key kAttention = "attention";
 inline constexpr Key kAttentionGrad = "attention_grad";
 

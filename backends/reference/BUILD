@@ -14,5 +14,7 @@ benday_plugin(
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
         "//ops:vocabulary",
+        "//ops/convolution:window",
+        "//ops/ordering:vocabulary",
     ],
 )

@@ -28,8 +28,10 @@ inline void AddKernel(Registry& registry, std::string_view op,
 }
 
 void AddCheckKernels(Registry& registry);
+void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);
 void AddMovementKernels(Registry& registry);
+void AddOrderingKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);
 
 void AddEvaluator(Registry& registry);

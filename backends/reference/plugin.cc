@@ -26,8 +26,10 @@ void AddAll(Registry& registry) {
   registry.AddBackend({host::kReferenceBackend, Create});
   AddEvaluator(registry);
   AddCheckKernels(registry);
+  AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);
   AddMovementKernels(registry);
+  AddOrderingKernels(registry);
   AddReductionKernels(registry);
 }
 

@@ -1,0 +1,142 @@
+// Scaled dot-product attention.
+
+#include <limits>
+#include <string>
+
+#include "ops/composites/families.h"
+#include "ops/op_builder.h"
+#include "ops/type_rules.h"
+
+namespace benday {
+namespace {
+
+constexpr char kAttributes[] =
+    "scale:float ratio:float? stream:int? zero_masked_rows:int?";
+
+absl::StatusOr<Types> InferAttention(const Node& node) {
+  const Value q = node.input(0);
+  const Value k = node.input(1);
+  const Value v = node.input(2);
+  const Value mask = node.input(3);
+  ABSL_RETURN_IF_ERROR(ExpectFloat(q));
+  if (q.rank() != 4) return Invalid("the queries must have four axes");
+  const auto type = [&](Value rows, Value columns) {
+    return TensorType{q.dtype(),
+                      {q.dim(0), rows.dim(1), q.dim(2), columns.dim(3)}};
+  };
+  ABSL_RETURN_IF_ERROR(ExpectType(k, type(k, q), "the keys"));
+  ABSL_RETURN_IF_ERROR(ExpectType(v, type(k, v), "the values"));
+  const Shape scores = {q.dim(0), q.dim(2), q.dim(1), k.dim(1)};
+  if (mask.dtype() != q.dtype() || mask.rank() != 4 ||
+      BroadcastShapes(mask.shape(), scores) != scores) {
+    return Invalid("a mask of ", mask.type().ToString(),
+                   " does not fit scores of ", ShapeToString(scores));
+  }
+  ABSL_RETURN_IF_ERROR(
+      ExpectType(node.input(4), {DType::kI64, {}}, "the random key"));
+  if (const double ratio = node.attrs().GetFloat("ratio");
+      !(ratio >= 0 && ratio < 1)) {
+    return Invalid("the dropout ratio must be in [0, 1), not ", ratio);
+  }
+  return Types{type(q, v)};
+}
+
+absl::StatusOr<Types> InferAttentionGrad(const Node& node) {
+  ABSL_ASSIGN_OR_RETURN(const Types output, InferAttention(node));
+  ABSL_RETURN_IF_ERROR(ExpectType(node.input(5), output[0], "the gradient"));
+  return Types{node.input(0).type(), node.input(1).type(),
+               node.input(2).type()};
+}
+
+// The formulas for an attention or attention_grad node, on tensors whose heads
+// are the outer axis.
+class Formulas {
+ public:
+  Formulas(OpBuilder b, const Node& node)
+      : b_(b),
+        node_(node),
+        scale_(node.attrs().GetFloat("scale")),
+        q_(Enter(node.input(0))),
+        k_(Enter(node.input(1))),
+        v_(Enter(node.input(2))),
+        p_(Probabilities()) {}
+
+  Value Output() const { return Leave(b_.MatMul(Drop(p_), v_)); }
+
+  Values InputGradients(Value dy) const {
+    Value dproduct = b_.Mul(ScoreGradient(dy), scale_);
+    return {Leave(b_.MatMul(dproduct, k_)),
+            Leave(b_.MatMul(dproduct, q_, true, false)),
+            Leave(b_.MatMul(Drop(p_), Enter(dy), true, false))};
+  }
+
+  Value ScoreGradient(Value dy) const {
+    Value dp = Drop(b_.MatMul(Enter(dy), v_, false, true));
+    return b_.Emit(op::kSoftmaxGrad, {p_, dp});
+  }
+
+ private:
+  Value Enter(Value x) const { return b_.MoveAxis(b_.Widen(x), 2, 1); }
+  Value Leave(Value x) const {
+    return b_.Cast(b_.MoveAxis(x, 1, 2), node_.input().dtype());
+  }
+
+  Value Probabilities() const {
+    Value scores = b_.Add(b_.Mul(b_.MatMul(q_, k_, false, true), scale_),
+                          b_.Widen(node_.input(3)));
+    Value p = b_.Emit(op::kSoftmax, scores);
+    if (!node_.attrs().GetBool("zero_masked_rows")) return p;
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    return b_.Select(b_.Equal(b_.ReduceMax(scores, {3}), -kInfinity), 0, p);
+  }
+
+  Value Drop(Value x) const {
+    const double ratio = node_.attrs().GetFloat("ratio");
+    if (ratio == 0) return x;
+    return b_.Emit(
+        op::kDropout, {x, node_.input(4)},
+        {{"ratio", ratio}, {"stream", node_.attrs().GetInt("stream")}});
+  }
+
+  OpBuilder b_;
+  const Node& node_;
+  double scale_;
+  Value q_, k_, v_, p_;
+};
+
+Value Attention(OpBuilder b, const Node& node) {
+  return Formulas(b, node).Output();
+}
+
+Values AttentionGrad(OpBuilder b, const Node& node) {
+  return Formulas(b, node).InputGradients(node.input(5));
+}
+
+Values AttentionGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  Values inputs = node.inputs();
+  inputs.push_back(c.dy[0]);
+  Values gradients = b.EmitAll(op::kAttentionGrad, inputs, node.attrs());
+  if (c.wanted[3]) {  // A learned bias, which is rare enough to go unfused.
+    gradients.push_back(b.Cast(Formulas(b, node).ScoreGradient(c.dy[0]),
+                               node.input(3).dtype()));
+  }
+  return gradients;
+}
+
+}  // namespace
+
+void AddAttentionOps(Registry& registry) {
+  registry.AddOp({.key = std::string(op::kAttention),
+                  .inputs = {5},
+                  .attributes = kAttributes,
+                  .infer = InferAttention,
+                  .decompose = Attention,
+                  .gradient = AttentionGradient});
+  registry.AddOp({.key = std::string(op::kAttentionGrad),
+                  .inputs = {6},
+                  .attributes = kAttributes,
+                  .infer = InferAttentionGrad,
+                  .decompose = AttentionGrad});
+}
+
+}  // namespace benday

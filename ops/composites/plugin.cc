@@ -1,0 +1,9 @@
+#include "core/plugin/plugin.h"
+
+#include "ops/composites/families.h"
+
+BENDAY_PLUGIN(registry) {
+  benday::AddActivationOps(registry);
+  benday::AddRowOps(registry);
+  benday::AddAttentionOps(registry);
+}

@@ -1,0 +1,26 @@
+load("//bazel:defs.bzl", "benday_library", "benday_plugin")
+
+package(default_visibility = ["//visibility:public"])
+
+benday_library(
+    name = "window",
+    srcs = ["window.cc"],
+    hdrs = [
+        "vocabulary.h",
+        "window.h",
+    ],
+    copts = ["-fvisibility=hidden"],
+    deps = [
+        "//core",
+        "//ops:vocabulary",
+    ],
+)
+
+benday_plugin(
+    name = "convolution",
+    srcs = ["plugin.cc"],
+    deps = [
+        ":window",
+        "//ops:vocabulary",
+    ],
+)

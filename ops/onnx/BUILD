@@ -1,0 +1,15 @@
+load("//bazel:defs.bzl", "benday_plugin")
+
+benday_plugin(
+    name = "onnx",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//ops:vocabulary",
+        "//ops/convolution:window",
+        "//ops/ordering:vocabulary",
+    ],
+)

@@ -1,0 +1,351 @@
+// If, Loop and Scan, as regions of the IR's branch and loop.
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/model/model.h"
+#include "core/plugin/optimizer.h"
+#include "ops/onnx/rule.h"
+
+namespace benday::onnx_ops {
+namespace {
+
+using Closure = Builder::Closure;
+
+// The most iterations of a Loop that are written out one after another.
+constexpr int64_t kMaxUnrolled = 4096;
+
+Values Part(const Values& values, int64_t from,
+            int64_t to = std::numeric_limits<int64_t>::max()) {
+  to = std::clamp<int64_t>(to, 0, std::ssize(values));
+  return {values.begin() + std::clamp<int64_t>(from, 0, to),
+          values.begin() + to};
+}
+
+Values Chain(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Types TypesOf(const Values& values) {
+  Types types;
+  for (Value value : values) types.push_back(value.type());
+  return types;
+}
+
+Values ResultsOf(const Closure& closure) {
+  Values values;
+  for (const Result& result : closure.region->results()) {
+    values.push_back(result.value);
+  }
+  return values;
+}
+
+Types IndexAnd(const Values& state) {
+  Types types = TypesOf(state);
+  types.insert(types.begin(), {DType::kI64, {}});
+  return types;
+}
+
+Values Call(OpBuilder b, const Closure& closure, const Values& arguments) {
+  return b.builder().Inline(*closure.region,
+                            Chain(arguments, closure.captures));
+}
+
+Values Subgraph(OpBuilder b, const Node& node, std::string_view name,
+                const Values& arguments) {
+  const ModelGraph& graph = *node.attrs().GetGraph(name);
+  ImportContext* context = b.builder().context();
+  if (!Require(b, context != nullptr, "subgraphs need a model") ||
+      !Require(b, graph.inputs.size() >= arguments.size(), name, " has ",
+               graph.inputs.size(), " inputs, but is given ",
+               arguments.size())) {
+    return {};
+  }
+  return context->Inline(b.builder(), graph, arguments);
+}
+
+std::optional<bool> ConstantTruth(OpBuilder b, Value condition) {
+  const std::optional<Tensor> known = b.builder().EvaluateIfConstant(condition);
+  if (!known || known->size() != 1) return std::nullopt;
+  return known->DoubleAt(0) != 0;
+}
+
+Value Condition(OpBuilder b, Value x) {
+  if (x.dtype() == DType::kBool && x.size() == 1) return b.Reshape(x, {});
+  return b.Fail("a condition must be one bool, not ", x.type().ToString());
+}
+
+Closure Block(OpBuilder b, const std::function<Values(OpBuilder)>& body) {
+  return b.builder().BuildRegion(
+      {}, [&](Builder& inner, const Values&) { return body(inner); });
+}
+
+// Both regions of a branch take the same values, so each gets all captures.
+Values Branch(OpBuilder b, Value condition, const Closure& first,
+              const Closure& second) {
+  if (!b.ok()) return {};
+  const Values captures = Chain(first.captures, second.captures);
+  const auto region = [&](const Closure& closure, int64_t from) {
+    const auto body = [&](Builder& inner, const Values& parameters) {
+      return inner.Inline(
+          *closure.region,
+          Part(parameters, from, from + std::ssize(closure.captures)));
+    };
+    return b.builder().BuildRegion(TypesOf(captures), body).region;
+  };
+  return b.builder().EmitAll(
+      op::kBranch, Chain(condition, captures), {},
+      {region(first, 0), region(second, std::ssize(first.captures))});
+}
+
+Values If(OpBuilder b, const Node& node) {
+  Value condition = Condition(b, node.input());
+  const auto side = [&](OpBuilder inner, bool truth) {
+    return Subgraph(inner, node, truth ? "then_branch" : "else_branch", {});
+  };
+  if (const std::optional<bool> truth = ConstantTruth(b, condition)) {
+    return side(b, *truth);
+  }
+  const Closure first = Block(b, [&](OpBuilder in) { return side(in, true); });
+  const Closure other = Block(b, [&](OpBuilder in) { return side(in, false); });
+  if (!b.ok()) return {};
+  if (TypesOf(ResultsOf(first)) == TypesOf(ResultsOf(other))) {
+    return Branch(b, condition, first, other);
+  }
+  return side(b, KnownInt(b, condition,
+                          "a condition whose branches differ in shape") != 0);
+}
+
+// One run of a Loop's body, which is reached only if the condition holds.
+// Returns the next condition, the next state and the scanned values.
+Values Iterate(OpBuilder b, const Node& node, Value index,
+               const Values& state) {
+  Value proceed = b.Scalar(DType::kBool, 1);
+  Values results = Subgraph(b, node, "body", Chain({index, proceed}, state));
+  if (!Require(b, results.size() > state.size(),
+               "the body must return a condition and each carried value")) {
+    return {};
+  }
+  const bool counts_only = node.input(0) && !node.input(1);
+  results[0] = counts_only ? proceed : Condition(b, results[0]);
+  return results;
+}
+
+// For a loop whose shapes or end depend on the iteration, but not on data.
+Values Unroll(OpBuilder b, const Node& node, int64_t trips, Value condition) {
+  Values state = Part(node.inputs(), 2);
+  const int64_t carried = std::ssize(state);
+  std::vector<Values> scans;
+  for (int64_t i = 0; i < trips && b.ok(); ++i) {
+    const std::optional<bool> proceed = ConstantTruth(b, condition);
+    if (proceed == false) break;
+    if (!proceed || i == kMaxUnrolled) {
+      return b.builder().FailWith(Unsupported(
+          "a Loop needs a trip count of at most ", kMaxExtent,
+          " and shapes that stay the same, with no scan outputs if data ends "
+          "it early; or else an end that constants decide, within ",
+          kMaxUnrolled, " iterations"));
+    }
+    const Values results = Iterate(b, node, b.IntScalar(i), state);
+    condition = results.Get(0);
+    state = Part(results, 1, 1 + carried);
+    const Values scanned = Part(results, 1 + carried);
+    scans.resize(scanned.size());
+    for (size_t j = 0; j < scanned.size(); ++j) {
+      scans[j].push_back(
+          b.Reshape(scanned[j], Join({{1}, scanned[j].shape()})));
+    }
+  }
+  for (const Values& scan : scans) state.push_back(b.Concat(scan, 0));
+  return state;
+}
+
+// Runs all `trips`, and skips the body in those after the condition has failed.
+Values LoopWhile(OpBuilder b, const Closure& body, int64_t trips,
+                 const Values& condition_and_state) {
+  const auto step = [&](OpBuilder inner, Value index, const Values& carried) {
+    const Closure run = Block(inner, [&](OpBuilder side) {
+      return Call(side, body, Chain(index, Part(carried, 1)));
+    });
+    return Branch(inner, carried[0], run,
+                  Block(inner, [&](OpBuilder) { return carried; }));
+  };
+  return Part(Recur(b, trips, condition_and_state, step), 1);
+}
+
+Values Loop(OpBuilder b, const Node& node) {
+  const Values state = Part(node.inputs(), 2);
+  const int64_t carried = std::ssize(state);
+  int64_t trips = std::numeric_limits<int64_t>::max();
+  if (node.input(0)) {
+    trips = std::max<int64_t>(KnownInt(b, node.input(0), "the trip count"), 0);
+  }
+  Value condition =
+      node.input(1) ? Condition(b, node.input(1)) : b.Scalar(DType::kBool, 1);
+  if (!b.ok()) return {};
+
+  // A builder of its own keeps the error, if the body needs a known index.
+  Builder trial(b.builder().registry(), b.builder().graph(),
+                b.builder().context());
+  trial.set_origin(b.builder().origin());
+  bool never_stops = false;
+  const Closure body = trial.BuildRegion(
+      IndexAnd(state), [&](Builder& inner, const Values& parameters) {
+        Values results =
+            Iterate(inner, node, parameters[0], Part(parameters, 1));
+        never_stops = inner.ok() && ConstantTruth(inner, results[0]) == true;
+        return results;
+      });
+  if (!trial.ok() || trips > kMaxExtent ||
+      TypesOf(Part(ResultsOf(body), 1, 1 + carried)) != TypesOf(state)) {
+    return Unroll(b, node, trips, condition);
+  }
+  const bool scans = std::ssize(ResultsOf(body)) > 1 + carried;
+  if (never_stops && (scans || ConstantTruth(b, condition))) {
+    const auto step = [&](OpBuilder inner, Value index, const Values& now) {
+      return Part(Call(inner, body, Chain(index, now)), 1);
+    };
+    const bool starts = KnownInt(b, condition, "the first condition") != 0;
+    return Recur(b, starts ? trips : 0, state, step);
+  }
+  return scans ? Unroll(b, node, trips, condition)
+               : LoopWhile(b, body, trips, Chain(condition, state));
+}
+
+// Element `index` of a list that may be absent, and then stands for zeros.
+int64_t EntryOf(OpBuilder b, const Node& node, std::string_view name,
+                size_t index, size_t count) {
+  const Ints entries = node.attrs().GetInts(name, Ints(count));
+  return Require(b, entries.size() == count, name, " must have ", count,
+                 " elements")
+             ? entries[index]
+             : 0;
+}
+
+// `inputs` are the initial state, and then the sequences.
+Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs) {
+  const int64_t count = node.attrs().GetInt("num_scan_inputs");
+  if (!Require(b, count >= 1 && count <= std::ssize(inputs),
+               "num_scan_inputs must be from 1 to ", inputs.size())) {
+    return {};
+  }
+  const int64_t carried = std::ssize(inputs) - count;
+  const char* directions =
+      Opset(node) < 9 ? "directions" : "scan_input_directions";
+  Values sequences = Part(inputs, carried);
+  for (int64_t i = 0; i < count; ++i) {
+    Value x = sequences[i];
+    const int64_t axis = EntryOf(b, node, "scan_input_axes", i, count);
+    x = b.MoveAxis(x, Axis(b, axis, x.rank()), 0);
+    sequences[i] =
+        EntryOf(b, node, directions, i, count) != 0 ? Flip(b, x, 0) : x;
+    Require(b, x.dim(0) == sequences[0].dim(0),
+            "the scanned inputs must be equally long");
+  }
+  const auto step = [&](OpBuilder inner, Value index, Values arguments) {
+    for (Value x : sequences) arguments.push_back(inner.Gather(x, index, 0));
+    return Subgraph(inner, node, "body", arguments);
+  };
+  Values results =
+      Recur(b, sequences[0].dim(0), Part(inputs, 0, carried), step);
+  const int64_t outputs = std::ssize(results) - carried;
+  for (int64_t i = 0; i < outputs; ++i) {
+    Value& y = results[carried + i];
+    if (EntryOf(b, node, "scan_output_directions", i, outputs) != 0) {
+      y = Flip(b, y, 0);
+    }
+    const int64_t axis = EntryOf(b, node, "scan_output_axes", i, outputs);
+    y = b.MoveAxis(y, 0, Axis(b, axis, y.rank()));
+  }
+  return results;
+}
+
+// At opset 8, everything has a batch axis in front.
+Values Scan(OpBuilder b, const Node& node) {
+  if (Opset(node) >= 9) return ScanSequences(b, node, node.inputs());
+  if (node.input(0)) {
+    return b.builder().FailWith(Unsupported("sequence_lens is not supported"));
+  }
+  const Values batches = Part(node.inputs(), 1);
+  const int64_t size = node.input(1).dim(0);
+  const auto item = [&](OpBuilder inner, Value index, Values inputs) {
+    for (Value x : batches) {
+      Require(inner, x.dim(0) == size, "the inputs must have one batch size");
+      inputs.push_back(inner.Gather(x, index, 0));
+    }
+    return ScanSequences(inner, node, inputs);
+  };
+  return Recur(b, size, {}, item);
+}
+
+// Random ops are keyed by the session's step. Giving each iteration a step of
+// its own keeps a loop from drawing the same values every time.
+Closure WithOwnStep(OpBuilder b, Closure closure, Value index) {
+  constexpr int64_t kStepSpacing = 0x5851F42D4C957F2D;
+  for (Value& capture : closure.captures) {
+    if (capture.kind() == ValueKind::kVariable &&
+        capture.name() == kStepVariable) {
+      capture = b.Mul(b.Add(b.Mul(capture, b.IntScalar(kStepSpacing)), index),
+                      b.IntScalar(kStepSpacing));
+    }
+  }
+  return closure;
+}
+
+}  // namespace
+
+Values Recur(OpBuilder b, int64_t count, const Values& initial,
+             const Step& step) {
+  if (!b.ok()) return {};
+  const int64_t carried = std::ssize(initial);
+  // The step comes first, as only it can tell the types of what is stacked.
+  const Closure once = b.builder().BuildRegion(
+      IndexAnd(initial), [&](Builder& inner, const Values& parameters) {
+        return step(inner, parameters[0], Part(parameters, 1));
+      });
+  if (!b.ok() ||
+      !Require(b,
+               TypesOf(Part(ResultsOf(once), 0, carried)) == TypesOf(initial),
+               "the body must keep the types and shapes of its state")) {
+    return {};
+  }
+  Values inputs = initial;
+  for (Value item : Part(ResultsOf(once), carried)) {
+    inputs.push_back(b.Full({item.dtype(), Join({{count}, item.shape()})}, 0));
+  }
+  const Closure body = b.builder().BuildRegion(
+      IndexAnd(inputs), [&](OpBuilder inner, const Values& parameters) {
+        Value index = parameters[0];
+        Values results = Call(inner, WithOwnStep(inner, once, index),
+                              Part(parameters, 0, 1 + carried));
+        for (int64_t i = carried; i < std::ssize(results); ++i) {
+          results[i] = inner.Scatter(parameters.Get(1 + i), index, results[i],
+                                     0, "assign");
+        }
+        return results;
+      });
+  return b.builder().EmitAll(op::kLoop, Chain(inputs, body.captures),
+                             {{"count", count}}, {body.region});
+}
+
+OnnxOps ControlFlowOps() {
+  return {
+      {"If", {1}, "then_branch:graph else_branch:graph", If},
+      {"Loop", {0, kVariadic}, "body:graph", Loop},
+      {"Scan",
+       {0, kVariadic},
+       "body:graph directions:ints? num_scan_inputs:int scan_input_axes:ints? "
+       "scan_input_directions:ints? scan_output_axes:ints? "
+       "scan_output_directions:ints?",
+       Scan},
+  };
+}
+
+}  // namespace benday::onnx_ops

@@ -1,0 +1,11 @@
+#include "core/plugin/plugin.h"
+
+#include "ops/primitives/families.h"
+
+BENDAY_PLUGIN(registry) {
+  benday::AddElementwiseOps(registry);
+  benday::AddMovementOps(registry);
+  benday::AddIndexingOps(registry);
+  benday::AddReductionOps(registry);
+  benday::AddControlFlowOps(registry);
+}
