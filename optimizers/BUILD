@@ -1,0 +1,18 @@
+load("//bazel:defs.bzl", "benday_library")
+
+benday_library(
+    name = "optimizers",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//optimizers/adam",
+        "//optimizers/schedules",
+        "//optimizers/sgd",
+    ],
+)
+
+benday_library(
+    name = "common",
+    hdrs = ["common.h"],
+    visibility = [":__subpackages__"],
+    deps = ["//ops:vocabulary"],
+)

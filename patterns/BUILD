@@ -1,0 +1,21 @@
+load("//bazel:defs.bzl", "benday_library")
+
+benday_library(
+    name = "patterns",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//patterns/autodiff",
+        "//patterns/lower",
+        "//patterns/memory",
+        "//patterns/recognize",
+        "//patterns/simplify",
+        "//patterns/update",
+    ],
+)
+
+benday_library(
+    name = "matchers",
+    hdrs = ["matchers.h"],
+    visibility = [":__subpackages__"],
+    deps = ["//ops:vocabulary"],
+)

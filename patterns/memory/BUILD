@@ -1,0 +1,13 @@
+load("//bazel:defs.bzl", "benday_plugin")
+
+benday_plugin(
+    name = "memory",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,31 @@
+#include "core/plugin/plugin.h"
+
+#include "core/ir/rewrite.h"
+#include "patterns/memory/passes.h"
+
+namespace benday {
+namespace {
+
+absl::StatusOr<bool> RunSchedule(Program& program,
+                                 const PassContext& /*context*/) {
+  return ForEachGraph(*program.graph, Schedule);
+}
+
+absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
+  program.plan = PlanBuffers(*program.graph);
+  return true;
+}
+
+}  // namespace
+}  // namespace benday
+
+BENDAY_PLUGIN(registry) {
+  using benday::Stage;
+  registry.AddPass({"schedule", Stage::kSchedule, 0, benday::RunSchedule});
+  // A backend's fusion may have moved a read past a write.
+  registry.AddPass({"reschedule", Stage::kPlan, -1, benday::RunSchedule});
+  registry.AddPass({.name = "plan_buffers",
+                    .stage = Stage::kPlan,
+                    .run = benday::RunPlan,
+                    .required = true});
+}

@@ -1,0 +1,30 @@
+#include "core/plugin/plugin.h"
+
+#include <vector>
+
+#include "core/ir/rewrite.h"
+#include "patterns/recognize/rules.h"
+
+namespace benday::recognize {
+namespace {
+
+PassDef Pass(const char* name, const std::vector<RewriteRule>& rules) {
+  return {name, Stage::kRecognize, 0,
+          [rules](Program& program, const PassContext& context) {
+            return Rewrite(context.registry, *program.graph, rules);
+          }};
+}
+
+void AddPasses(Registry& registry) {
+  registry.AddPass(Pass("recognize_attention", {{op::kMatMul, Attention}}));
+  registry.AddPass(Pass("recognize_gelu", {{op::kMul, Gelu}}));
+  registry.AddPass(Pass("recognize_layer_norm", {{op::kDiv, LayerNorm},
+                                                 {op::kMul, LayerNorm},
+                                                 {op::kMul, LayerNormScale},
+                                                 {op::kAdd, LayerNormBias}}));
+}
+
+}  // namespace
+}  // namespace benday::recognize
+
+BENDAY_PLUGIN(registry) { benday::recognize::AddPasses(registry); }

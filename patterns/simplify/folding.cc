@@ -1,0 +1,64 @@
+// Computes at compile time what depends on constants alone.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+
+#include "core/ir/op.h"
+#include "ops/op_builder.h"
+#include "patterns/simplify/rules.h"
+
+namespace benday::simplify {
+namespace {
+
+// Larger work is left to the step, so that compiling stays fast and no frozen
+// weight is copied.
+constexpr int64_t kMaxElements = int64_t{1} << 16;
+
+bool IsSmall(Value value) { return value.size() <= kMaxElements; }
+
+bool IsKnown(Value value) {
+  return value.constant() != nullptr && value.constant()->has_data();
+}
+
+// Equal elements become a broadcast, which other rules can see through.
+Value Compact(OpBuilder b, const Tensor& tensor) {
+  const int64_t width = ByteWidth(tensor.dtype());
+  const auto* bytes = static_cast<const char*>(tensor.data());
+  if (tensor.size() < 2 || tensor.size() > kMaxElements ||
+      std::memcmp(bytes, bytes + width, tensor.bytes() - width) != 0) {
+    return b.Constant(tensor);
+  }
+  absl::StatusOr<Tensor> first =
+      Tensor::Borrow({tensor.dtype(), {}}, bytes).Clone();
+  if (!first.ok()) return b.builder().FailWith(first.status());
+  return b.Broadcast(b.Constant(*first), tensor.shape());
+}
+
+Values Fold(OpBuilder b, const Node& node) {
+  if (node.is(op::kBroadcast) && node.output().size() > node.input().size()) {
+    return {};
+  }
+  const bool cheap = node.is(op::kReshape) ||  // It shares the elements.
+                     (std::ranges::all_of(node.inputs(), IsSmall) &&
+                      std::ranges::all_of(node.outputs(), IsSmall));
+  if (!cheap || !node.regions().empty() ||
+      !std::ranges::all_of(node.inputs(), IsKnown)) {
+    return {};
+  }
+  Values constants;
+  for (Value output : node.outputs()) {
+    // A check that fails stays, and fails the run.
+    const std::optional<Tensor> tensor = b.builder().EvaluateIfConstant(output);
+    if (!tensor) return {};
+    constants.push_back(Compact(b, *tensor));
+  }
+  return constants;
+}
+
+}  // namespace
+
+void AddFoldingRules(Rules& rules) { rules.push_back({"", Fold}); }
+
+}  // namespace benday::simplify
