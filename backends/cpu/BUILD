@@ -1,0 +1,44 @@
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin")
+
+benday_plugin(
+    name = "cpu",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    copts = [
+        "-O2",
+        "-fopenmp",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":simd",
+        "//backends/host:host_backend",
+        "//backends/host:kernel_support",
+        "//ops:vocabulary",
+        "//third_party:onednn",
+        "//third_party:openmp",
+    ],
+)
+
+# The inner loops. Highway compiles each source once for each instruction set,
+# by making it include itself.
+benday_library(
+    name = "simd",
+    srcs = glob(["simd/*.cc"]),
+    hdrs = glob(
+        ["simd/*.h"],
+        exclude = ["simd/*-inl.h"],
+    ),
+    copts = KERNEL_COPTS + ["-fvisibility=hidden"],
+    textual_hdrs = glob(["simd/*-inl.h"]),
+    deps = [
+        "//backends/host:kernel_support",
+        "//core",
+        "//ops:vocabulary",
+        "//third_party:highway",
+    ],
+)

@@ -1,0 +1,63 @@
+// The parts of the cpu backend.
+
+#ifndef BENDAY_BACKENDS_CPU_KERNELS_H_
+#define BENDAY_BACKENDS_CPU_KERNELS_H_
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/base/dtype.h"
+#include "core/ir/graph.h"
+#include "core/plugin/backend.h"
+#include "core/plugin/registry.h"
+
+namespace benday::cpu {
+
+inline constexpr char kBackend[] = "cpu";
+
+// fused(x...) {region}: the region's results, in one pass over memory. Its
+// nodes are elementwise, and its results have one size.
+inline constexpr std::string_view kFused = "cpu.fused";
+
+// matmul_add(a, b, term...), with matmul's attributes: the product plus a row,
+// a tensor of its own size, or one of each. May overwrite that tensor.
+inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
+
+inline bool IsF32(const Node& node) {
+  return node.output().dtype() == DType::kF32;
+}
+
+// Leaves the corner cases of empty inputs to the fallbacks.
+inline bool HasF32Elements(const Node& node) {
+  return IsF32(node) && std::ranges::none_of(node.inputs(), [](Value input) {
+           return input.size() == 0;
+         });
+}
+
+// Nodes that `supports` refuses get the reference kernel or, if composite, are
+// decomposed. A kernel never sees a node whose outputs are all empty.
+inline void AddKernel(
+    Registry& registry, std::string_view op,
+    std::function<Kernel(const Node&, const KernelContext&)> prepare,
+    std::function<bool(const Node&)> supports = nullptr) {
+  registry.AddKernel(
+      {kBackend, std::string(op), std::move(prepare), std::move(supports)});
+}
+
+void AddAttentionKernels(Registry& registry);
+void AddElementwiseKernels(Registry& registry);
+void AddMatMulKernels(Registry& registry);
+void AddMovementKernels(Registry& registry);
+void AddReductionKernels(Registry& registry);
+void AddRowKernels(Registry& registry);
+
+// Each adds an op above, and the passes that make it.
+void AddFusion(Registry& registry);
+void AddMatMulFolding(Registry& registry);
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_KERNELS_H_

@@ -1,0 +1,133 @@
+// Folds the addition of a bias, a residual or another gradient into the product
+// that it follows, where it costs no pass over memory.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "backends/cpu/kernels.h"
+#include "core/base/status.h"
+#include "core/ir/op.h"
+#include "core/ir/rewrite.h"
+#include "core/plugin/pass.h"
+#include "ops/op_builder.h"
+
+namespace benday::cpu {
+namespace {
+
+constexpr int kFirstTerm = 2;
+
+bool IsRow(Value term, int64_t columns) {
+  return term.size() == columns && term.dim(-1) == columns;
+}
+
+absl::StatusOr<TensorType> ProductType(const Node& node) {
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  const int a_inner = node.attrs().GetBool("transpose_a") ? -2 : -1;
+  const int b_inner = node.attrs().GetBool("transpose_b") ? -1 : -2;
+  std::optional<Shape> shape;
+  if (a.rank() >= 2 && b.rank() >= 2 && a.dim(a_inner) == b.dim(b_inner)) {
+    shape = BroadcastShapes({a.shape().begin(), a.shape().end() - 2},
+                            {b.shape().begin(), b.shape().end() - 2});
+  }
+  if (!shape || a.dtype() != DType::kF32 || b.dtype() != DType::kF32) {
+    return Invalid("cannot multiply ", a.type().ToString(), " by ",
+                   b.type().ToString());
+  }
+  shape->push_back(a.dim(-3 - a_inner));
+  shape->push_back(b.dim(-3 - b_inner));
+  return TensorType{DType::kF32, *shape};
+}
+
+// Terms are stated in one way: in the product's shape, or else as a vector.
+absl::StatusOr<Types> Infer(const Node& node) {
+  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
+  const TensorType row = {product.dtype, {product.shape.back()}};
+  int rows = 0;
+  int wholes = 0;
+  for (int i = kFirstTerm; i < node.input_count(); ++i) {
+    const TensorType& term = node.input(i).type();
+    if (term != product && term != row) {
+      return Invalid("cannot add ", term.ToString(), " to ",
+                     product.ToString());
+    }
+    ++(term.size() == product.size() ? wholes : rows);
+  }
+  if (rows > 1 || wholes > 1) return Invalid("two terms have the same size");
+  return Types{product};
+}
+
+Value Decomposed(OpBuilder b, const Node& node) {
+  Value sum = b.Emit(op::kMatMul, {node.input(0), node.input(1)}, node.attrs());
+  for (int i = kFirstTerm; i < node.input_count(); ++i) {
+    sum = b.Add(sum, node.input(i));
+  }
+  return sum;
+}
+
+// The product that nothing but this input of `add` reads, through any reshape.
+const Node* SoleProduct(const Node& add, int input) {
+  const Node* user = &add;
+  while (user->input(input).has_one_use()) {
+    const Node* reshape = user->ProducerOf(input, op::kReshape);
+    if (reshape == nullptr) {
+      const Node* matmul = user->ProducerOf(input, op::kMatMul);
+      return matmul != nullptr ? matmul : user->ProducerOf(input, kMatMulAdd);
+    }
+    user = reshape;
+    input = 0;
+  }
+  return nullptr;
+}
+
+Value FoldInto(OpBuilder b, const Node& add, int input) {
+  const Node* product = SoleProduct(add, input);
+  if (product == nullptr) return {};
+  const Value result = product->output();
+  const Value term = add.input(1 - input);
+  const bool whole = term.size() == result.size();
+  if (add.output().size() != result.size() ||
+      !(whole || IsRow(term, result.dim(-1)))) {
+    return {};
+  }
+  Values inputs = product->inputs();
+  for (int i = kFirstTerm; i < product->input_count(); ++i) {
+    if (inputs[i].size() == term.size()) return {};
+  }
+  inputs.push_back(
+      b.Reshape(term, whole ? result.shape() : Shape{term.size()}));
+  b.builder().set_origin(product->origin());
+  return b.Reshape(b.Emit(kMatMulAdd, inputs, product->attrs()),
+                   add.output().shape());
+}
+
+Value FoldAdd(OpBuilder b, const Node& add) {
+  if (!IsF32(add) || add.output().size() == 0) return {};
+  const Value folded = FoldInto(b, add, 1);
+  return folded ? folded : FoldInto(b, add, 0);
+}
+
+}  // namespace
+
+void AddMatMulFolding(Registry& registry) {
+  registry.AddOp({.key = std::string(kMatMulAdd),
+                  .inputs = {kFirstTerm + 1, kFirstTerm + 2},
+                  .attributes = "transpose_a:int? transpose_b:int?",
+                  .infer = Infer,
+                  .decompose = Decomposed,
+                  .may_overwrite = [](const Node&, int, int input) {
+                    return input >= kFirstTerm;
+                  }});
+  registry.AddPass({.name = "cpu_fold_adds",
+                    .stage = Stage::kBackend,
+                    .order = 10,
+                    .run =
+                        [](Program& program, const PassContext& context) {
+                          return Rewrite(context.registry, *program.graph,
+                                         {{op::kAdd, FoldAdd}});
+                        },
+                    .backend = kBackend});
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,217 @@
+// Kernels that move elements.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/gemm.h"
+#include "backends/cpu/simd/lanewise.h"
+#include "backends/cpu/threads.h"
+#include "backends/host/geometry.h"
+#include "backends/host/scratch.h"
+#include "backends/host/strided.h"
+#include "core/base/dtype.h"
+#include "core/base/status.h"
+#include "ops/vocabulary.h"
+
+namespace benday::cpu {
+namespace {
+
+using host::Advance;
+using host::CeilDiv;
+using host::Strided;
+
+Split SplitCopy(int64_t items, int64_t bytes_each, int threads) {
+  return {items, 2 * kCyclesPerByte * static_cast<double>(bytes_each), threads};
+}
+
+Kernel PrepareReadOf(const Strided& source, const Node& node, int threads) {
+  const int64_t width = ByteWidth(node.input().dtype());
+  const Split split = SplitCopy(source.size(), width, threads);
+  return {[=](const KernelArgs& args) {
+    split.Run([&](int, int64_t begin, int64_t end) {
+      source.Read(width, args.inputs[0], begin, end,
+                  Advance(args.outputs[0], begin * width));
+    });
+    return absl::OkStatus();
+  }};
+}
+
+template <Strided (*kSourceOf)(const Node&)>
+Kernel PrepareRead(const Node& node, const KernelContext& context) {
+  return PrepareReadOf(kSourceOf(node), node, context.threads);
+}
+
+// When the input's last axis moves, the transpose is a stack of plain ones
+// between that axis and the output's last, done in tiles.
+Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
+  constexpr int64_t kTile = 64;
+  constexpr int64_t kShortestSide = 4;
+  const Strided source = host::TransposeSource(node);
+  const Ints& from_strides = source.strides();
+  const int64_t moved =
+      std::ranges::find(from_strides, 1) - from_strides.begin();
+  const int64_t rows = source.shape().back();
+  const int64_t columns = source.shape()[moved];
+  if (source.step() == 1 || ByteWidth(node.input().dtype()) != sizeof(float) ||
+      std::min(rows, columns) < kShortestSide) {
+    return PrepareReadOf(source, node, context.threads);
+  }
+
+  const Ints to_strides = RowMajorStrides(source.shape());
+  Shape stack = source.shape();
+  stack[moved] = stack.back() = 1;
+  const Strided from_matrix(stack, from_strides);
+  const Strided to_matrix(stack, to_strides);
+  const int64_t from_stride = source.step();
+  const int64_t to_stride = to_strides[moved];
+  const int64_t down = CeilDiv(rows, kTile);
+  const int64_t tiles = down * CeilDiv(columns, kTile);
+  const Split split =
+      SplitCopy(from_matrix.size() * tiles,
+                2 * rows * columns * sizeof(float) / tiles, context.threads);
+  return {[=, transpose = GetGemmRoutines().transpose](const KernelArgs& args) {
+    split.Run([&](int, int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const int64_t i = tile % down * kTile;
+        const int64_t j = tile % tiles / down * kTile;
+        const float* from =
+            args.in<float>() + from_matrix.OffsetOf(tile / tiles);
+        float* to = args.out<float>() + to_matrix.OffsetOf(tile / tiles);
+        transpose(from + i * from_stride + j, from_stride,
+                  std::min(kTile, rows - i), std::min(kTile, columns - j),
+                  to + j * to_stride + i, to_stride);
+      }
+    });
+    return absl::OkStatus();
+  }};
+}
+
+// Copies a dense tensor to its place within a larger one.
+class Placer {
+ public:
+  Placer(const Strided& target, DType dtype, int threads)
+      : target_(target),
+        width_(ByteWidth(dtype)),
+        split_(SplitCopy(target.size(), width_, threads)) {}
+
+  void Run(const void* from, void* to) const {
+    split_.Run([&](int, int64_t begin, int64_t end) {
+      target_.Write(width_, Advance(from, begin * width_), begin, end, to);
+    });
+  }
+
+ private:
+  Strided target_;
+  int64_t width_;
+  Split split_;
+};
+
+Kernel PrepareUnslice(const Node& node, const KernelContext& context) {
+  const Placer placer(host::UnsliceTarget(node), node.input().dtype(),
+                      context.threads);
+  const Split bytes(node.output().type().bytes(), kCyclesPerByte,
+                    context.threads);
+  return {[=](const KernelArgs& args) {
+    bytes.Run([&](int, int64_t begin, int64_t end) {
+      std::memset(Advance(args.outputs[0], begin), 0, end - begin);
+    });
+    placer.Run(args.inputs[0], args.outputs[0]);
+    return absl::OkStatus();
+  }};
+}
+
+Kernel PrepareConcat(const Node& node, const KernelContext& context) {
+  std::vector<Placer> placers;
+  for (const Strided& target : host::ConcatTargets(node)) {
+    placers.emplace_back(target, node.output().dtype(), context.threads);
+  }
+  return {[placers](const KernelArgs& args) {
+    for (size_t i = 0; i < placers.size(); ++i) {
+      placers[i].Run(args.inputs[i], args.outputs[0]);
+    }
+    return absl::OkStatus();
+  }};
+}
+
+Kernel PrepareGather(const Node& node, const KernelContext& context) {
+  constexpr int64_t kRowOverheadBytes = 64;
+  const host::IndexedGeometry g(node);
+  const int64_t row_bytes = g.inner * ByteWidth(node.input().dtype());
+  const Split split = SplitCopy(g.outer * g.indices,
+                                row_bytes + kRowOverheadBytes, context.threads);
+  return {[=](const KernelArgs& args) {
+    split.Run([&](int, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t row = g.RowOf(args.in<int64_t>(1)[i % g.indices]);
+        void* to = Advance(args.outputs[0], i * row_bytes);
+        if (row < 0) {
+          std::memset(to, 0, row_bytes);
+          continue;
+        }
+        const int64_t from = i / g.indices * g.rows + row;
+        std::memcpy(to, Advance(args.inputs[0], from * row_bytes), row_bytes);
+      }
+    });
+    return absl::OkStatus();
+  }};
+}
+
+// Of the update and then the old value.
+LaneFunction CombinerOf(const Node& scatter) {
+  const LaneRoutines lanes = GetLaneRoutines();
+  const std::string name = scatter.attrs().GetString("combine", "add");
+  const auto found = std::ranges::find(lanes.ops, name, &LaneOp::op);
+  return found != lanes.ops.end() ? found->function : lanes.copy;
+}
+
+// Threads own columns, so each element takes its updates in order.
+Kernel PrepareScatter(const Node& node, const KernelContext& context) {
+  constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+  const host::IndexedGeometry g(node);
+  const int64_t strip = host::RoundUp(
+      CeilDiv(g.inner, CeilDiv(context.threads, g.outer)), kLineFloats);
+  const int64_t strips = CeilDiv(g.inner, strip);
+  const Split split = SplitCopy(
+      g.outer * strips, g.indices * strip * sizeof(float), context.threads);
+  const Placer copy(Strided({node.output().size()}, {1}), DType::kF32,
+                    context.threads);
+  return {[=, combine = CombinerOf(node)](const KernelArgs& args) {
+    if (args.inputs[0] != args.outputs[0]) {
+      copy.Run(args.inputs[0], args.outputs[0]);
+    }
+    split.Run([&](int, int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t outer = task / strips;
+        const int64_t column = task % strips * strip;
+        for (int64_t i = 0; i < g.indices; ++i) {
+          const int64_t row = g.RowOf(args.in<int64_t>(1)[i]);
+          if (row < 0) continue;
+          float* to =
+              args.out<float>() + (outer * g.rows + row) * g.inner + column;
+          combine(
+              args.in<float>(2) + (outer * g.indices + i) * g.inner + column,
+              to, nullptr, to, std::min(strip, g.inner - column));
+        }
+      }
+    });
+    return absl::OkStatus();
+  }};
+}
+
+}  // namespace
+
+void AddMovementKernels(Registry& registry) {
+  AddKernel(registry, op::kBroadcast, PrepareRead<host::BroadcastSource>);
+  AddKernel(registry, op::kSlice, PrepareRead<host::SliceSource>);
+  AddKernel(registry, op::kTranspose, PrepareTranspose);
+  AddKernel(registry, op::kUnslice, PrepareUnslice);
+  AddKernel(registry, op::kConcat, PrepareConcat);
+  AddKernel(registry, op::kGather, PrepareGather);
+  AddKernel(registry, op::kScatter, PrepareScatter, IsF32);
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,89 @@
+// The cpu backend: vectorised and threaded kernels, over the reference ones.
+
+#include "core/plugin/plugin.h"
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/types/span.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/threads.h"
+#include "backends/host/host_backend.h"
+#include "core/base/status.h"
+#include "core/ir/op.h"
+
+namespace benday::cpu {
+namespace {
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(std::unique_ptr<Executable> kernels, int threads)
+      : kernels_(std::move(kernels)), threads_(threads) {}
+
+  int64_t arena_bytes() const override { return kernels_->arena_bytes(); }
+
+  absl::Status Run(absl::Span<void* const> parameters,
+                   absl::Span<void* const> results, void* arena) override {
+    const ThreadScope scope(threads_);
+    return kernels_->Run(parameters, results, arena);
+  }
+
+ private:
+  std::unique_ptr<Executable> kernels_;
+  int threads_;
+};
+
+class CpuBackend final : public host::HostBackend {
+ public:
+  CpuBackend(const Registry& registry, int threads)
+      : HostBackend(registry, {kBackend, host::kReferenceBackend}, {threads}),
+        threads_(threads) {}
+
+  // An elementwise composite stays one node until the fuser takes it.
+  bool Supports(const Node& node) const override {
+    return HostBackend::Supports(node) ||
+           (node.def().elementwise && node.def().decompose != nullptr);
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(
+      const Program& program) override {
+    const ThreadScope scope(threads_);
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Executable> kernels,
+                          HostBackend::Compile(program));
+    return std::make_unique<CpuExecutable>(std::move(kernels), threads_);
+  }
+
+ private:
+  int threads_;
+};
+
+absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
+                                                const BackendOptions& options) {
+  ABSL_RETURN_IF_ERROR(host::CheckOptions(kBackend, options));
+  // OpenMP ends the process if it cannot start a thread.
+  constexpr int kMaxThreads = 1024;
+  if (options.threads > kMaxThreads) {
+    return Invalid("the number of threads must be at most ", kMaxThreads,
+                   ", but is ", options.threads);
+  }
+  return std::make_unique<CpuBackend>(
+      registry, options.threads > 0 ? options.threads : PhysicalCores());
+}
+
+void AddAll(Registry& registry) {
+  registry.AddBackend({kBackend, Create});
+  AddFusion(registry);
+  AddMatMulFolding(registry);
+  AddAttentionKernels(registry);
+  AddElementwiseKernels(registry);
+  AddMatMulKernels(registry);
+  AddMovementKernels(registry);
+  AddReductionKernels(registry);
+  AddRowKernels(registry);
+}
+
+}  // namespace
+}  // namespace benday::cpu
+
+BENDAY_PLUGIN(registry) { benday::cpu::AddAll(registry); }

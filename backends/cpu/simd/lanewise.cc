@@ -1,0 +1,267 @@
+#include "backends/cpu/simd/lanewise.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+#include <type_traits>
+
+#include "backends/cpu/simd/targets.h"
+#include "core/base/dtype.h"
+#include "core/base/tensor.h"
+#include "ops/vocabulary.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/lanewise.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// Must follow foreach_target.h.
+#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace benday::cpu::HWY_NAMESPACE {
+namespace {
+
+// The LaneFunction for a function of one, two or three vectors.
+template <auto kFormula>
+void Map(const float* x, const float* y, const float* z, float* out,
+         int64_t count) {
+  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+    if constexpr (std::is_invocable_v<decltype(kFormula), Vec>) {
+      part.Store(kFormula(part.Load(x + i)), out + i);
+    } else if constexpr (std::is_invocable_v<decltype(kFormula), Vec, Vec>) {
+      part.Store(kFormula(part.Load(x + i), part.Load(y + i)), out + i);
+    } else {
+      part.Store(kFormula(part.Load(x + i), part.Load(y + i), part.Load(z + i)),
+                 out + i);
+    }
+  });
+}
+
+// For the rarer functions, which the C library gets right for every argument.
+template <float (*kFunction)(float)>
+void MapScalar(const float* x, const float* /*y*/, const float* /*z*/,
+               float* out, int64_t count) {
+  std::transform(x, x + count, out, kFunction);
+}
+
+template <float (*kFunction)(float, float)>
+void MapScalars(const float* x, const float* y, const float* /*z*/, float* out,
+                int64_t count) {
+  std::transform(x, x + count, y, out, kFunction);
+}
+
+Vec FromMask(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, Splat(1)); }
+
+Vec Same(Vec x) { return x; }
+Vec Negated(Vec x) { return hn::Neg(x); }
+Vec Magnitude(Vec x) { return hn::Abs(x); }
+Vec SquareRoot(Vec x) { return hn::Sqrt(x); }
+Vec RoundedDown(Vec x) { return hn::Floor(x); }
+Vec Rounded(Vec x) { return hn::Round(x); }
+Vec Sum(Vec x, Vec y) { return x + y; }
+Vec Difference(Vec x, Vec y) { return x - y; }
+Vec Times(Vec x, Vec y) { return x * y; }
+Vec Quotient(Vec x, Vec y) { return x / y; }
+Vec IsZero(Vec x) { return FromMask(x == Zero()); }
+Vec IsNonzero(Vec x) { return hn::IfThenZeroElse(x == Zero(), Splat(1)); }
+Vec IsEqual(Vec x, Vec y) { return FromMask(x == y); }
+Vec IsLess(Vec x, Vec y) { return FromMask(x < y); }
+Vec IsAtMost(Vec x, Vec y) { return FromMask(x <= y); }
+Vec Both(Vec x, Vec y) { return hn::And(x, y); }
+Vec Either(Vec x, Vec y) { return hn::Or(x, y); }
+Vec Differ(Vec x, Vec y) { return hn::Xor(x, y); }
+
+Vec Sign(Vec x) {
+  return hn::IfThenElse(hn::Abs(x) > Zero(), hn::CopySignToAbs(Splat(1), x), x);
+}
+
+Vec Select(Vec condition, Vec if_true, Vec if_false) {
+  return hn::IfThenElse(condition == Zero(), if_false, if_true);
+}
+
+Vec Relu(Vec x) { return hn::IfThenZeroElse(x < Zero(), x); }
+Vec ReluGrad(Vec y, Vec dy) { return hn::IfThenElseZero(y > Zero(), dy); }
+
+Vec Gelu(Vec x) { return x * NormalAt(x).cumulative; }
+
+Vec GeluGrad(Vec x, Vec dy) {
+  const Normal normal = NormalAt(x);
+  return dy * hn::MulAdd(x, normal.density, normal.cumulative);
+}
+
+// The approximation by tanh is x sigmoid(kLinear x + kCubic x^3).
+constexpr auto kLinear =
+    static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+constexpr float kCubic = 0.044715F * kLinear;
+
+Vec TanhGeluGate(Vec x) {
+  return Sigmoid(x * Polynomial(x * x, kCubic, kLinear));
+}
+
+Vec TanhGelu(Vec x) { return x * TanhGeluGate(x); }
+
+Vec TanhGeluGrad(Vec x, Vec dy) {
+  const Vec gate = TanhGeluGate(x);
+  const Vec slope = Polynomial(x * x, 3 * kCubic, kLinear);
+  return dy * hn::MulAdd(x * gate * (Splat(1) - gate), slope, gate);
+}
+
+// Squares and cubes are most of the powers in models.
+void Power(const float* x, const float* y, const float* z, float* out,
+           int64_t count) {
+  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec base = part.Load(x + i);
+    const Vec exponent = part.Load(y + i);
+    const auto is_cube = exponent == Splat(3);
+    if (hn::CountTrue(kTag, hn::Or(is_cube, exponent == Splat(2))) ==
+        part.count) {
+      part.Store(base * base * hn::IfThenElse(is_cube, base, Splat(1)),
+                 out + i);
+    } else {
+      MapScalars<powf>(x + i, y + i, z, out + i, part.count);
+    }
+  });
+}
+
+void Fill(float value, float* out, int64_t count) {
+  ForEachVector(count, [=](int64_t i, auto part)
+                           HWY_ATTR { part.Store(Splat(value), out + i); });
+}
+
+template <typename T>
+void WidenHalves(const void* from, float* to, int64_t count) {
+  const hn::Rebind<T, Tag> halves;
+  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+    const auto x =
+        hn::LoadN(halves, static_cast<const T*>(from) + i, part.count);
+    part.Store(hn::PromoteTo(kTag, x), to + i);
+  });
+}
+
+template <typename T>
+void NarrowToHalves(const float* from, void* to, int64_t count) {
+  const hn::Rebind<T, Tag> halves;
+  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+    hn::StoreN(hn::DemoteTo(halves, part.Load(from + i)), halves,
+               static_cast<T*>(to) + i, part.count);
+  });
+}
+
+// Highway's emulation of f16 does not cover infinities and NaN.
+constexpr bool kConvertsF16 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+void Widen(DType dtype, const void* from, float* to, int64_t count) {
+  if (dtype == DType::kF32) {
+    Map<Same>(static_cast<const float*>(from), nullptr, nullptr, to, count);
+  } else if (dtype == DType::kBool) {
+    const auto* bytes = static_cast<const uint8_t*>(from);
+    for (int64_t i = 0; i < count; ++i) to[i] = bytes[i];
+  } else if (dtype == DType::kBF16) {
+    WidenHalves<hwy::bfloat16_t>(from, to, count);
+  } else if (dtype == DType::kF16 && kConvertsF16) {
+    WidenHalves<hwy::float16_t>(from, to, count);
+  } else {
+    CastElements(dtype, from, DType::kF32, to, count);
+  }
+}
+
+void Narrow(const float* from, DType dtype, void* to, int64_t count) {
+  if (dtype == DType::kF32) {
+    Map<Same>(from, nullptr, nullptr, static_cast<float*>(to), count);
+  } else if (dtype == DType::kBool) {
+    auto* bytes = static_cast<uint8_t*>(to);
+    for (int64_t i = 0; i < count; ++i) bytes[i] = from[i] != 0 ? 1 : 0;
+  } else if (dtype == DType::kBF16) {
+    NarrowToHalves<hwy::bfloat16_t>(from, to, count);
+  } else if (dtype == DType::kF16 && kConvertsF16) {
+    NarrowToHalves<hwy::float16_t>(from, to, count);
+  } else {
+    CastElements(DType::kF32, from, dtype, to, count);
+  }
+}
+
+template <DType kDType>
+void RoundToHalf(const float* x, const float* /*y*/, const float* /*z*/,
+                 float* out, int64_t count) {
+  constexpr int64_t kRun = 256;
+  std::array<uint16_t, kRun> halves;
+  for (int64_t i = 0; i < count; i += kRun) {
+    Narrow(x + i, kDType, halves.data(), std::min(kRun, count - i));
+    Widen(kDType, halves.data(), out + i, std::min(kRun, count - i));
+  }
+}
+
+constexpr double kCheap = 0.15;
+constexpr double kDear = 1;
+constexpr double kScalar = 30;
+
+constexpr LaneOp kOps[] = {
+    {op::kNeg, Map<Negated>, kCheap},
+    {op::kAbs, Map<Magnitude>, kCheap},
+    {op::kSign, Map<Sign>, kCheap},
+    {op::kExp, Map<Exp>, kDear},
+    {op::kExpm1, MapScalar<expm1f>, kScalar},
+    {op::kLog, Map<Log>, kDear},
+    {op::kLog1p, MapScalar<log1pf>, kScalar},
+    {op::kSqrt, Map<SquareRoot>, kDear},
+    {op::kTanh, Map<Tanh>, kDear},
+    {op::kSigmoid, Map<Sigmoid>, kDear},
+    {op::kErf, Map<Erf>, kDear},
+    {op::kSin, MapScalar<sinf>, kScalar},
+    {op::kCos, MapScalar<cosf>, kScalar},
+    {op::kFloor, Map<RoundedDown>, kCheap},
+    {op::kRound, Map<Rounded>, kCheap},
+    {op::kAtan2, MapScalars<atan2f>, kScalar},
+    {op::kAdd, Map<Sum>, kCheap},
+    {op::kSub, Map<Difference>, kCheap},
+    {op::kMul, Map<Times>, kCheap},
+    {op::kDiv, Map<Quotient>, kDear},
+    {op::kRem, MapScalars<fmodf>, kScalar},
+    {op::kPow, Power, kDear},
+    {op::kMax, Map<Larger>, kCheap},
+    {op::kMin, Map<Smaller>, kCheap},
+    {op::kNot, Map<IsZero>, kCheap},
+    {op::kAnd, Map<Both>, kCheap},
+    {op::kOr, Map<Either>, kCheap},
+    {op::kXor, Map<Differ>, kCheap},
+    {op::kEqual, Map<IsEqual>, kCheap},
+    {op::kLess, Map<IsLess>, kCheap},
+    {op::kLessEqual, Map<IsAtMost>, kCheap},
+    {op::kSelect, Map<Select>, kCheap},
+    {op::kRelu, Map<Relu>, kCheap},
+    {op::kReluGrad, Map<ReluGrad>, kCheap},
+    {op::kGelu, Map<TanhGelu>, kDear, "tanh"},
+    {op::kGelu, Map<Gelu>, kDear},
+    {op::kGeluGrad, Map<TanhGeluGrad>, kDear, "tanh"},
+    {op::kGeluGrad, Map<GeluGrad>, kDear},
+};
+
+}  // namespace
+
+LaneRoutines MakeLaneRoutines() {
+  return {.ops = kOps,
+          .copy = Map<Same>,
+          .round_to_bool = Map<IsNonzero>,
+          .round_to_f16 = RoundToHalf<DType::kF16>,
+          .round_to_bf16 = RoundToHalf<DType::kBF16>,
+          .fill = Fill,
+          .widen = Widen,
+          .narrow = Narrow};
+}
+
+}  // namespace benday::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace benday::cpu {
+
+HWY_EXPORT(MakeLaneRoutines);
+
+LaneRoutines GetLaneRoutines() {
+  return HWY_DYNAMIC_DISPATCH(MakeLaneRoutines)();
+}
+
+}  // namespace benday::cpu
+#endif

@@ -1,0 +1,252 @@
+#include "backends/cpu/simd/rows.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "backends/cpu/simd/targets.h"
+#include "backends/host/random.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// Must follow foreach_target.h.
+#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace benday::cpu::HWY_NAMESPACE {
+namespace {
+
+struct SumOf {
+  static constexpr float kIdentity = 0;
+  static Vec Combine(Vec x, Vec y) { return x + y; }
+  static float Finish(Vec x) { return hn::ReduceSum(kTag, x); }
+};
+
+// May drop a NaN, which suits a row that the NaN spoils anyway.
+struct QuickMaxOf {
+  static constexpr float kIdentity = -kInfinity;
+  static Vec Combine(Vec x, Vec y) { return hn::Max(x, y); }
+  static float Finish(Vec x) { return hn::ReduceMax(kTag, x); }
+};
+
+template <bool kLargest>
+struct ExtremeOf {
+  static constexpr float kIdentity = kLargest ? -kInfinity : kInfinity;
+  static Vec Combine(Vec x, Vec y) {
+    return kLargest ? Larger(x, y) : Smaller(x, y);
+  }
+  static float Finish(Vec x) {
+    if (!hn::AllFalse(kTag, hn::IsNaN(x))) {
+      return std::numeric_limits<float>::quiet_NaN();
+    }
+    return kLargest ? hn::ReduceMax(kTag, x) : hn::ReduceMin(kTag, x);
+  }
+};
+
+// Combines `term(index, part)` over a row, in four chains to hide latency.
+template <typename Rule, typename Term>
+HWY_INLINE HWY_FLATTEN float Fold(int64_t size, const Term& term) {
+  const Vec identity = Splat(Rule::kIdentity);
+  std::array<Vec, 4> totals = {identity, identity, identity, identity};
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      totals[j] = Rule::Combine(totals[j], term(i + j * kLanes, Whole()));
+    }
+  }
+  Vec total = Rule::Combine(Rule::Combine(totals[0], totals[1]),
+                            Rule::Combine(totals[2], totals[3]));
+  ForEachVector(size - i, [&](int64_t j, auto part) HWY_ATTR {
+    total = Rule::Combine(total, part.Keep(term(i + j, part), identity));
+  });
+  return Rule::Finish(total);
+}
+
+template <typename Rule>
+float ReduceRow(const float* x, int64_t size) {
+  return Fold<Rule>(
+      size, [=](int64_t i, auto part) HWY_ATTR { return part.Load(x + i); });
+}
+
+// Reads a few rows at a time from start to end, which memory streams well.
+template <typename Rule>
+void ReduceColumns(const float* x, int64_t stride, int64_t rows,
+                   int64_t columns, float* out) {
+  constexpr int64_t kRowsAtOnce = 8;
+  for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
+    const int64_t end = std::min(rows, first + kRowsAtOnce);
+    ForEachVector(columns, [=](int64_t i, auto part) HWY_ATTR {
+      Vec total = part.Load(x + first * stride + i);
+      for (int64_t row = first + 1; row < end; ++row) {
+        total = Rule::Combine(total, part.Load(x + row * stride + i));
+      }
+      if (first > 0) total = Rule::Combine(total, part.Load(out + i));
+      part.Store(total, out + i);
+    });
+  }
+}
+
+template <typename Rule>
+Reducer ReducerFor() {
+  return {ReduceRow<Rule>, ReduceColumns<Rule>};
+}
+
+// Writes y = exp(x - shift), and returns its sum.
+float Exponentiate(const float* x, float shift, float* y, int64_t size) {
+  return Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec power = ExpOfNegative(part.Load(x + i) - Splat(shift));
+    part.Store(power, y + i);
+    return power;
+  });
+}
+
+float LogSumOfExp(const float* x, float shift, int64_t size) {
+  return std::log(Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
+    return ExpOfNegative(part.Load(x + i) - Splat(shift));
+  }));
+}
+
+void Scale(float* y, float factor, int64_t size) {
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    part.Store(part.Load(y + i) * Splat(factor), y + i);
+  });
+}
+
+void Softmax(const float* x, float* y, int64_t size, bool zero_if_masked) {
+  const float largest = ReduceRow<QuickMaxOf>(x, size);
+  const bool masked = zero_if_masked && largest == -kInfinity;
+  const float sum = Exponentiate(x, masked ? 0 : largest, y, size);
+  if (sum != 0) Scale(y, 1 / sum, size);
+}
+
+void SoftmaxGrad(const float* y, const float* dy, float* dx, int64_t size) {
+  const Vec mean = Splat(Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
+    return part.Load(y + i) * part.Load(dy + i);
+  }));
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    part.Store(part.Load(y + i) * (part.Load(dy + i) - mean), dx + i);
+  });
+}
+
+void LogSoftmax(const float* x, float* y, int64_t size) {
+  const float largest = ReduceRow<QuickMaxOf>(x, size);
+  const float log_sum = LogSumOfExp(x, largest, size);
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    part.Store(part.Load(x + i) - Splat(largest) - Splat(log_sum), y + i);
+  });
+}
+
+float CrossEntropy(const float* x, int64_t label, int64_t size) {
+  const float largest = ReduceRow<QuickMaxOf>(x, size);
+  return LogSumOfExp(x, largest, size) - (x[label] - largest);
+}
+
+void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
+                      int64_t size) {
+  const float sum = Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), dx, size);
+  const float at_label = (dx[label] / sum - 1) * dloss;
+  Scale(dx, dloss / sum, size);
+  dx[label] = at_label;
+}
+
+Moments LayerNorm(const float* x, const float* scale, const float* bias,
+                  float epsilon, float* y, int64_t size) {
+  const auto count = static_cast<float>(size);
+  const float mean = ReduceRow<SumOf>(x, size) / count;
+  const float squares = Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec centred = part.Load(x + i) - Splat(mean);
+    return centred * centred;
+  });
+  const float inverse = 1 / std::sqrt(squares / count + epsilon);
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec normal = (part.Load(x + i) - Splat(mean)) * Splat(inverse);
+    part.Store(hn::MulAdd(normal, part.Load(scale + i), part.Load(bias + i)),
+               y + i);
+  });
+  return {mean, inverse};
+}
+
+// With n for the normalised x and g = dy * scale,
+// dx = (g - mean(g) - n * mean(g * n)) / deviation.
+void LayerNormGrad(const float* x, const float* scale, Moments moments,
+                   const float* dy, float* dx, float* dscale, float* dbias,
+                   int64_t size) {
+  const Vec mean = Splat(moments.mean);
+  const Vec inverse = Splat(moments.inverse_deviation);
+  Vec g_sum = Zero();
+  Vec gn_sum = Zero();
+  ForEachVector(size, [&](int64_t i, auto part) HWY_ATTR {
+    const Vec n = part.Keep((part.Load(x + i) - mean) * inverse, Zero());
+    const Vec slope = part.Load(dy + i);
+    const Vec g = slope * part.Load(scale + i);
+    g_sum += g;
+    gn_sum = hn::MulAdd(g, n, gn_sum);
+    part.Store(hn::MulAdd(slope, n, part.Load(dscale + i)), dscale + i);
+    part.Store(slope + part.Load(dbias + i), dbias + i);
+  });
+  const Vec count = Splat(static_cast<float>(size));
+  const Vec g_mean = hn::SumOfLanes(kTag, g_sum) / count;
+  const Vec gn_mean = hn::SumOfLanes(kTag, gn_sum) / count;
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec n = (part.Load(x + i) - mean) * inverse;
+    const Vec centred =
+        hn::MulSub(part.Load(dy + i), part.Load(scale + i), g_mean);
+    part.Store(hn::NegMulAdd(n, gn_mean, centred) * inverse, dx + i);
+  });
+}
+
+void Random(host::RandomStream stream, int64_t first, float* y, int64_t size) {
+  stream.Fill(first, size, y);
+}
+
+void Dropout(host::RandomStream stream, int64_t first, double ratio,
+             const float* x, float* y, int64_t size) {
+  constexpr int64_t kRun = 1024;
+  const Vec threshold = Splat(static_cast<float>(ratio));
+  const Vec factor = Splat(static_cast<float>(1 / (1 - ratio)));
+  std::array<float, kRun> draws;
+  for (int64_t start = 0; start < size; start += kRun) {
+    const int64_t count = std::min(kRun, size - start);
+    stream.Fill(first + start, count, draws.data());
+    ForEachVector(count, [&](int64_t i, auto part) HWY_ATTR {
+      part.Store(hn::IfThenElseZero(part.Load(draws.data() + i) >= threshold,
+                                    part.Load(x + start + i) * factor),
+                 y + start + i);
+    });
+  }
+}
+
+}  // namespace
+
+RowRoutines MakeRowRoutines() {
+  return {.sum = ReducerFor<SumOf>(),
+          .max = ReducerFor<ExtremeOf<true>>(),
+          .min = ReducerFor<ExtremeOf<false>>(),
+          .softmax = Softmax,
+          .softmax_grad = SoftmaxGrad,
+          .log_softmax = LogSoftmax,
+          .cross_entropy = CrossEntropy,
+          .cross_entropy_grad = CrossEntropyGrad,
+          .layer_norm = LayerNorm,
+          .layer_norm_grad = LayerNormGrad,
+          .random = Random,
+          .dropout = Dropout};
+}
+
+}  // namespace benday::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace benday::cpu {
+
+HWY_EXPORT(MakeRowRoutines);
+
+RowRoutines GetRowRoutines() { return HWY_DYNAMIC_DISPATCH(MakeRowRoutines)(); }
+
+}  // namespace benday::cpu
+#endif

@@ -1,0 +1,63 @@
+// Routines that work along rows of f32, on one thread.
+
+#ifndef BENDAY_BACKENDS_CPU_SIMD_ROWS_H_
+#define BENDAY_BACKENDS_CPU_SIMD_ROWS_H_
+
+#include <cstdint>
+
+#include "backends/host/random.h"
+
+namespace benday::cpu {
+
+struct Reducer {
+  // Of one row, in many separate chains.
+  float (*row)(const float* x, int64_t size);
+
+  // Of each column of at least one row.
+  void (*columns)(const float* x, int64_t stride, int64_t rows, int64_t columns,
+                  float* out);
+};
+
+struct Moments {
+  float mean;
+  float inverse_deviation;
+};
+
+// Rows have `size` elements. An output may be the same memory as an input.
+struct RowRoutines {
+  Reducer sum;
+  Reducer max;
+  Reducer min;
+
+  // With `zero_if_masked`, a row of -inf gives zeros rather than NaN.
+  void (*softmax)(const float* x, float* y, int64_t size, bool zero_if_masked);
+  void (*softmax_grad)(const float* y, const float* dy, float* dx,
+                       int64_t size);
+  void (*log_softmax)(const float* x, float* y, int64_t size);
+
+  // The label is in range.
+  float (*cross_entropy)(const float* x, int64_t label, int64_t size);
+  void (*cross_entropy_grad)(const float* x, int64_t label, float dloss,
+                             float* dx, int64_t size);
+
+  Moments (*layer_norm)(const float* x, const float* scale, const float* bias,
+                        float epsilon, float* y, int64_t size);
+
+  // Adds to `dscale` and `dbias`.
+  void (*layer_norm_grad)(const float* x, const float* scale, Moments moments,
+                          const float* dy, float* dx, float* dscale,
+                          float* dbias, int64_t size);
+
+  // `first` is the index in the stream of the row's first element.
+  void (*random)(host::RandomStream stream, int64_t first, float* y,
+                 int64_t size);
+  void (*dropout)(host::RandomStream stream, int64_t first, double ratio,
+                  const float* x, float* y, int64_t size);
+};
+
+// For the best instruction set that this machine has.
+RowRoutines GetRowRoutines();
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_SIMD_ROWS_H_

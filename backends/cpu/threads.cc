@@ -1,0 +1,66 @@
+#include "backends/cpu/threads.h"
+
+#include <omp.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <set>
+#include <string>
+
+namespace benday::cpu {
+
+int PhysicalCores() {
+  cpu_set_t allowed;
+  // With OMP_PROC_BIND, OpenMP has narrowed this thread's mask to one place.
+  if (omp_get_proc_bind() != omp_proc_bind_false ||
+      sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    return omp_get_num_procs();
+  }
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const std::string number = std::to_string(cpu);
+    std::ifstream file("/sys/devices/system/cpu/cpu" + number +
+                       "/topology/thread_siblings_list");
+    std::string siblings;
+    cores.insert(std::getline(file, siblings) ? siblings : number);
+  }
+  return std::max(1, static_cast<int>(cores.size()));
+}
+
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+}
+
+ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+
+bool IsWorthThreads(double cycles, int threads) {
+  // Besides the barriers, this pays for moving data between the cores' caches.
+  constexpr double kFixedCycles = 60'000;
+  constexpr double kCyclesPerThread = 1'000;
+  return threads > 1 && cycles > kFixedCycles + kCyclesPerThread * threads;
+}
+
+Split::Split(int64_t count, double cycles_per_item, int threads)
+    : count_(count), threads_(threads) {
+  if (IsWorthThreads(static_cast<double>(count) * cycles_per_item, threads)) {
+    parts_ = static_cast<int>(std::min<int64_t>(count, threads));
+  }
+}
+
+// The team is always the whole one: a smaller team would make OpenMP end its
+// spare threads, and the next kernel start them again.
+void Split::RunInParallel(Body body) const {
+  const auto start = [this](int64_t part) {
+    return count_ / parts_ * part + std::min(part, count_ % parts_);
+  };
+#pragma omp parallel num_threads(threads_)
+  for (int part = omp_get_thread_num(); part < parts_;
+       part += omp_get_num_threads()) {
+    body(part, start(part), start(part + 1));
+  }
+}
+
+}  // namespace benday::cpu
