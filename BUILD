@@ -1,0 +1,27 @@
+load("//bazel:defs.bzl", "benday_library")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["pyproject.toml"])
+
+# Every built-in plugin, for LoadLinkedPlugins() to find.
+benday_library(
+    name = "plugins",
+    deps = [
+        "//backends/cpu",
+        "//backends/reference",
+        "//frontend:loss_ops",
+        "//ops:ir_ops",
+        "//ops/onnx",
+        "//optimizers",
+        "//patterns",
+    ],
+)
+
+filegroup(
+    name = "environment",
+    srcs = [
+        "tools/environment",
+        "tools/environments/test.yml",
+    ],
+)

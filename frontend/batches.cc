@@ -1,0 +1,104 @@
+#include "frontend/batches.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "absl/types/span.h"
+
+namespace benday {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 32;
+
+absl::StatusOr<int64_t> CountRows(const TensorMap& data) {
+  if (data.empty()) return Invalid("the data has no arrays");
+  const auto& [first_name, first] = *data.begin();
+  for (const auto& [name, tensor] : data) {
+    if (tensor.shape().empty()) {
+      return Invalid("'", name, "' is a scalar, and has no rows to batch");
+    }
+    if (tensor.shape()[0] != first.shape()[0]) {
+      return Invalid("'", first_name, "' has ", first.shape()[0],
+                     " rows, but '", name, "' has ", tensor.shape()[0]);
+    }
+  }
+  if (first.shape()[0] == 0) return Invalid("the data has no rows");
+  return first.shape()[0];
+}
+
+std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs) {
+  for (const ValueInfo& input : inputs) {
+    if (input.shape && !input.shape->empty() && input.shape->front().size > 0) {
+      return input.shape->front().size;
+    }
+  }
+  return std::nullopt;
+}
+
+// Not std::shuffle, whose result may differ between standard libraries.
+Ints RowOrder(int64_t rows, std::optional<uint64_t> shuffle) {
+  Ints order(rows);
+  std::iota(order.begin(), order.end(), 0);
+  if (shuffle) {
+    std::mt19937_64 random(*shuffle);
+    for (int64_t i = rows - 1; i > 0; --i) {
+      std::swap(order[i], order[random() % (i + 1)]);
+    }
+  }
+  return order;
+}
+
+absl::StatusOr<TensorMap> PickRows(const TensorMap& data,
+                                   absl::Span<const int64_t> rows) {
+  TensorMap batch;
+  for (const auto& [name, tensor] : data) {
+    TensorType type = tensor.type();
+    const int64_t row_bytes = type.bytes() / type.shape[0];
+    type.shape[0] = std::ssize(rows);
+    ABSL_ASSIGN_OR_RETURN(batch[name], Tensor::Zeros(type));
+    const char* from = static_cast<const char*>(tensor.data());
+    char* to = static_cast<char*>(batch[name].mutable_data());
+    for (int64_t row : rows)
+      to = std::copy_n(from + row * row_bytes, row_bytes, to);
+  }
+  return batch;
+}
+
+}  // namespace
+
+absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
+                                         TensorMap data,
+                                         std::optional<int64_t> batch_size) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(data));
+  const std::optional<int64_t> fixed = FixedBatchSize(inputs);
+  const int64_t wanted = batch_size.value_or(fixed.value_or(kDefaultBatchSize));
+  if (wanted < 1) return Invalid("batch_size must be at least 1, not ", wanted);
+  const int64_t size = std::min(wanted, rows);
+  if (fixed && (size != *fixed || rows % size != 0)) {
+    return Invalid("the model fixes the batch size at ", *fixed,
+                   ", so it cannot take ", rows, " rows in batches of ", wanted,
+                   "; use whole batches of that size, or export the model ",
+                   "with a dynamic batch axis");
+  }
+
+  auto for_each = [data = std::move(data), rows, size](
+                      std::optional<uint64_t> shuffle,
+                      const Batches::Visitor& visit) -> absl::Status {
+    const Ints order = RowOrder(rows, shuffle);
+    for (int64_t start = 0; start < rows; start += size) {
+      ABSL_ASSIGN_OR_RETURN(
+          TensorMap batch,
+          PickRows(data, absl::MakeConstSpan(order).subspan(start, size)));
+      ABSL_RETURN_IF_ERROR(visit(batch));
+    }
+    return absl::OkStatus();
+  };
+  return Batches{std::move(for_each), (rows + size - 1) / size};
+}
+
+}  // namespace benday

@@ -1,0 +1,38 @@
+// Data for a training loop.
+
+#ifndef BENDAY_FRONTEND_BATCHES_H_
+#define BENDAY_FRONTEND_BATCHES_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/model/model.h"
+
+namespace benday {
+
+// Batches that can be gone through again and again.
+struct Batches {
+  using Visitor = std::function<absl::Status(const TensorMap& batch)>;
+
+  // Visits each batch, and stops at the first error, which it returns. With a
+  // `shuffle` key the order may be random, but is the same for the same key.
+  std::function<absl::Status(std::optional<uint64_t> shuffle, const Visitor&)>
+      for_each;
+
+  std::optional<int64_t> count;  // If it is known.
+};
+
+// Splits tensors of equal length along their first axes, into batches for a
+// model with these `inputs`. The last may be short. By default `batch_size` is
+// the one that the inputs fix, or else 32. The result shares the elements.
+absl::StatusOr<Batches> SplitIntoBatches(
+    const std::vector<ValueInfo>& inputs, TensorMap data,
+    std::optional<int64_t> batch_size = std::nullopt);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_BATCHES_H_

@@ -1,0 +1,21 @@
+// The difference between a model that trains and one that predicts.
+
+#ifndef BENDAY_FRONTEND_INFERENCE_FORM_H_
+#define BENDAY_FRONTEND_INFERENCE_FORM_H_
+
+#include <string>
+#include <vector>
+
+#include "core/model/model.h"
+
+namespace benday {
+
+// `model`, with every Dropout and BatchNormalization in inference mode.
+Model InferenceForm(Model model);
+
+// The initializers that a training-mode BatchNormalization updates.
+std::vector<std::string> RunningStatistics(const ModelGraph& graph);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_INFERENCE_FORM_H_

@@ -1,0 +1,170 @@
+#include "frontend/initializer_traits.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "frontend/model_queries.h"
+
+namespace benday {
+namespace {
+
+// Wide enough for tables that are stored in bfloat16.
+constexpr double kTableTolerance = 1e-2;
+
+std::string_view WithoutNumber(std::string_view name) {
+  return name.substr(0, name.find_last_not_of("_0123456789") + 1);
+}
+
+bool EndsWithAny(std::string_view name, Words endings) {
+  return std::ranges::any_of(
+      endings, [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+// PyTorch's newer exporter names what it folds after the last op involved.
+bool IsNameOfOp(std::string_view stem) {
+  return IsOneOf(stem, {"_to_copy",
+                        "_unsafe_view",
+                        "_v",
+                        "add",
+                        "arange",
+                        "cat",
+                        "clone",
+                        "convert_element_type_default",
+                        "cos",
+                        "div",
+                        "embedding",
+                        "expand",
+                        "eye",
+                        "full",
+                        "full_like",
+                        "masked_fill",
+                        "mul",
+                        "new_ones",
+                        "new_zeros",
+                        "ones",
+                        "ones_like",
+                        "permute",
+                        "pow",
+                        "repeat",
+                        "scalar_tensor_default",
+                        "select",
+                        "sin",
+                        "slice",
+                        "slice_scatter",
+                        "stack",
+                        "sub",
+                        "t",
+                        "transpose",
+                        "tril",
+                        "triu",
+                        "type_as",
+                        "unsqueeze",
+                        "val",
+                        "view",
+                        "where",
+                        "zeros",
+                        "zeros_like"});
+}
+
+bool AllOf(const Tensor& tensor, absl::FunctionRef<bool(double)> holds) {
+  const int64_t size = tensor.size();
+  for (int64_t i = 0; i < size; ++i) {
+    if (!holds(tensor.DoubleAt(i))) return false;
+  }
+  return true;
+}
+
+// The first column has frequency 1 in every common layout.
+bool IsSinusoid(const Tensor& tensor) {
+  const int64_t width = tensor.shape().back();
+  const int64_t rows = std::min<int64_t>(tensor.size() / width, 6);
+  bool sine = rows >= 3;
+  bool cosine = sine;
+  for (int64_t row = 0; row < rows; ++row) {
+    const double value = tensor.DoubleAt(row * width);
+    sine &= std::abs(value - std::sin(row)) < kTableTolerance;
+    cosine &= std::abs(value - std::cos(row)) < kTableTolerance;
+  }
+  return sine || cosine;
+}
+
+// 1, r, r * r and so on, falling.
+bool IsFrequencies(const Tensor& tensor) {
+  if (tensor.size() < 4 || tensor.DoubleAt(0) != 1) return false;
+  const double ratio = tensor.DoubleAt(1);
+  if (ratio <= 0 || ratio >= 1 - kTableTolerance) return false;
+  double previous = 1 / ratio;
+  return AllOf(tensor, [&](double value) {
+    const bool follows =
+        std::abs(value / previous / ratio - 1) < kTableTolerance;
+    previous = value;
+    return follows;
+  });
+}
+
+}  // namespace
+
+NameKind ClassifyName(std::string_view name) {
+  const std::string lower = absl::AsciiStrToLower(name);
+  const std::string_view stem = WithoutNumber(lower);
+  const std::string_view last = stem.substr(stem.find_last_of("./") + 1);
+  if (stem.empty() || stem.starts_with("onnx::")) return NameKind::kFolded;
+  if (EndsWithAny(last, {"mask", "inv_freq", "freqs", "freqs_cis", "_cached",
+                         "_cache", "running_mean", "running_var", "moving_mean",
+                         "moving_variance", "masked_bias"}) ||
+      IsOneOf(last, {"mean", "std", "pixel_mean", "pixel_std", "anchors"})) {
+    return NameKind::kBuffer;
+  }
+  if (EndsWithAny(last, {"weight", "bias", "gamma", "beta", "kernel"})) {
+    return NameKind::kParameter;
+  }
+  if (absl::StrContains(last, "const")) return NameKind::kConstant;
+  return IsNameOfOp(stem) ? NameKind::kGenerated : NameKind::kOther;
+}
+
+bool IsUniform(const Tensor& tensor) {
+  return AllOf(tensor,
+               [&](double value) { return value == tensor.DoubleAt(0); });
+}
+
+bool IsRegular(const Tensor& tensor) {
+  return IsUniform(tensor) || AllOf(tensor, [](double value) {
+           return 2 * value == std::round(2 * value);
+         });
+}
+
+bool IsMask(const Tensor& tensor) {
+  constexpr double kHidden = -9000;
+  if (IsUniform(tensor)) return tensor.DoubleAt(0) < kHidden;
+  return AllOf(tensor, [](double value) { return value == 0 || value == 1; }) ||
+         AllOf(tensor,
+               [](double value) { return value == 0 || value < kHidden; });
+}
+
+bool IsPositionTable(const Tensor& tensor) {
+  return (tensor.shape().size() > 1 && IsSinusoid(tensor)) ||
+         IsFrequencies(tensor);
+}
+
+bool LooksTransposed(const Tensor& a, const Tensor& b) {
+  if (a.shape().size() != 2 || b.shape().size() != 2 ||
+      a.shape()[0] != b.shape()[1] || a.shape()[1] != b.shape()[0]) {
+    return false;
+  }
+  const int64_t rows = a.shape()[0];
+  const int64_t columns = a.shape()[1];
+  for (int64_t i = 0; i < rows * columns; i += rows * columns / 1000 + 1) {
+    if (a.DoubleAt(i) != b.DoubleAt(i % columns * rows + i / columns)) {
+      return false;
+    }
+  }
+  return !IsUniform(a);
+}
+
+}  // namespace benday

@@ -1,0 +1,41 @@
+// Finds what each initializer of a model is used for.
+
+#ifndef BENDAY_FRONTEND_INITIALIZER_USES_H_
+#define BENDAY_FRONTEND_INITIALIZER_USES_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/model/model.h"
+
+namespace benday {
+
+// One node's use of an initializer, seen through the ops that only rearrange or
+// convert it on the way.
+struct InitializerUse {
+  enum class Kind : uint8_t {
+    kWeight,         // An input that the op has for a learned tensor.
+    kBias,           // Added to a product.
+    kOperand,        // Any other input that has a gradient.
+    kPreprocessing,  // Subtracted from or dividing an input of the model.
+    kStatistic,      // A running mean or variance.
+    kSetting,        // An input that has no gradient.
+    kUnreached,      // No gradient flows back to the node.
+  };
+
+  Kind kind;
+  std::string description;  // Such as "the filter of Conv 'stem'".
+};
+
+using InitializerUses =
+    std::map<std::string, std::vector<InitializerUse>, std::less<>>;
+
+// For the float initializers of `graph`, when `roots` are differentiated.
+InitializerUses FindInitializerUses(const ModelGraph& graph,
+                                    const std::vector<std::string>& roots);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_INITIALIZER_USES_H_

@@ -1,0 +1,121 @@
+#include "frontend/loss.h"
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "frontend/loss_ops.h"
+#include "frontend/model_queries.h"
+
+namespace benday {
+namespace {
+
+struct StockLossDef {
+  std::string_view name;
+  std::string_view op_type;
+  bool classifies;
+};
+
+constexpr std::string_view kCrossEntropy = "cross_entropy";
+
+constexpr std::array<StockLossDef, 4> kStockLosses = {{
+    {kCrossEntropy, loss_op::kCrossEntropy, true},
+    {"binary_cross_entropy", loss_op::kBinaryCrossEntropy, true},
+    {"mse", loss_op::kMeanSquaredError, false},
+    {"l1", loss_op::kMeanAbsoluteError, false},
+}};
+
+const StockLossDef* FindStockLoss(std::string_view name) {
+  for (const StockLossDef& def : kStockLosses) {
+    if (def.name == name) return &def;
+  }
+  return nullptr;
+}
+
+std::string ListStockLosses() {
+  std::vector<std::string> names;
+  names.reserve(kStockLosses.size());
+  for (const StockLossDef& def : kStockLosses) names.emplace_back(def.name);
+  return ListNames(names);
+}
+
+// Makes `loss` read the logits behind the probabilities that it was given.
+void BypassActivation(const ModelBuilder& builder, ModelNode& loss) {
+  const ModelGraph& graph = builder.model().graph;
+  const ModelNode* last = graph.FindProducer(
+      TraceBack(graph, loss.inputs[0], {"Identity", "Cast"}));
+  if (!IsOp(last, {"Softmax", "LogSoftmax", "Sigmoid"})) return;
+  loss.inputs[0] = last->inputs[0];
+  if (loss.op_type == loss_op::kCrossEntropy && last->op_type != "Sigmoid") {
+    loss.attrs.Set("softmax_axis",
+                   last->attrs.GetInt("axis", builder.opset() < 13 ? 1 : -1));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
+                                         const StockLoss& loss,
+                                         const std::string& output) {
+  const ModelGraph& graph = builder.model().graph;
+  const StockLossDef* def = FindStockLoss(loss.name);
+  if (def == nullptr) {
+    return Invalid("there is no stock loss '", loss.name, "'; there are ",
+                   ListStockLosses());
+  }
+  if (loss.axis && loss.name != kCrossEntropy) {
+    return Invalid("the loss ", loss.name, " takes no axis");
+  }
+  if (!HasTensor(graph, output)) {
+    return Invalid("the model has no tensor '", output, "' to take a loss of");
+  }
+  if (!HasTensor(graph, loss.labels)) {
+    builder.AddInput({.name = loss.labels});
+  } else if (graph.FindInput(loss.labels) == nullptr) {
+    return Invalid("the model already has a tensor '", loss.labels,
+                   "'; give the labels of the loss another name");
+  }
+
+  ModelNode node = {.op_type = std::string(def->op_type),
+                    .inputs = {output, loss.labels},
+                    .outputs = {"benday/loss", "benday/count"},
+                    .domain = loss_op::kDomain,
+                    .name = loss.name};
+  if (loss.name == kCrossEntropy) {
+    node.attrs.Set("axis", loss.axis.value_or(-1));
+  }
+  if (def->classifies) {
+    node.outputs.emplace_back("benday/correct");
+    BypassActivation(builder, node);
+  }
+  std::vector<std::string> names = builder.AddNode(std::move(node));
+  names.resize(3);
+  return LossTensors{names[0], names[1], names[2]};
+}
+
+TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output) {
+  if (loss.name != kCrossEntropy) return output;
+  Shape shape = output.shape;
+  int64_t axis = loss.axis.value_or(-1);
+  if (axis < 0) axis += output.rank();
+  if (axis >= 0 && axis < output.rank()) shape.erase(shape.begin() + axis);
+  return {DType::kI64, shape};
+}
+
+absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss) {
+  if (const auto* build = std::get_if<LossFunction>(&loss); build && !*build) {
+    return Invalid("the loss function is empty");
+  }
+  const auto* name = std::get_if<std::string>(&loss);
+  if (name == nullptr || HasTensor(graph, *name)) return loss;
+  if (FindStockLoss(*name) != nullptr) return StockLoss{*name};
+  return Invalid("the loss '", *name, "' is neither a tensor of the model (",
+                 "its outputs are ", ListNames(NamesOf(graph.outputs)),
+                 ") nor a stock loss (", ListStockLosses(), ")");
+}
+
+}  // namespace benday

@@ -1,0 +1,58 @@
+// What a model is trained to minimise.
+
+#ifndef BENDAY_FRONTEND_LOSS_H_
+#define BENDAY_FRONTEND_LOSS_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/model/model_builder.h"
+
+namespace benday {
+
+// The mean loss between an output and an input of labels, as PyTorch has it.
+// The two cross entropies work on logits, so they bypass a trailing Softmax or
+// Sigmoid, and they ignore label -100.
+struct StockLoss {
+  // "cross_entropy", "binary_cross_entropy", "mse" or "l1".
+  std::string name;
+
+  // Of the classes, for "cross_entropy"; by default the last.
+  std::optional<int64_t> axis;
+
+  std::string labels = "labels";  // The input, which is added if need be.
+};
+
+// Extends a model, given the names of its outputs, and returns the name of a
+// tensor with one element.
+using LossFunction = std::function<absl::StatusOr<std::string>(
+    ModelBuilder&, const std::vector<std::string>& outputs)>;
+
+// A string names a tensor of the model or, if there is none, a stock loss.
+using Loss = std::variant<std::string, StockLoss, LossFunction>;
+
+// The names of scalars in a model. All but the first may be empty.
+struct LossTensors {
+  std::string loss;
+  std::string count;    // Of the labels that the loss is a mean of.
+  std::string correct;  // How many of those the model predicts.
+};
+
+absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
+                                         const StockLoss& loss,
+                                         const std::string& output);
+
+// The type of labels that `loss` takes for an output of this type.
+TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output);
+
+// Turns a string that names no tensor of `graph` into a StockLoss.
+absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_LOSS_H_

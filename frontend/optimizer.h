@@ -1,0 +1,75 @@
+// How a user sets up an optimizer, and the learning rates that follow from it.
+
+#ifndef BENDAY_FRONTEND_OPTIMIZER_H_
+#define BENDAY_FRONTEND_OPTIMIZER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/plugin/optimizer.h"
+#include "core/plugin/registry.h"
+
+namespace benday {
+
+// A registered schedule: "constant" (lr, warmup), "linear" or "cosine" (those,
+// steps and end), or "polynomial" (those and power).
+struct Schedule {
+  std::string name;
+  Hyperparameters values;
+};
+
+// Other values for the weights that a name or a glob pattern matches. A
+// learning rate given here follows the shape of the schedule.
+struct Override {
+  std::string pattern;
+  Hyperparameters values;
+};
+
+struct Optimizer {
+  std::string name;  // Of a registered one, such as "adamw".
+  Hyperparameters values;
+  std::optional<Schedule> schedule;  // Instead of a value for "lr".
+  std::vector<Override> overrides;   // A later one wins.
+};
+
+// The learning rate of each group of weights at each step.
+class LearningRates {
+ public:
+  // `own` has, for each group, the rate that an override gave it, or NaN.
+  static absl::StatusOr<LearningRates> Create(const Registry& registry,
+                                              const Schedule& schedule,
+                                              std::vector<double> own);
+
+  const Schedule& schedule() const { return schedule_; }  // Resolved.
+  const std::vector<double>& own() const { return own_; }
+
+  double Rate(int64_t step) const { return def_->rate(schedule_.values, step); }
+  double GroupRate(int group, int64_t step) const;
+
+ private:
+  LearningRates() = default;
+
+  const ScheduleDef* def_ = nullptr;
+  Schedule schedule_;
+  std::vector<double> own_;
+};
+
+// The schedule that keeps a rate as it is.
+Schedule ConstantRate(double rate);
+
+struct GroupedWeights {
+  std::vector<WeightGroup> groups;
+  LearningRates rates;
+};
+
+// Gives each set of overrides that applies to any of `weights` a group.
+absl::StatusOr<GroupedWeights> GroupWeights(
+    const Registry& registry, const Optimizer& optimizer,
+    const std::vector<std::string>& weights);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_OPTIMIZER_H_

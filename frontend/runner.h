@@ -1,0 +1,53 @@
+// Runs a model as its file gives it.
+
+#ifndef BENDAY_FRONTEND_RUNNER_H_
+#define BENDAY_FRONTEND_RUNNER_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/model/model.h"
+#include "core/plugin/registry.h"
+#include "core/session/session.h"
+
+namespace benday {
+
+inline constexpr char kDefaultDevice[] = "cpu";
+
+// Thread-safe: calls take turns. Each new set of input shapes is compiled once.
+class Runner {
+ public:
+  // The registry must outlive the runner.
+  static absl::StatusOr<Runner> Create(const Registry& registry, Model model,
+                                       SessionOptions options = {
+                                           .device = kDefaultDevice});
+
+  // Every output of the model. They belong to the caller.
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs) {
+    return session_->Run(task_, inputs);
+  }
+
+  // As in Session. These run nothing, so `inputs` may be placeholders.
+  absl::StatusOr<MemoryPlan> Plan(const TensorMap& inputs) {
+    return session_->Plan(task_, inputs);
+  }
+  absl::StatusOr<std::string> DumpIr(const TensorMap& inputs,
+                                     std::string_view after_pass) {
+    return session_->DumpIr(task_, inputs, after_pass);
+  }
+
+ private:
+  Runner(std::unique_ptr<Session> session, Session::TaskId task)
+      : session_(std::move(session)), task_(task) {}
+
+  std::unique_ptr<Session> session_;
+  Session::TaskId task_;
+};
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_RUNNER_H_

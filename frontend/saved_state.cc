@@ -1,0 +1,192 @@
+#include "frontend/saved_state.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/strip.h"
+#include "core/session/checkpoint.h"
+
+namespace benday {
+namespace {
+
+constexpr char kVersion[] = "1";
+
+// Metadata.
+constexpr char kVersionKey[] = "benday.version";
+constexpr char kChecksumKey[] = "benday.checksum";
+constexpr char kModelKey[] = "benday.model";
+constexpr char kOptimizerKey[] = "benday.optimizer";
+constexpr char kGroupsKey[] = "benday.groups";
+constexpr char kScheduleKey[] = "benday.schedule";
+constexpr char kNotePrefix[] = "note.";
+
+// Tensors besides the variables.
+constexpr char kSchedulePrefix[] = "benday/schedule/";
+constexpr char kOwnRates[] = "benday/own_rates";
+
+class Digest {
+ public:
+  void Add(std::string_view bytes) {
+    crc_ = absl::ExtendCrc32c(crc_, bytes);
+    crc_ = absl::ExtendCrc32cByZeroes(crc_, 1);  // Keeps the parts apart.
+  }
+
+  void Add(std::string_view name, const Tensor& tensor) {
+    Add(name);
+    Add(tensor.type().ToString());
+    if (tensor.has_data() && tensor.size() > 0) {
+      Add({static_cast<const char*>(tensor.data()),
+           static_cast<size_t>(tensor.bytes())});
+    }
+  }
+
+  std::string ToString() const {
+    return absl::StrCat(
+        absl::Hex(static_cast<uint32_t>(crc_), absl::kZeroPad8));
+  }
+
+ private:
+  absl::crc32c_t crc_{0};
+};
+
+std::string Checksum(const Checkpoint& checkpoint) {
+  Digest digest;
+  for (const auto& [name, tensor] : checkpoint.tensors)
+    digest.Add(name, tensor);
+  for (const auto& [key, value] : checkpoint.metadata) {
+    if (key == kChecksumKey) continue;
+    digest.Add(key);
+    digest.Add(value);
+  }
+  return digest.ToString();
+}
+
+absl::Status CheckIntact(const Checkpoint& file) {
+  const auto version = file.metadata.find(kVersionKey);
+  if (version == file.metadata.end()) {
+    return Invalid("it is not a checkpoint that Benday saved");
+  }
+  if (version->second != kVersion) {
+    return Unsupported("it has format version ", version->second,
+                       ", and this Benday reads version ", kVersion);
+  }
+  const auto checksum = file.metadata.find(kChecksumKey);
+  if (checksum == file.metadata.end() || checksum->second != Checksum(file)) {
+    return Invalid("it is damaged: its checksum is wrong");
+  }
+  return absl::OkStatus();
+}
+
+SavedState Unpack(Checkpoint file) {
+  SavedState state;
+  state.identity = {file.metadata[kModelKey], file.metadata[kOptimizerKey],
+                    file.metadata[kGroupsKey]};
+  state.schedule.name = file.metadata[kScheduleKey];
+  for (const auto& [key, value] : file.metadata) {
+    std::string_view note = key;
+    if (absl::ConsumePrefix(&note, kNotePrefix))
+      state.notes.emplace(note, value);
+  }
+  for (auto& [name, tensor] : file.tensors) {
+    std::string_view key = name;
+    if (name == kOwnRates) {
+      state.own_rates = tensor.ToDoubles();
+    } else if (tensor.size() == 1 &&
+               absl::ConsumePrefix(&key, kSchedulePrefix)) {
+      state.schedule.values.emplace(key, tensor.DoubleAt(0));
+    } else {
+      state.variables.emplace(name, std::move(tensor));
+    }
+  }
+  return state;
+}
+
+absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
+                       const TensorMap& types) {
+  if (state.identity.optimizer != identity.optimizer) {
+    return Invalid("it is from another optimizer: ", state.identity.optimizer,
+                   ", not ", identity.optimizer);
+  }
+  if (state.identity.groups != identity.groups) {
+    return Invalid("it is from another model, or from a run that trained or ",
+                   "overrode other weights");
+  }
+  if (state.identity.model != identity.model) {
+    return Invalid(
+        "it is from another model: the graph or its constants differ");
+  }
+  for (const auto& [name, expected] : types) {
+    const auto saved = state.variables.find(name);
+    if (saved == state.variables.end() ||
+        saved->second.type() != expected.type()) {
+      return Invalid("it is from an optimizer with other settings: it has no ",
+                     expected.type().ToString(), " '", name, "'");
+    }
+  }
+  for (const auto& [name, tensor] : state.variables) {
+    if (!types.contains(name)) {
+      return Invalid("it is from an optimizer with other settings: this one ",
+                     "keeps no '", name, "'");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+TrainerIdentity Identify(const ModelGraph& graph, const Training& training) {
+  Digest model;
+  for (const ModelNode& node : graph.nodes) {
+    model.Add(node.op_type);
+    for (const std::string& input : node.inputs) model.Add(input);
+    if (const Tensor* value = node.attrs.GetTensor("value"))
+      model.Add("", *value);
+  }
+  for (const Initializer& initializer : graph.initializers) {
+    model.Add(initializer.name, initializer.tensor);
+  }
+  Digest groups;
+  for (const WeightGroup& group : training.groups) {
+    for (const std::string& weight : group.weights) groups.Add(weight);
+    groups.Add("");
+  }
+  return {model.ToString(), training.optimizer, groups.ToString()};
+}
+
+absl::Status WriteState(const SavedState& state, const std::string& path) {
+  Checkpoint file = {state.variables,
+                     {{kVersionKey, kVersion},
+                      {kModelKey, state.identity.model},
+                      {kOptimizerKey, state.identity.optimizer},
+                      {kGroupsKey, state.identity.groups},
+                      {kScheduleKey, state.schedule.name}}};
+  for (const auto& [key, value] : state.notes) {
+    file.metadata[kNotePrefix + key] = value;
+  }
+  for (const auto& [name, value] : state.schedule.values) {
+    file.tensors[kSchedulePrefix + name] = Tensor::Scalar(DType::kF64, value);
+  }
+  file.tensors[kOwnRates] =
+      Tensor::Of<double>({std::ssize(state.own_rates)}, state.own_rates);
+  file.metadata[kChecksumKey] = Checksum(file);
+  return WriteCheckpoint(file, path);
+}
+
+absl::StatusOr<SavedState> ReadState(const std::string& path,
+                                     const TrainerIdentity& identity,
+                                     const TensorMap& variable_types) {
+  const std::string context = absl::StrCat("cannot restore '", path, "'");
+  ABSL_ASSIGN_OR_RETURN(Checkpoint file, ReadCheckpoint(path));
+  ABSL_RETURN_IF_ERROR(InContext(context, CheckIntact(file)));
+  SavedState state = Unpack(std::move(file));
+  ABSL_RETURN_IF_ERROR(
+      InContext(context, CheckFits(state, identity, variable_types)));
+  return state;
+}
+
+}  // namespace benday

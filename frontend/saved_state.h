@@ -1,0 +1,49 @@
+// The contents of a trainer's checkpoint, which docs/python.md describes.
+
+#ifndef BENDAY_FRONTEND_SAVED_STATE_H_
+#define BENDAY_FRONTEND_SAVED_STATE_H_
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/model/model.h"
+#include "core/plugin/optimizer.h"
+#include "frontend/optimizer.h"
+
+namespace benday {
+
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+// What must be the same for a checkpoint to fit a trainer.
+struct TrainerIdentity {
+  std::string model;      // A digest of the graph and its constants.
+  std::string optimizer;  // Its name.
+  std::string groups;     // A digest of which weights train, in which groups.
+};
+
+// Initializers that are placeholders count by their types alone.
+TrainerIdentity Identify(const ModelGraph& graph, const Training& training);
+
+struct SavedState {
+  TrainerIdentity identity;
+  TensorMap variables;
+  Schedule schedule;
+  std::vector<double> own_rates;  // See LearningRates.
+  Metadata notes;                 // The caller's.
+};
+
+absl::Status WriteState(const SavedState& state, const std::string& path);
+
+// Refuses a file that is damaged, or that is not for a trainer with this
+// identity and variables of these types.
+absl::StatusOr<SavedState> ReadState(const std::string& path,
+                                     const TrainerIdentity& identity,
+                                     const TensorMap& variable_types);
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_SAVED_STATE_H_

@@ -1,0 +1,416 @@
+#include "frontend/trainer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/model/model_builder.h"
+#include "core/model/onnx_file.h"
+#include "frontend/classifier.h"
+#include "frontend/inference_form.h"
+#include "frontend/model_queries.h"
+
+namespace benday {
+namespace {
+
+// Updates are too small for half precision to register.
+DType MasterType(DType dtype) {
+  return dtype == DType::kF64 ? dtype : DType::kF32;
+}
+
+Tensor TakeTensor(Initializer& initializer) {
+  return std::exchange(initializer.tensor,
+                       Tensor::Placeholder(initializer.tensor.type()));
+}
+
+absl::Status CheckFinite(std::string_view name, const Tensor& tensor) {
+  if (!IsFloat(tensor.dtype())) return absl::OkStatus();
+  std::array<double, 1024> chunk;
+  const int64_t size = tensor.size();
+  for (int64_t start = 0; start < size; start += std::ssize(chunk)) {
+    const int64_t count = std::min(std::ssize(chunk), size - start);
+    CastElements(tensor.dtype(),
+                 static_cast<const char*>(tensor.data()) +
+                     start * ByteWidth(tensor.dtype()),
+                 DType::kF64, chunk.data(), count);
+    if (!std::all_of(chunk.begin(), chunk.begin() + count,
+                     [](double value) { return std::isfinite(value); })) {
+      return Invalid("'", name, "' is not finite in ",
+                     LongDTypeName(tensor.dtype()),
+                     ", so nothing was written; try a lower learning rate");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
+                                         const std::string& output) {
+  if (output.empty()) {
+    return graph.outputs.empty() ? std::string() : graph.outputs[0].name;
+  }
+  if (HasTensor(graph, output)) return output;
+  return Invalid("the model has no output '", output, "'; it has ",
+                 ListNames(NamesOf(graph.outputs)));
+}
+
+std::vector<std::string> TrainedNames(
+    const std::vector<WeightChoice>& choices) {
+  std::vector<std::string> names;
+  for (const WeightChoice& choice : choices) {
+    if (choice.trains) names.push_back(choice.name);
+  }
+  return names;
+}
+
+std::vector<std::string> ListTensors(const LossTensors& tensors) {
+  std::vector<std::string> names = {tensors.loss, tensors.count,
+                                    tensors.correct};
+  std::erase(names, "");
+  return names;
+}
+
+int64_t CountRows(const std::vector<ValueInfo>& inputs,
+                  const TensorMap& batch) {
+  for (const ValueInfo& input : inputs) {
+    const auto given = batch.find(input.name);
+    if (given != batch.end() && !given->second.shape().empty()) {
+      return given->second.shape()[0];
+    }
+  }
+  return 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
+    const Registry& registry, Model model, const TrainerOptions& options) {
+  std::unique_ptr<Trainer> trainer(new Trainer(registry));
+  ABSL_ASSIGN_OR_RETURN(trainer->session_,
+                        Session::Create(registry, options.session));
+  ABSL_ASSIGN_OR_RETURN(model, trainer->Extend(std::move(model), options));
+  ABSL_RETURN_IF_ERROR(trainer->Prepare(std::move(model), options));
+  return trainer;
+}
+
+// Adds the classifier, which is exported, and then the loss, which is not.
+absl::StatusOr<Model> Trainer::Extend(Model model,
+                                      const TrainerOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(output_, ChooseOutput(model.graph, options.output));
+  ABSL_ASSIGN_OR_RETURN(Loss loss, ResolveLoss(model.graph, options.loss));
+  if (std::holds_alternative<std::string>(loss) &&
+      (options.num_classes || !options.output.empty())) {
+    return Invalid("the loss is a tensor of the model, so neither output nor ",
+                   "num_classes can apply to it");
+  }
+  if (options.num_classes) {
+    ABSL_ASSIGN_OR_RETURN(
+        output_, AddClassifier(registry_, model, output_, *options.num_classes,
+                               options.session.seed));
+  }
+  exported_ = InferenceForm(model);
+  std::vector<std::string> outputs = NamesOf(model.graph.outputs);
+  for (const std::string& output : outputs) {
+    needs_.emplace_back(output, exported_.graph.InputsNeededFor({output}));
+  }
+  if (!options.output.empty()) outputs = {output_};
+
+  ModelBuilder builder(std::move(model));
+  ABSL_RETURN_IF_ERROR(AddLoss(builder, loss, outputs));
+  return std::move(builder).Build();
+}
+
+absl::Status Trainer::AddLoss(ModelBuilder& builder, const Loss& loss,
+                              const std::vector<std::string>& outputs) {
+  if (const auto* name = std::get_if<std::string>(&loss)) {
+    loss_.loss = *name;
+  } else if (const auto* stock = std::get_if<StockLoss>(&loss)) {
+    stock_loss_ = *stock;
+    ABSL_ASSIGN_OR_RETURN(loss_, AddStockLoss(builder, *stock, output_));
+  } else {
+    ABSL_ASSIGN_OR_RETURN(loss_.loss,
+                          std::get<LossFunction>(loss)(builder, outputs));
+    if (!HasTensor(builder.model().graph, loss_.loss)) {
+      return Invalid("the loss function returned '", loss_.loss,
+                     "', which is no tensor of the model");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(
+      choices_, ChooseWeights(model.graph, {loss_.loss}, options.weights));
+  std::vector<std::string> variables = TrainedNames(choices_);
+  if (variables.empty()) {
+    return Invalid("there is nothing to train: each of the model's ",
+                   choices_.size(), " initializers is frozen or does not look ",
+                   "like a weight that the loss depends on; `benday inspect` ",
+                   "says why, and `train` selects them by name");
+  }
+  ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
+                        GroupWeights(registry_, options.optimizer, variables));
+  rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
+  training_ = {loss_.loss, std::move(grouped.groups), options.optimizer.name,
+               options.clip_norm};
+  seed_ = options.session.seed;
+
+  for (std::string& name : RunningStatistics(model.graph)) {
+    variables.push_back(std::move(name));
+  }
+  ABSL_RETURN_IF_ERROR(MoveToSession(model, std::move(variables)));
+  inputs_ = model.graph.RequiredInputs();
+  inference_model_ = std::make_shared<const Model>(InferenceForm(model));
+  training_model_ = std::make_shared<const Model>(std::move(model));
+  ABSL_ASSIGN_OR_RETURN(
+      step_task_,
+      session_->AddTask({training_model_, ListTensors(loss_), training_}));
+  return WriteRates();
+}
+
+absl::Status Trainer::MoveToSession(Model& model,
+                                    std::vector<std::string> names) {
+  std::ranges::sort(names);
+  const auto is_variable = [&](const Initializer& initializer) {
+    return std::ranges::binary_search(names, initializer.name);
+  };
+  // The session would copy a tensor that the other model still shares.
+  for (Initializer& initializer : exported_.graph.initializers) {
+    if (is_variable(initializer)) TakeTensor(initializer);
+  }
+  for (Initializer& initializer : model.graph.initializers) {
+    if (!is_variable(initializer)) continue;
+    Tensor value = TakeTensor(initializer);
+    ABSL_ASSIGN_OR_RETURN(value, value.Cast(MasterType(value.dtype())));
+    ABSL_RETURN_IF_ERROR(
+        session_->AddVariable(initializer.name, std::move(value)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::WriteRates() {
+  const int groups = static_cast<int>(training_.groups.size());
+  written_rates_.resize(groups, std::numeric_limits<double>::quiet_NaN());
+  for (int group = 0; group < groups; ++group) {
+    const double rate = rates_->GroupRate(group, steps_);
+    if (rate == written_rates_[group]) continue;
+    ABSL_RETURN_IF_ERROR(
+        session_->WriteVariable(HyperparameterName(group, kLearningRate),
+                                Tensor::Scalar(DType::kF64, rate)));
+    written_rates_[group] = rate;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(step_task_, batch));
+  ++steps_;
+  ABSL_RETURN_IF_ERROR(WriteRates());
+  return ReadMeasurement(batch, results);
+}
+
+absl::StatusOr<TensorMap> Trainer::Gradients(const TensorMap& batch) {
+  const std::scoped_lock lock(mutex_);
+  if (!gradient_task_) {
+    ABSL_ASSIGN_OR_RETURN(
+        gradient_task_,
+        session_->AddTask({training_model_,
+                           {loss_.loss},
+                           Training{loss_.loss, training_.groups}}));
+  }
+  ABSL_ASSIGN_OR_RETURN(TensorMap results,
+                        session_->Run(*gradient_task_, batch));
+  TensorMap gradients;
+  for (const WeightChoice& weight : choices_) {
+    if (!weight.trains) continue;
+    Tensor& gradient = gradients[weight.name];
+    if (auto found = results.find(GradientName(weight.name));
+        found != results.end()) {
+      gradient = std::move(found->second);
+    } else {
+      ABSL_ASSIGN_OR_RETURN(
+          gradient,
+          Tensor::Zeros({MasterType(weight.type.dtype), weight.type.shape}));
+    }
+  }
+  return gradients;
+}
+
+absl::StatusOr<TensorMap> Trainer::Infer(
+    const std::vector<std::string>& outputs, const TensorMap& inputs) {
+  auto task = inference_tasks_.find(outputs);
+  if (task == inference_tasks_.end()) {
+    ABSL_ASSIGN_OR_RETURN(Session::TaskId id,
+                          session_->AddTask({inference_model_, outputs}));
+    task = inference_tasks_.emplace(outputs, id).first;
+  }
+  return session_->Run(task->second, inputs);
+}
+
+absl::StatusOr<TensorMap> Trainer::Predict(const TensorMap& inputs) {
+  const auto is_given = [&](const std::string& name) {
+    return inputs.contains(name);
+  };
+  std::vector<std::string> outputs;
+  for (const auto& [output, needed] : needs_) {
+    if (std::ranges::all_of(needed, is_given)) outputs.push_back(output);
+  }
+  // Asking for an output all the same gets an error that names what is missing.
+  if (outputs.empty()) outputs = {output_};
+  const std::scoped_lock lock(mutex_);
+  return Infer(outputs, inputs);
+}
+
+absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, Infer(ListTensors(loss_), batch));
+  return ReadMeasurement(batch, results);
+}
+
+absl::StatusOr<Measurement> Trainer::ReadMeasurement(
+    const TensorMap& batch, const TensorMap& results) const {
+  const Tensor& loss = results.at(loss_.loss);
+  if (loss.size() != 1) {
+    return Invalid("the loss '", loss_.loss,
+                   "' must have one element, but has ", "shape ",
+                   ShapeToString(loss.shape()));
+  }
+  const auto read = [&](const std::string& name) {
+    return results.at(name).values<int64_t>()[0];
+  };
+  Measurement measurement = {loss.DoubleAt(0), loss_.count.empty()
+                                                   ? CountRows(inputs_, batch)
+                                                   : read(loss_.count)};
+  if (!loss_.correct.empty()) measurement.correct = read(loss_.correct);
+  return measurement;
+}
+
+absl::StatusOr<TensorMap> Trainer::Parameters() const {
+  const std::scoped_lock lock(mutex_);
+  TensorMap parameters;
+  for (const std::string& name : TrainedNames(choices_)) {
+    ABSL_ASSIGN_OR_RETURN(Tensor value, session_->ReadVariable(name));
+    ABSL_ASSIGN_OR_RETURN(parameters[name], value.Clone());
+  }
+  return parameters;
+}
+
+absl::StatusOr<TensorMap> Trainer::WithLabels(TensorMap batch) const {
+  if (!stock_loss_ || batch.contains(stock_loss_->labels)) return batch;
+  const TensorMap variables = session_->VariableTypes();
+  ABSL_ASSIGN_OR_RETURN(
+      TensorType output,
+      InferType(registry_, *training_model_, output_, batch, &variables));
+  batch[stock_loss_->labels] =
+      Tensor::Placeholder(LabelTypeFor(*stock_loss_, output));
+  return batch;
+}
+
+absl::StatusOr<MemoryPlan> Trainer::Plan(const TensorMap& batch) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(TensorMap inputs, WithLabels(batch));
+  return session_->Plan(step_task_, inputs);
+}
+
+absl::StatusOr<std::string> Trainer::DumpIr(const TensorMap& batch,
+                                            std::string_view after_pass) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(TensorMap inputs, WithLabels(batch));
+  return session_->DumpIr(step_task_, inputs, after_pass);
+}
+
+absl::Status Trainer::Export(const std::string& path,
+                             const Metadata& metadata) const {
+  const std::scoped_lock lock(mutex_);
+  const TensorMap variables = session_->VariableTypes();
+  Model model = exported_;
+  for (Initializer& initializer : model.graph.initializers) {
+    if (!variables.contains(initializer.name)) continue;
+    ABSL_ASSIGN_OR_RETURN(Tensor value,
+                          session_->ReadVariable(initializer.name));
+    ABSL_ASSIGN_OR_RETURN(initializer.tensor,
+                          value.Cast(initializer.tensor.dtype()));
+    ABSL_RETURN_IF_ERROR(CheckFinite(initializer.name, initializer.tensor));
+  }
+  for (const auto& [key, value] : metadata) model.metadata[key] = value;
+  return WriteOnnx(model, path);
+}
+
+absl::Status Trainer::Save(const std::string& path,
+                           const Metadata& notes) const {
+  const std::scoped_lock lock(mutex_);
+  SavedState state = {Identify(training_model_->graph, training_),
+                      session_->VariableTypes(), rates_->schedule(),
+                      rates_->own(), notes};
+  for (auto& [name, value] : state.variables) {
+    ABSL_ASSIGN_OR_RETURN(value, session_->ReadVariable(name));
+    ABSL_RETURN_IF_ERROR(CheckFinite(name, value));
+  }
+  return WriteState(state, path);
+}
+
+absl::Status Trainer::Restore(
+    const std::string& path,
+    const std::function<absl::Status(Metadata notes)>& accept) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(
+      SavedState state,
+      ReadState(path, Identify(training_model_->graph, training_),
+                session_->VariableTypes()));
+  const std::string context = absl::StrCat("cannot restore '", path, "'");
+  if (accept) ABSL_RETURN_IF_ERROR(InContext(context, accept(state.notes)));
+  const int64_t steps = state.variables[kStepVariable].ToInts()[0];
+  if (steps < 0 || steps == std::numeric_limits<int64_t>::max() ||
+      state.own_rates.size() != training_.groups.size()) {
+    return Invalid(context, ": it contradicts itself");
+  }
+  ABSL_ASSIGN_OR_RETURN(*rates_,
+                        LearningRates::Create(registry_, state.schedule,
+                                              std::move(state.own_rates)));
+  for (const auto& [name, value] : state.variables) {
+    ABSL_RETURN_IF_ERROR(session_->WriteVariable(name, value));
+  }
+  steps_ = steps;
+  seed_ = state.variables[kSeedVariable].ToInts()[0];
+  written_rates_.clear();
+  return WriteRates();
+}
+
+double Trainer::learning_rate() const {
+  const std::scoped_lock lock(mutex_);
+  return rates_->Rate(steps_);
+}
+
+Schedule Trainer::schedule() const {
+  const std::scoped_lock lock(mutex_);
+  return rates_->schedule();
+}
+
+absl::Status Trainer::SetSchedule(const Schedule& schedule) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(
+      *rates_, LearningRates::Create(registry_, schedule, rates_->own()));
+  return WriteRates();
+}
+
+int64_t Trainer::steps() const {
+  const std::scoped_lock lock(mutex_);
+  return steps_;
+}
+
+int64_t Trainer::seed() const {
+  const std::scoped_lock lock(mutex_);
+  return seed_;
+}
+
+}  // namespace benday

@@ -1,0 +1,172 @@
+// Trains a model.
+//
+//   ABSL_ASSIGN_OR_RETURN(Model model, ReadOnnx("model.onnx"));
+//   ABSL_ASSIGN_OR_RETURN(
+//       std::unique_ptr<Trainer> trainer,
+//       Trainer::Create(registry, std::move(model),
+//                       {.loss = "cross_entropy",
+//                        .optimizer = {"adamw", {{"lr", 1e-3}}}}));
+//   ABSL_ASSIGN_OR_RETURN(Measurement before, trainer->Step(batch));
+//   ABSL_RETURN_IF_ERROR(trainer->Export("tuned.onnx"));
+
+#ifndef BENDAY_FRONTEND_TRAINER_H_
+#define BENDAY_FRONTEND_TRAINER_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/model/model.h"
+#include "core/plugin/registry.h"
+#include "core/session/session.h"
+#include "frontend/loss.h"
+#include "frontend/optimizer.h"
+#include "frontend/runner.h"
+#include "frontend/saved_state.h"
+#include "frontend/trainable.h"
+
+namespace benday {
+
+struct TrainerOptions {
+  Loss loss;
+  Optimizer optimizer;
+
+  // What the loss and `num_classes` apply to; by default the first output.
+  std::string output;
+
+  // Gives the model a new last layer: see AddClassifier().
+  std::optional<int64_t> num_classes;
+
+  WeightSelection weights;
+  std::optional<double> clip_norm;  // A bound on the norm of all gradients.
+  SessionOptions session = {.device = kDefaultDevice};
+};
+
+// How a model does on one batch.
+struct Measurement {
+  double loss = 0;
+
+  // What the loss is a mean of: a stock loss's labels, or else the batch's
+  // rows.
+  int64_t count = 0;
+  std::optional<int64_t> correct;  // Of those, if they are classes.
+};
+
+// Thread-safe: calls take turns. A call that fails changes nothing. A batch has
+// the model's inputs, and the loss's, by name; it is read only during the call.
+// Tensors that are returned belong to the caller.
+class Trainer {
+ public:
+  // Takes over the weights, unless a copy of `model` still shares them. The
+  // registry must outlive the trainer.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      const Registry& registry, Model model, const TrainerOptions& options);
+
+  // Makes one update, and returns how the model did before it.
+  absl::StatusOr<Measurement> Step(const TensorMap& batch);
+
+  // Of the trainable set, before any clipping. Changes nothing.
+  absl::StatusOr<TensorMap> Gradients(const TensorMap& batch);
+
+  // These two use the inference form of the model. Predict() gives the outputs
+  // that `inputs` determine.
+  absl::StatusOr<TensorMap> Predict(const TensorMap& inputs);
+  absl::StatusOr<Measurement> Measure(const TensorMap& batch);
+
+  // A copy of the trainable set. Half-precision weights come as their masters.
+  absl::StatusOr<TensorMap> Parameters() const;
+
+  // As in Session, for a step. The labels of a stock loss may be left out.
+  absl::StatusOr<MemoryPlan> Plan(const TensorMap& batch);
+  absl::StatusOr<std::string> DumpIr(const TensorMap& batch,
+                                     std::string_view after_pass);
+
+  // Writes the inference form of the model with the present weights, and with
+  // `metadata` added to its own. Refuses weights that are not finite.
+  absl::Status Export(const std::string& path,
+                      const Metadata& metadata = {}) const;
+
+  // All that is needed to continue bit for bit, hyperparameters included.
+  // Save() refuses weights that are not finite. Restore() shows the `notes` to
+  // `accept`, if given, which may still refuse the file.
+  absl::Status Save(const std::string& path, const Metadata& notes = {}) const;
+  absl::Status Restore(
+      const std::string& path,
+      const std::function<absl::Status(Metadata notes)>& accept = nullptr);
+
+  // That of the next step. Setting it compiles nothing, and leaves the rates of
+  // overrides as they are.
+  double learning_rate() const;
+  Schedule schedule() const;
+  absl::Status SetSchedule(const Schedule& schedule);
+
+  int64_t steps() const;  // The updates made so far.
+  int64_t seed() const;
+
+  // What a batch holds, what the model gives, and why each initializer trains
+  // or does not.
+  const std::vector<ValueInfo>& inputs() const { return inputs_; }
+  const std::vector<ValueInfo>& outputs() const {
+    return exported_.graph.outputs;
+  }
+  const std::vector<WeightChoice>& choices() const { return choices_; }
+
+ private:
+  explicit Trainer(const Registry& registry) : registry_(registry) {}
+
+  // The stages of Create().
+  absl::StatusOr<Model> Extend(Model model, const TrainerOptions& options);
+  absl::Status AddLoss(ModelBuilder& builder, const Loss& loss,
+                       const std::vector<std::string>& outputs);
+  absl::Status MoveToSession(Model& model, std::vector<std::string> names);
+  absl::Status Prepare(Model model, const TrainerOptions& options);
+
+  absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& batch,
+                                              const TensorMap& results) const;
+
+  // These need the lock.
+  absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
+                                  const TensorMap& inputs);
+  absl::StatusOr<TensorMap> WithLabels(TensorMap batch) const;
+  absl::Status WriteRates();
+
+  const Registry& registry_;
+
+  // Variables are placeholders in all three models.
+  Model exported_;
+  std::shared_ptr<const Model> training_model_;
+  std::shared_ptr<const Model> inference_model_;  // With the loss.
+
+  std::vector<ValueInfo> inputs_;
+  std::vector<WeightChoice> choices_;
+  std::string output_;
+  std::optional<StockLoss> stock_loss_;
+  LossTensors loss_;
+  Training training_;
+
+  // Each output of the model, and the inputs that it depends on.
+  std::vector<std::pair<std::string, std::vector<std::string>>> needs_;
+
+  mutable std::mutex mutex_;
+  std::unique_ptr<Session> session_;
+  Session::TaskId step_task_ = 0;
+  std::optional<Session::TaskId> gradient_task_;
+  std::map<std::vector<std::string>, Session::TaskId> inference_tasks_;
+  std::unique_ptr<LearningRates> rates_;
+  std::vector<double> written_rates_;  // What the session has, by group.
+  int64_t steps_ = 0;
+  int64_t seed_ = 0;
+};
+
+}  // namespace benday
+
+#endif  // BENDAY_FRONTEND_TRAINER_H_

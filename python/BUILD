@@ -1,0 +1,30 @@
+load("//bazel:defs.bzl", "benday_binary")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["run_pytest.sh"])
+
+benday_binary(
+    name = "benday/_native.so",
+    srcs = glob(["native/*"]),
+    copts = ["-fvisibility=hidden"],
+    linkshared = True,
+    deps = [
+        "//:plugins",
+        "//frontend",
+        "//third_party:nanobind",
+    ],
+)
+
+# Runs the test environment's Python. Its runfiles put the sources and the
+# extension side by side, as an installed package has them.
+sh_binary(
+    name = "python",
+    srcs = ["run_python.sh"],
+    data = glob(["benday/**/*.py"]) + [
+        "benday/_native.so",
+        "bin/benday",
+        "run_python.sh",
+        "//:environment",
+    ],
+)

@@ -1,0 +1,13 @@
+"""Benday trains ONNX models.
+
+trainer = benday.Trainer("model.onnx", loss="cross_entropy", optimizer=benday.optim.AdamW())
+trainer.fit({"x": x, "labels": labels}, batch_size=32, epochs=3)
+trainer.export("tuned.onnx")
+"""
+
+from benday import loss, optim
+from benday._checks import Error
+from benday._runner import Plan, Runner, load_plugin
+from benday._trainer import Trainer
+
+__all__ = ["Error", "Plan", "Runner", "Trainer", "load_plugin", "loss", "optim"]

@@ -1,0 +1,48 @@
+"""Conversions that the extension leaves to Python, since most batches need none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benday import _checks
+from benday._checks import Error
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Batch = Mapping[str, Any]
+
+
+def as_dict(batch: object) -> dict[str, Any]:
+    if not isinstance(batch, Mapping):
+        _checks.refuse("a batch", "a dict of arrays by input name", batch)
+    return dict(batch)
+
+
+def as_dense(name: str, value: Any) -> Array:
+    """Any array, nested list or CPU tensor as a contiguous, aligned array in native order."""
+    try:
+        if hasattr(value, "detach"):  # A PyTorch tensor.
+            value = value.detach()
+            value = value.float() if str(value.dtype).endswith("bfloat16") else value
+            value = value.numpy()
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"input '{name}' is not an array of numbers: {error}") from None
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)  # Exact, and converted back as the model requires.
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise Error(
+            f"input '{name}' has the type {array.dtype}, and must hold floats, integers or bools"
+        )
+    return np.require(array, array.dtype.name, "CA").view(array.dtype.name)
+
+
+def as_bfloat16(bits: Array) -> Array:
+    """As ml_dtypes' bfloat16 if that package is installed, else widened to float32."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+    return bits.view(ml_dtypes.bfloat16)

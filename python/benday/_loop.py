@@ -1,0 +1,114 @@
+"""What the loops in C++ need from Python: data, and somewhere to show progress."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from benday import _checks
+from benday._arrays import Batch
+from benday._checks import Error
+
+Data = Batch | Iterable[Batch]
+Record = dict[str, float]
+
+
+class ShuffledBatches(ABC):
+    """Batches that the loop can ask for in a random order, and later in that order again."""
+
+    @abstractmethod
+    def shuffled(self, key: int) -> Iterator[Batch]: ...
+
+
+class Source:
+    """Either `arrays` to split into batches of `size`, or an iterable of `size` batches."""
+
+    def __init__(self, name: str, data: Data, batch_size: int | None, reread: bool) -> None:
+        self.arrays: Batch | None = None
+        self.size: int | None = None
+        if isinstance(data, Mapping):
+            self.arrays = data
+            self.size = None if batch_size is None else _checks.integer("batch_size", batch_size, 1)
+            return
+        iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+        if not iterable or isinstance(data, str | bytes) or hasattr(data, "shape"):
+            _checks.refuse(name, "a dict of arrays or an iterable of batches", data)
+        if reread and isinstance(data, Iterator):
+            raise Error(f"{name} is read more than once, so it cannot be an iterator; use a list")
+        self._data = data
+        self.size = _length(data)
+
+    def batches(self, shuffle: int | None) -> Iterator[Batch]:
+        if shuffle is not None and isinstance(self._data, ShuffledBatches):
+            return self._data.shuffled(shuffle)
+        return iter(self._data)
+
+
+def _length(data: Any) -> int | None:
+    try:
+        return len(data)
+    except TypeError:  # Loaders of streams have the method, but no answer.
+        return None
+
+
+class Listener:
+    """Keeps the record of each epoch, and shows progress on stderr if `visible`."""
+
+    def __init__(self, epochs: int, visible: bool) -> None:
+        self.history: list[Record] = []
+        self._epochs = epochs
+        self._visible = visible
+        self._bar: Any = None
+        self._epoch = -1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def on_batch(self, epoch: int, done: int, total: int | None, loss: float) -> None:
+        if not self._visible:
+            return
+        if epoch != self._epoch:
+            self._open(epoch, done, total, loss)
+        else:
+            self._bar.postfix = f"loss {loss:.4g}"
+            self._bar.update()
+
+    def on_epoch(self, record: Record) -> None:
+        self.history.append(record)
+        self._close()
+        if self._visible:
+            figures = {key: value for key, value in record.items() if key != "epoch"}
+            print(f"epoch {record['epoch']}/{self._epochs}: {describe(figures)}", file=sys.stderr)
+
+    def _open(self, epoch: int, done: int, total: int | None, loss: float) -> None:
+        from tqdm import tqdm
+
+        self._close()
+        self._epoch = epoch
+        terminal = sys.stderr.isatty()
+        self._bar = tqdm(
+            desc=f"epoch {epoch}/{self._epochs}" if epoch else "evaluating",
+            initial=done,
+            total=total,
+            postfix=f"loss {loss:.4g}",
+            unit="step" if epoch else "batch",
+            leave=not terminal,
+            dynamic_ncols=terminal,
+            mininterval=0.1 if terminal else 10,  # A log keeps every state of the bar.
+        )
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._epoch = None, -1
+
+
+def describe(record: Record) -> str:
+    """Such as "loss 0.21, validation accuracy 91.5%"."""
+    return ", ".join(
+        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith('accuracy') else '.4g'}}"
+        for key, value in record.items()
+    )

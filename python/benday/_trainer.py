@@ -1,0 +1,190 @@
+"""Training. The work is done by the C++ class of the same name."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from benday import _checks, _native
+from benday._arrays import Arrays, Batch
+from benday._checks import Error, Path
+from benday._loop import Data, Listener, Record, Source
+from benday._runner import ModelSource, Plan, load_model
+from benday.loss import Builder, LossFunction, StockLoss
+from benday.optim import Optimizer, Schedule, constant
+
+
+def _native_loss(
+    loss: str | StockLoss | LossFunction,
+) -> str | StockLoss | Callable[[_native.Builder, list[str]], str]:
+    if isinstance(loss, StockLoss):
+        return loss
+    if not callable(loss):
+        return _checks.text("loss", loss)
+    if getattr(loss, "__module__", None) == StockLoss.__module__:
+        raise Error(f"call the stock loss to get one, as in loss=benday.loss.{loss.__name__}()")
+    return lambda builder, outputs: _checks.text(
+        "the result of a loss function", loss(Builder(builder), outputs)
+    )
+
+
+class Trainer:
+    """Trains an ONNX model. Threads may share a trainer; their calls take turns.
+
+    A batch is a dict of arrays by input name. A call that fails changes nothing, and the arrays
+    that a call returns belong to the caller.
+
+    Args:
+        model: A path, bytes or an onnx.ModelProto.
+        loss: The name of a one-element tensor of the model; else a stock loss, by name or from
+            benday.loss; or a function `(builder, outputs)` that builds one.
+        optimizer: From benday.optim.
+        device: "cpu", "reference" or a plugin's.
+        output: What the loss and `num_classes` apply to; by default the first output.
+        num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
+        train: Names or glob patterns of the initializers to train; by default they are inferred.
+        freeze: Names or glob patterns of initializers to leave as they are.
+        clip_norm: A bound on the norm of all gradients together.
+        seed: Decides dropout, shuffling and the weights of a new layer.
+        threads: By default, the physical cores that the process may use.
+        accumulate, replicas, memory_budget, distributed: Only the defaults are supported.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        loss: str | StockLoss | LossFunction,
+        optimizer: Optimizer,
+        device: str = "cpu",
+        output: str | None = None,
+        num_classes: int | None = None,
+        train: Iterable[str] | None = None,
+        freeze: Iterable[str] = (),
+        clip_norm: float | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        accumulate: int = 1,
+        replicas: int = 1,
+        memory_budget: int | None = None,
+        distributed: bool = False,
+    ) -> None:
+        for name, value, default in [
+            ("accumulate", accumulate, 1),
+            ("replicas", replicas, 1),
+            ("memory_budget", memory_budget, None),
+            ("distributed", distributed, False),
+        ]:
+            if value != default:
+                raise Error(f"{name}={value!r} is not supported; only {default!r} is")
+        if not isinstance(optimizer, Optimizer):
+            _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
+        self._native = _native.create_trainer(
+            load_model(model),
+            _native_loss(loss),
+            optimizer,
+            "" if output is None else _checks.text("output", output),
+            None if num_classes is None else _checks.integer("num_classes", num_classes),
+            None if train is None else _checks.texts("train", train),
+            _checks.texts("freeze", freeze),
+            None if clip_norm is None else _checks.number("clip_norm", clip_norm),
+            _checks.text("device", device),
+            _checks.threads(threads),
+            _checks.integer("seed", seed),
+        )
+
+    def step(self, batch: Batch) -> float:
+        """Makes one update, and returns the loss before it."""
+        return self._native.step(batch)
+
+    def gradients(self, batch: Batch) -> Arrays:
+        """The gradients of the trainable set, before any clipping. Changes nothing."""
+        return self._native.gradients(batch)
+
+    def predict(self, batch: Batch) -> Arrays:
+        """The outputs that the given inputs determine, from the inference form of the model."""
+        return self._native.predict(batch)
+
+    def parameters(self) -> Arrays:
+        """A copy of the trainable set. Half-precision weights come as their float32 masters."""
+        return self._native.parameters()
+
+    def plan(self, batch: Batch) -> Plan:
+        """Compiles a step for a batch of these shapes, without running it."""
+        return Plan(*self._native.plan(batch))
+
+    def fit(
+        self,
+        data: Data,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        validation: Data | None = None,
+        *,
+        checkpoint: Path | None = None,
+        resume: Path | None = None,
+        progress: bool = True,
+    ) -> list[Record]:
+        """Trains, and returns a dict for each epoch.
+
+        It has `epoch`, `loss` and, for classes, `accuracy`; with validation data, also
+        `validation_loss` and `validation_accuracy`.
+
+        Args:
+            data: A dict of arrays, which is shuffled, or a re-iterable of batches.
+            batch_size: For dicts of arrays; by default the one that the model fixes, or 32.
+            epochs: Passes over the data.
+            validation: Data to evaluate after each epoch.
+            checkpoint: A file to save to after each epoch, every ten minutes and on Ctrl-C.
+            resume: Such a file, whose run is to continue until it has had `epochs`.
+            progress: Whether to show a bar on stderr.
+        """
+        epochs = _checks.integer("epochs", epochs)
+        source = Source("data", data, batch_size, reread=epochs > 1)
+        held_out = None
+        if validation is not None:
+            held_out = Source("validation", validation, batch_size, reread=True)
+        _check_batch_size_applies(batch_size, data, validation)
+        save_to = b"" if checkpoint is None else _checks.path("checkpoint", checkpoint)
+        start_from = b"" if resume is None else _checks.path("resume", resume)
+        with Listener(epochs, progress) as listener:
+            self._native.fit(source, epochs, held_out, save_to, start_from, listener)
+        return listener.history
+
+    def evaluate(
+        self, data: Data, batch_size: int | None = None, *, progress: bool = True
+    ) -> Record:
+        """The `loss` and, for classes, the `accuracy` of the inference form of the model."""
+        source = Source("data", data, batch_size, reread=False)
+        _check_batch_size_applies(batch_size, data)
+        with Listener(0, progress) as listener:
+            return self._native.evaluate(source, listener)
+
+    def export(self, path: Path, *, metadata: Mapping[str, str] | None = None) -> None:
+        """Writes the model's inference form with the trained weights, adding any `metadata`."""
+        entries = _checks.mapping("metadata", metadata or {})
+        texts = {key: _checks.text(f"metadata['{key}']", value) for key, value in entries.items()}
+        self._native.export(_checks.path("path", path), texts)
+
+    def save(self, path: Path) -> None:
+        """Writes one safetensors file with all that is needed to continue bit for bit."""
+        self._native.save(_checks.path("path", path))
+
+    def restore(self, path: Path) -> None:
+        """Reads what `save` wrote for the same model and optimizer, hyperparameters included."""
+        self._native.restore(_checks.path("path", path))
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step. Setting a number or a schedule compiles nothing."""
+        return self._native.learning_rate()
+
+    @lr.setter
+    def lr(self, value: float | Schedule) -> None:
+        self._native.set_schedule(value if isinstance(value, Schedule) else constant(value))
+
+    @property
+    def steps(self) -> int:
+        """The number of updates made so far."""
+        return self._native.steps()
+
+
+def _check_batch_size_applies(batch_size: int | None, *sources: Data | None) -> None:
+    if batch_size is not None and not any(isinstance(source, Mapping) for source in sources):
+        raise Error("batch_size is for a dict of arrays, and this data already comes in batches")

@@ -1,0 +1,104 @@
+"""Stock losses, and the builder for losses of your own.
+
+A stock loss is PyTorch's, mean-reduced, between an output and the input named `labels`. The two
+cross entropies work on logits, so they bypass a trailing Softmax or Sigmoid, and ignore label -100.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from benday import _checks, _native
+
+__all__ = [
+    "Builder",
+    "LossFunction",
+    "StockLoss",
+    "binary_cross_entropy",
+    "cross_entropy",
+    "l1",
+    "mse",
+]
+
+
+@dataclass(frozen=True)
+class StockLoss:
+    """What the functions of this module return."""
+
+    name: str
+    labels: str = "labels"
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        _checks.text("the name of a loss", self.name)
+        _checks.text("labels", self.labels)
+        if self.axis is not None:
+            _checks.integer("axis", self.axis, -64, 64)
+
+
+def cross_entropy(axis: int = -1, *, labels: str = "labels") -> StockLoss:
+    """For classes along `axis`. Labels are their indices, or else probabilities."""
+    return StockLoss("cross_entropy", labels, axis)
+
+
+def binary_cross_entropy(*, labels: str = "labels") -> StockLoss:
+    """For independent yes-or-no answers. Labels are between 0 and 1."""
+    return StockLoss("binary_cross_entropy", labels)
+
+
+def mse(*, labels: str = "labels") -> StockLoss:
+    """The mean squared error."""
+    return StockLoss("mse", labels)
+
+
+def l1(*, labels: str = "labels") -> StockLoss:
+    """The mean absolute error."""
+    return StockLoss("l1", labels)
+
+
+class Builder:
+    """Adds ONNX nodes to a model, inside a loss function. Tensors are named by strings."""
+
+    def __init__(self, native: _native.Builder) -> None:
+        self._native = native
+
+    @property
+    def opset(self) -> int:
+        """The model's, which decides the form that ops take."""
+        return self._native.opset()
+
+    def input(self, name: str, dtype: DTypeLike = np.float32) -> str:
+        """An input that batches must have, of any shape. It is added unless the model has it."""
+        try:
+            element = np.dtype(dtype)
+        except TypeError:
+            _checks.refuse("dtype", "a NumPy type", dtype)
+        if element.kind not in "biuf" or element.itemsize > 8:
+            _checks.refuse("dtype", "a float, integer or bool type", dtype)
+        short = "bool" if element.kind == "b" else f"{element.kind}{8 * element.itemsize}"
+        return self._native.input(_checks.text("name", name), short)
+
+    def constant(self, value: Any) -> str:
+        """An array keeps its type; Python's floats become float32, and its integers int64."""
+        plain = not hasattr(value, "dtype") and np.asarray(value).dtype == np.float64
+        if value is None:
+            _checks.refuse("a constant", "a number or an array", value)
+        return self._native.constant(np.asarray(value, np.float32) if plain else value)
+
+    def op(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
+        """An ONNX op's first output. Inputs that are not names become constants."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        values = {k: int(v) if isinstance(v, bool) else v for k, v in attributes.items()}
+        return self._native.op(_checks.text("op_type", op_type), names, values)
+
+    def loss(self, loss: str | StockLoss, output: str) -> str:
+        """A stock loss of the tensor `output`, as a scalar."""
+        stock = loss if isinstance(loss, StockLoss) else StockLoss(loss)
+        return self._native.loss(stock, _checks.text("output", output))
+
+
+LossFunction = Callable[[Builder, list[str]], str]
+"""Takes a builder and the names of the model's outputs, and returns the name of the loss."""

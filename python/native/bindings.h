@@ -1,0 +1,25 @@
+// The parts of the extension module, whose interface is benday/_native.pyi.
+
+#ifndef BENDAY_PYTHON_NATIVE_BINDINGS_H_
+#define BENDAY_PYTHON_NATIVE_BINDINGS_H_
+
+#include <vector>
+
+#include "core/plugin/registry.h"
+#include "core/session/session.h"
+#include "frontend/trainable.h"
+#include "python/native/convert.h"
+
+namespace benday::python {
+
+// The one registry of the process, with the built-in plugins.
+Registry& Plugins();
+
+nb::list ToList(const std::vector<WeightChoice>& choices);
+nb::tuple ToTuple(const MemoryPlan& plan);
+
+void BindTrainer(nb::module_& module);
+
+}  // namespace benday::python
+
+#endif  // BENDAY_PYTHON_NATIVE_BINDINGS_H_

@@ -1,0 +1,117 @@
+#include "python/native/convert.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace benday::python {
+namespace {
+
+// The rare cases are easier to handle in Python.
+nb::object Helper(const char* name) {
+  return nb::module_::import_("benday._arrays").attr(name);
+}
+
+// From a code of Python's `struct` module.
+std::optional<DType> DTypeOfFormat(std::string_view format, int64_t bytes) {
+  if (format.size() != 1) return std::nullopt;
+  if (format == "?") return DType::kBool;
+  for (const auto& [prefix, codes] :
+       {std::pair{"f", "efd"}, {"i", "bhilq"}, {"u", "BHILQ"}}) {
+    if (std::string_view(codes).find(format) != std::string_view::npos) {
+      return DTypeFromName(absl::StrCat(prefix, 8 * bytes));
+    }
+  }
+  return std::nullopt;
+}
+
+// NumPy has no bfloat16, so those bits travel as unsigned integers.
+nb::dlpack::dtype NumpyType(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = Code::Int;
+  if (dtype == DType::kBool) {
+    code = Code::Bool;
+  } else if (IsUnsigned(dtype) || dtype == DType::kBF16) {
+    code = Code::UInt;
+  } else if (IsFloat(dtype)) {
+    code = Code::Float;
+  }
+  return {static_cast<uint8_t>(code),
+          static_cast<uint8_t>(8 * ByteWidth(dtype)), 1};
+}
+
+}  // namespace
+
+void Check(const absl::Status& status) {
+  if (status.ok()) return;
+  const nb::object error = nb::module_::import_("benday").attr("Error");
+  PyErr_SetObject(error.ptr(), ToText(status.message()).ptr());
+  nb::raise_python_error();
+}
+
+nb::str ToText(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+  if (decoded == nullptr) nb::raise_python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+bool BorrowedTensors::Buffer::Open(nb::handle array, Tensor& tensor) {
+  if (PyObject_GetBuffer(array.ptr(), &view_,
+                         PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const std::optional<DType> dtype =
+      DTypeOfFormat(view_.format, view_.itemsize);
+  if (!dtype || reinterpret_cast<uintptr_t>(view_.buf) % view_.itemsize != 0) {
+    return false;
+  }
+  tensor = Tensor::Borrow(
+      {*dtype, Shape(view_.shape, view_.shape + view_.ndim)}, view_.buf);
+  return true;
+}
+
+BorrowedTensors::BorrowedTensors(nb::handle mapping) {
+  // A copy, since converting an array runs code that could change the original.
+  const auto arrays =
+      nb::steal<nb::dict>(PyDict_CheckExact(mapping.ptr())
+                              ? PyDict_Copy(mapping.ptr())
+                              : Helper("as_dict")(mapping).release().ptr());
+  if (!arrays.is_valid()) nb::raise_python_error();
+  for (const auto& [key, array] : arrays) {
+    std::string name;
+    if (!nb::try_cast(key, name)) {
+      Check(Invalid("inputs are named by strings, not by ",
+                    nb::repr(key).c_str()));
+    }
+    Tensor& tensor = tensors_[name];
+    if (!buffers_.emplace_front().Open(array, tensor) &&
+        !buffers_.emplace_front().Open(Helper("as_dense")(key, array),
+                                       tensor)) {
+      Check(Invalid("input '", name, "' has a type that Benday does not have"));
+    }
+  }
+}
+
+nb::object ToArray(Tensor tensor) {
+  auto* kept = new Tensor(std::move(tensor));
+  const nb::capsule owner(kept, [](void* pointer) noexcept {
+    delete static_cast<Tensor*>(pointer);
+  });
+  const std::vector<size_t> shape(kept->shape().begin(), kept->shape().end());
+  const nb::object array =
+      nb::ndarray<nb::numpy>(kept->mutable_data(), shape.size(), shape.data(),
+                             owner, nullptr, NumpyType(kept->dtype()))
+          .cast();
+  return kept->dtype() == DType::kBF16 ? Helper("as_bfloat16")(array) : array;
+}
+
+}  // namespace benday::python

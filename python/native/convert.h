@@ -1,0 +1,91 @@
+// Moves arrays, text and errors between Python and C++. All of it needs the
+// GIL.
+
+#ifndef BENDAY_PYTHON_NATIVE_CONVERT_H_
+#define BENDAY_PYTHON_NATIVE_CONVERT_H_
+
+#include <nanobind/nanobind.h>
+
+#include <forward_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+
+namespace benday::python {
+
+namespace nb = nanobind;
+
+// Raises benday.Error unless `status` is OK.
+void Check(const absl::Status& status);
+
+template <typename T>
+T Check(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+
+// Calls `work` without the GIL, and then checks its result.
+template <typename Work>
+auto Unlocked(Work&& work) {
+  return Check([&] {
+    const nb::gil_scoped_release release;
+    return std::forward<Work>(work)();
+  }());
+}
+
+// Unlike nanobind's conversion, this one accepts text that is not UTF-8.
+nb::str ToText(std::string_view text);
+
+inline std::string ToString(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+// A mapping of arrays, seen as tensors. Only arrays that are not already dense
+// are copied.
+class BorrowedTensors {
+ public:
+  explicit BorrowedTensors(nb::handle mapping);
+
+  const TensorMap& tensors() const { return tensors_; }
+
+ private:
+  class Buffer {
+   public:
+    Buffer() = default;
+    Buffer(const Buffer&) = delete;
+    Buffer& operator=(const Buffer&) = delete;
+    ~Buffer() { PyBuffer_Release(&view_); }
+
+    // Fails unless `array` has dense, aligned elements of a type that we have.
+    bool Open(nb::handle array, Tensor& tensor);
+
+   private:
+    Py_buffer view_ = {};
+  };
+
+  std::forward_list<Buffer> buffers_;
+  TensorMap tensors_;
+};
+
+// A NumPy array that shares the elements.
+nb::object ToArray(Tensor tensor);
+
+// The `tensors` that `order` names, in that order.
+template <typename Named>
+nb::dict ToDict(TensorMap tensors, const std::vector<Named>& order) {
+  nb::dict arrays;
+  for (const Named& item : order) {
+    if (auto found = tensors.extract(item.name)) {
+      arrays[ToText(item.name)] = ToArray(std::move(found.mapped()));
+    }
+  }
+  return arrays;
+}
+
+}  // namespace benday::python
+
+#endif  // BENDAY_PYTHON_NATIVE_CONVERT_H_

@@ -1,0 +1,172 @@
+// Binds models, the runner and the registry.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/model/import.h"
+#include "core/model/onnx_file.h"
+#include "core/plugin/loader.h"
+#include "frontend/model_queries.h"
+#include "frontend/runner.h"
+#include "python/native/bindings.h"
+
+namespace benday::python {
+namespace {
+
+nb::object DescribeShape(const std::optional<std::vector<Dim>>& shape) {
+  if (!shape) return nb::none();
+  nb::list dims;
+  for (const Dim& dim : *shape) {
+    dims.append(dim.is_fixed() ? nb::cast(dim.size) : ToText(dim.symbol));
+  }
+  return dims;
+}
+
+nb::list Describe(const std::vector<ValueInfo>& values) {
+  nb::list list;
+  for (const ValueInfo& value : values) {
+    list.append(
+        nb::make_tuple(ToText(value.name),
+                       ToText(value.dtype ? LongDTypeName(*value.dtype) : ""),
+                       DescribeShape(value.shape)));
+  }
+  return list;
+}
+
+void BindModel(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def_static(
+          "read",
+          [](const nb::bytes& path) {
+            return Unlocked([file = ToString(path)] { return ReadOnnx(file); });
+          })
+      .def_static("parse",
+                  [](const nb::bytes& bytes) {
+                    const std::string_view view(bytes.c_str(), bytes.size());
+                    return Unlocked([&] { return ParseOnnx(view); });
+                  })
+      .def("inputs",
+           [](const Model& self) {
+             return Describe(self.graph.RequiredInputs());
+           })
+      .def("outputs",
+           [](const Model& self) { return Describe(self.graph.outputs); })
+      .def("metadata",
+           [](const Model& self) {
+             nb::dict metadata;
+             for (const auto& [key, value] : self.metadata) {
+               metadata[ToText(key)] = ToText(value);
+             }
+             return metadata;
+           })
+      .def("unsupported_ops",
+           [](const Model& self) {
+             nb::list ops;
+             for (const std::string& op : UnsupportedOps(Plugins(), self)) {
+               ops.append(ToText(op));
+             }
+             return ops;
+           })
+      .def("choices", [](const Model& self) {
+        return ToList(
+            Check(ChooseWeights(self.graph, NamesOf(self.graph.outputs))));
+      });
+}
+
+struct BoundRunner {
+  std::vector<ValueInfo> outputs;
+  Runner runner;
+};
+
+void BindRunner(nb::module_& module) {
+  nb::class_<BoundRunner>(module, "Runner")
+      .def("__init__",
+           [](BoundRunner* self, Model& model, const std::string& device,
+              int threads) {
+             new (self) BoundRunner{model.graph.outputs, Unlocked([&] {
+                                      return Runner::Create(
+                                          Plugins(), std::exchange(model, {}),
+                                          {device, threads});
+                                    })};
+           })
+      .def(
+          "run",
+          [](BoundRunner& self, nb::handle inputs) {
+            const BorrowedTensors given(inputs);
+            return ToDict(
+                Unlocked([&] { return self.runner.Run(given.tensors()); }),
+                self.outputs);
+          },
+          nb::arg().none())
+      .def(
+          "plan",
+          [](BoundRunner& self, nb::handle inputs) {
+            const BorrowedTensors given(inputs);
+            return ToTuple(
+                Unlocked([&] { return self.runner.Plan(given.tensors()); }));
+          },
+          nb::arg().none())
+      .def("dump_ir", [](BoundRunner& self, nb::handle inputs,
+                         const std::string& after_pass) {
+        const BorrowedTensors given(inputs);
+        return ToText(Unlocked(
+            [&] { return self.runner.DumpIr(given.tensors(), after_pass); }));
+      });
+}
+
+nb::list RegistryEntries() {
+  nb::list entries;
+  for (const Registry::Entry& entry : Plugins().Entries()) {
+    entries.append(
+        nb::make_tuple(entry.kind, ToText(entry.name), ToText(entry.plugin)));
+  }
+  return entries;
+}
+
+}  // namespace
+
+Registry& Plugins() {
+  static auto* const kRegistry = new Registry();
+  return *kRegistry;
+}
+
+nb::list ToList(const std::vector<WeightChoice>& choices) {
+  nb::list list;
+  for (const WeightChoice& choice : choices) {
+    list.append(nb::make_tuple(ToText(choice.name),
+                               ToText(LongDTypeName(choice.type.dtype)),
+                               choice.type.shape, choice.trains,
+                               ToText(choice.reason), ToText(choice.note)));
+  }
+  return list;
+}
+
+nb::tuple ToTuple(const MemoryPlan& plan) {
+  return nb::make_tuple(plan.peak_bytes(), plan.weight_bytes,
+                        plan.optimizer_bytes, plan.constant_bytes,
+                        plan.arena_bytes, plan.ToString());
+}
+
+// NOLINTNEXTLINE: the macro's own declarations.
+NB_MODULE(_native, module) {
+  // Objects that a script leaves alive at exit are no fault of its author's.
+  nb::set_leak_warnings(false);
+  if (const absl::Status status = LoadLinkedPlugins(Plugins()); !status.ok()) {
+    throw nb::import_error(std::string(status.message()).c_str());
+  }
+  module.def("load_plugin", [](const nb::bytes& path) {
+    Check(LoadPlugin(ToString(path), Plugins()));
+  });
+  module.def("registry_entries", RegistryEntries);
+  BindModel(module);
+  BindRunner(module);
+  BindTrainer(module);
+}
+
+}  // namespace benday::python
