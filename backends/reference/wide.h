@@ -21,7 +21,7 @@ namespace benday::reference {
 // Calls `visit(T{})`, where T is the wide type for `dtype`.
 template <typename Visitor>
 decltype(auto) VisitWide(DType dtype, const Visitor& visit) {
-  if (IsFloat(dtype)) return visit(double{});
+  if (IsFloat(dtype) || IsStorageOnly(dtype)) return visit(double{});
   if (dtype == DType::kBool || IsUnsigned(dtype)) return visit(uint64_t{});
   return visit(int64_t{});
 }

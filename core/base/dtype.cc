@@ -17,7 +17,7 @@ struct Description {
 };
 
 // In the order of the enumerators.
-constexpr std::array<Description, 13> kDescriptions = {{
+constexpr std::array<Description, 20> kDescriptions = {{
     {DType::kBool, "bool", "bool", 9, 1},
     {DType::kI8, "i8", "int8", 3, 1},
     {DType::kI16, "i16", "int16", 5, 2},
@@ -31,6 +31,13 @@ constexpr std::array<Description, 13> kDescriptions = {{
     {DType::kBF16, "bf16", "bfloat16", 16, 2},
     {DType::kF32, "f32", "float32", 1, 4},
     {DType::kF64, "f64", "float64", 11, 8},
+    {DType::kF8E4M3FN, "f8e4m3fn", "float8_e4m3fn", 17, 1},
+    {DType::kF8E4M3FNUZ, "f8e4m3fnuz", "float8_e4m3fnuz", 18, 1},
+    {DType::kF8E5M2, "f8e5m2", "float8_e5m2", 19, 1},
+    {DType::kF8E5M2FNUZ, "f8e5m2fnuz", "float8_e5m2fnuz", 20, 1},
+    {DType::kF8E8M0, "f8e8m0", "float8_e8m0fnu", 24, 1},
+    {DType::kI4, "i4", "int4", 22, 1},
+    {DType::kU4, "u4", "uint4", 21, 1},
 }};
 
 const Description& Describe(DType dtype) {
@@ -41,13 +48,21 @@ const Description& Describe(DType dtype) {
 
 int64_t ByteWidth(DType dtype) { return Describe(dtype).bytes; }
 
-bool IsFloat(DType dtype) { return dtype >= DType::kF16; }
+bool IsFloat(DType dtype) {
+  return dtype >= DType::kF16 && dtype <= DType::kF64;
+}
 
-bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
+bool IsInteger(DType dtype) {
+  return dtype >= DType::kI8 && dtype <= DType::kU64;
+}
 
 bool IsUnsigned(DType dtype) {
   return dtype >= DType::kU8 && dtype <= DType::kU64;
 }
+
+bool IsStorageOnly(DType dtype) { return dtype > DType::kF64; }
+
+bool IsFourBit(DType dtype) { return dtype >= DType::kI4; }
 
 std::string_view DTypeName(DType dtype) { return Describe(dtype).name; }
 

@@ -24,6 +24,16 @@ enum class DType : uint8_t {
   kBF16,
   kF32,
   kF64,
+
+  // For storage only: they are cast and moved, but have no arithmetic. Each
+  // element takes a byte in memory, of which a 4-bit integer uses the low half.
+  kF8E4M3FN,
+  kF8E4M3FNUZ,
+  kF8E5M2,
+  kF8E5M2FNUZ,
+  kF8E8M0,
+  kI4,
+  kU4,
 };
 
 using Half = _Float16;
@@ -33,6 +43,8 @@ int64_t ByteWidth(DType dtype);
 bool IsFloat(DType dtype);
 bool IsInteger(DType dtype);  // Signed or not; bool is no integer.
 bool IsUnsigned(DType dtype);
+bool IsStorageOnly(DType dtype);  // Then it is none of the above.
+bool IsFourBit(DType dtype);
 
 // The short name that the text IR uses, such as "f32", and its inverse.
 std::string_view DTypeName(DType dtype);
@@ -45,7 +57,8 @@ std::string_view LongDTypeName(DType dtype);
 std::optional<DType> DTypeFromOnnx(int64_t code);
 int OnnxCode(DType dtype);
 
-// Calls `visit(T{})`, where T is the C++ type that holds `dtype`.
+// Calls `visit(T{})`, where T is the C++ type that holds `dtype`, or for a
+// storage-only type its bits.
 template <typename Visitor>
 decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
   switch (dtype) {
@@ -60,6 +73,13 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kI64:
       return visit(int64_t{});
     case DType::kU8:
+    case DType::kF8E4M3FN:
+    case DType::kF8E4M3FNUZ:
+    case DType::kF8E5M2:
+    case DType::kF8E5M2FNUZ:
+    case DType::kF8E8M0:
+    case DType::kI4:
+    case DType::kU4:
       return visit(uint8_t{});
     case DType::kU16:
       return visit(uint16_t{});

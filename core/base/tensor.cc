@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
@@ -12,6 +13,8 @@
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+#include "core/base/storage_type.h"
 
 namespace benday {
 namespace {
@@ -53,10 +56,49 @@ To Convert(From value) {
   }
 }
 
+constexpr int64_t kStorageBlock = 256;
+
+// For at most a block, where either type is storage-only.
+void CastStored(DType from, const void* source, DType to, void* destination,
+                int64_t count) {
+  auto* bytes = static_cast<uint8_t*>(destination);
+  if (IsFourBit(to)) {
+    std::array<int64_t, kStorageBlock> whole;
+    CastElements(from, source, DType::kI64, whole.data(), count);
+    for (int64_t i = 0; i < count; ++i) bytes[i] = whole[i] & 0xF;
+    return;
+  }
+  std::array<double, kStorageBlock> reals;
+  if (IsStorageOnly(from)) {
+    std::transform(static_cast<const uint8_t*>(source),
+                   static_cast<const uint8_t*>(source) + count, reals.begin(),
+                   [from](uint8_t bits) { return DecodeStored(from, bits); });
+  } else {
+    CastElements(from, source, DType::kF64, reals.data(), count);
+  }
+  if (IsStorageOnly(to)) {
+    for (int64_t i = 0; i < count; ++i) bytes[i] = EncodeFloat8(to, reals[i]);
+  } else if (IsFourBit(from) && IsInteger(to)) {  // Wraps, as integers do.
+    std::array<int8_t, kStorageBlock> whole;
+    CastElements(DType::kF64, reals.data(), DType::kI8, whole.data(), count);
+    CastElements(DType::kI8, whole.data(), to, destination, count);
+  } else {
+    CastElements(DType::kF64, reals.data(), to, destination, count);
+  }
+}
+
 }  // namespace
 
 void CastElements(DType from, const void* source, DType to, void* destination,
                   int64_t count) {
+  if (IsStorageOnly(from) || IsStorageOnly(to)) {
+    for (int64_t i = 0; i < count; i += kStorageBlock) {
+      CastStored(from, static_cast<const char*>(source) + i * ByteWidth(from),
+                 to, static_cast<char*>(destination) + i * ByteWidth(to),
+                 std::min(kStorageBlock, count - i));
+    }
+    return;
+  }
   VisitDType(from, [&]<typename From>(From) {
     VisitDType(to, [&]<typename To>(To) {
       const auto* in = static_cast<const From*>(source);

@@ -82,7 +82,8 @@ class Tensor {
   absl::StatusOr<Tensor> Clone() const;
 
   // Shares the elements if the type is already `dtype`. Floats become integers
-  // by truncation and saturation, with NaN as 0; integers wrap.
+  // by truncation and saturation, with NaN as 0; integers wrap, and so does
+  // anything that becomes a 4-bit integer. For 8-bit floats see EncodeFloat8().
   absl::StatusOr<Tensor> Cast(DType dtype) const;
 
   // The same elements under a `shape` of the same size.

@@ -180,7 +180,7 @@ Tensor ParseTensor(Scanner& in) {
   const auto flat = []<typename T>(const std::vector<T>& elements) {
     return Tensor::Of<T>({std::ssize(elements)}, elements);
   };
-  const Tensor elements = IsFloat(type.dtype)
+  const Tensor elements = IsFloat(type.dtype) || IsStorageOnly(type.dtype)
                               ? flat(in.ListOf(&Scanner::Float, '{', '}'))
                               : flat(in.ListOf(&Scanner::Int, '{', '}'));
   if (elements.size() != type.size()) {

@@ -136,7 +136,7 @@ class Printer {
     std::string elements;
     if (!tensor.has_data() || tensor.size() > options_.max_constant_elements) {
       elements = "...";
-    } else if (IsFloat(tensor.dtype())) {
+    } else if (IsFloat(tensor.dtype()) || IsStorageOnly(tensor.dtype())) {
       elements = Join(tensor.ToDoubles(), ",", [&](double number) {
         return tensor.dtype() == DType::kF64
                    ? Shortest(number)

@@ -57,8 +57,9 @@ absl::StatusOr<Tensor> ReadListedElements(const TensorProto& proto,
                      ShapeToString(type.shape), " needs ", type.size());
     }
     ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
-    // 16-bit floats are listed as their bits.
-    const DType as = ByteWidth(type.dtype) == 2 ? DType::kU16 : type.dtype;
+    // 16 and 8-bit floats are listed as their bits.
+    DType as = ByteWidth(type.dtype) == 2 ? DType::kU16 : type.dtype;
+    if (IsStorageOnly(as)) as = DType::kU8;
     CastElements(DTypeOf<T>(), field.data(), as, tensor.mutable_data(),
                  field.size());
     return tensor;
@@ -76,6 +77,17 @@ absl::StatusOr<Tensor> ReadListedElements(const TensorProto& proto,
     default:
       return copy(proto.int32_data());
   }
+}
+
+// A file holds two 4-bit integers in a byte, the first in the low half.
+absl::StatusOr<Tensor> Unpack(const Tensor& pairs, const TensorType& type) {
+  ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
+  const absl::Span<const uint8_t> from = pairs.values<uint8_t>();
+  const absl::Span<uint8_t> to = tensor.mutable_values<uint8_t>();
+  for (size_t i = 0; i < to.size(); ++i) {
+    to[i] = (from[i / 2] >> (i % 2 * 4)) & 0xF;
+  }
+  return tensor;
 }
 
 absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
@@ -243,14 +255,24 @@ class Reader {
       return Unsupported("the element type ", OnnxTypeName(proto.data_type()),
                          " is not supported");
     }
-    TensorType type = {*dtype, ToVector<int64_t>(proto.dims())};
+    const TensorType type = {*dtype, ToVector<int64_t>(proto.dims())};
     ABSL_RETURN_IF_ERROR(type.Validate());
+    if (!IsFourBit(*dtype)) return ReadElements(proto, type);
+    ABSL_ASSIGN_OR_RETURN(
+        const Tensor pairs,
+        ReadElements(proto, {DType::kU8, {(type.size() + 1) / 2}}));
+    return Unpack(pairs, type);
+  }
+
+  absl::StatusOr<Tensor> ReadElements(const TensorProto& proto,
+                                      TensorType type) const {
+    const DType dtype = type.dtype;
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
     if (!external && !proto.has_raw_data()) {
       return ReadListedElements(proto, type);
     }
     // Through bytes, since any but 0 and 1 would not be valid as bool.
-    if (*dtype == DType::kBool) type.dtype = DType::kU8;
+    if (dtype == DType::kBool) type.dtype = DType::kU8;
     Tensor tensor;
     if (external) {
       ABSL_ASSIGN_OR_RETURN(tensor, ReadExternal(proto, type));
@@ -259,7 +281,7 @@ class Reader {
       ABSL_ASSIGN_OR_RETURN(
           tensor, Tensor::Borrow(type, proto.raw_data().data()).Clone());
     }
-    return tensor.Cast(*dtype);
+    return tensor.Cast(dtype);
   }
 
   static absl::Status CheckByteCount(int64_t bytes, const TensorType& type) {

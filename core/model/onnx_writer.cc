@@ -33,6 +33,17 @@ std::string_view Bytes(const Tensor& tensor) {
           static_cast<size_t>(tensor.bytes())};
 }
 
+// The elements as a file holds them, with two 4-bit integers in a byte.
+Tensor Packed(const Tensor& tensor) {
+  if (!IsFourBit(tensor.dtype()) || !tensor.has_data()) return tensor;
+  const absl::Span<const uint8_t> halves = tensor.values<uint8_t>();
+  std::vector<uint8_t> pairs((halves.size() + 1) / 2);
+  for (size_t i = 0; i < halves.size(); ++i) {
+    pairs[i / 2] |= (halves[i] & 0xF) << (i % 2 * 4);
+  }
+  return Tensor::Of<uint8_t>({std::ssize(pairs)}, pairs);
+}
+
 template <typename Proto>
 void RestoreUnread(const std::string& unread, Proto& proto) {
   if (!proto.ParseFromString(unread)) proto.Clear();
@@ -110,7 +121,7 @@ void WriteAttribute(const Attribute& attribute, AttributeProto& proto) {
                      },
                      [&](const Tensor& tensor) {
                        WriteType(tensor, *proto.mutable_t());
-                       proto.mutable_t()->set_raw_data(Bytes(tensor));
+                       proto.mutable_t()->set_raw_data(Bytes(Packed(tensor)));
                        return AttributeProto::TENSOR;
                      },
                      [&](const std::shared_ptr<const ModelGraph>& graph) {
@@ -119,7 +130,7 @@ void WriteAttribute(const Attribute& attribute, AttributeProto& proto) {
                          TensorProto& tensor =
                              *proto.mutable_g()->add_initializer();
                          tensor = WithoutElements(stored);
-                         tensor.set_raw_data(Bytes(stored.tensor));
+                         tensor.set_raw_data(Bytes(Packed(stored.tensor)));
                        }
                        return AttributeProto::GRAPH;
                      }},
@@ -203,6 +214,7 @@ class Pieces {
 struct Encoded {
   Pieces model;
   Pieces external_data;
+  std::vector<Tensor> elements;  // What the pieces borrow.
 };
 
 // Large initializers go to external data unless `data_name` is empty.
@@ -217,7 +229,8 @@ absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name) {
       return Invalid("initializer '", stored.name, "' has no values to write");
     }
     TensorProto proto = WithoutElements(stored);
-    std::string_view bytes = Bytes(stored.tensor);
+    std::string_view bytes =
+        Bytes(encoded.elements.emplace_back(Packed(stored.tensor)));
     std::string bytes_header;
     if (data_name.empty() || bytes.size() < kMinExternalBytes) {
       bytes_header =

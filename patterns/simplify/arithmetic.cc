@@ -83,6 +83,7 @@ Value DecideSelect(OpBuilder b, const Node& node) {
 
 // Whether every value of `from` survives a cast to `to`.
 bool IsLossless(DType from, DType to) {
+  if (IsStorageOnly(from) || IsStorageOnly(to)) return false;
   if (from == DType::kBool) return true;
   const bool same_kind =
       IsFloat(from) ? IsFloat(to)
@@ -109,6 +110,18 @@ Value DropIdleReduction(OpBuilder /*b*/, const Node& node) {
   return node.output().type() == node.input().type() ? node.input() : Value();
 }
 
+// For sums of many equal numbers, such as a count of labels.
+Value MultiplyForSum(OpBuilder b, const Node& sum) {
+  const Node* broadcast = sum.ProducerOf(0, op::kBroadcast);
+  const Value y = sum.output();
+  if (broadcast == nullptr || broadcast->input().size() != 1 ||
+      sum.input().size() == 0 || ByteWidth(y.dtype()) < 4) {
+    return {};
+  }
+  Value count = b.Cast(b.IntScalar(sum.input().size() / y.size()), y.dtype());
+  return Spread(b, b.Mul(broadcast->input(), count), sum);
+}
+
 }  // namespace
 
 void AddArithmeticRules(Rules& rules) {
@@ -127,6 +140,7 @@ void AddArithmeticRules(Rules& rules) {
                              {op::kCast, MergeCasts},
                              {op::kDropout, DropIdleDropout},
                              {op::kReduceSum, DropIdleReduction},
+                             {op::kReduceSum, MultiplyForSum},
                              {op::kReduceProd, DropIdleReduction},
                              {op::kReduceMax, DropIdleReduction},
                              {op::kReduceMin, DropIdleReduction}});

@@ -32,13 +32,37 @@ std::optional<DType> DTypeOfFormat(std::string_view format, int64_t bytes) {
   return std::nullopt;
 }
 
-// NumPy has no bfloat16, so those bits travel as unsigned integers.
+// The type of an array from the package ml_dtypes, if it is storage-only.
+std::optional<DType> StorageTypeOf(nb::handle array) {
+  const nb::object type = nb::getattr(array, "dtype", nb::none());
+  std::string name;
+  if (!nb::try_cast(nb::getattr(type, "name", nb::none()), name)) return {};
+  for (const DType dtype :
+       {DType::kF8E4M3FN, DType::kF8E4M3FNUZ, DType::kF8E5M2,
+        DType::kF8E5M2FNUZ, DType::kF8E8M0, DType::kI4, DType::kU4}) {
+    if (LongDTypeName(dtype) == name) return dtype;
+  }
+  return std::nullopt;
+}
+
+// Null if the package ml_dtypes is not installed.
+nb::object ExtendedType(DType dtype) {
+  const auto package = nb::steal(PyImport_ImportModule("ml_dtypes"));
+  if (!package.is_valid()) {
+    PyErr_Clear();
+    return {};
+  }
+  return nb::getattr(package, ToText(LongDTypeName(dtype)), nb::handle());
+}
+
+// The bits of the types that NumPy lacks travel as unsigned integers.
 nb::dlpack::dtype NumpyType(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = Code::Int;
   if (dtype == DType::kBool) {
     code = Code::Bool;
-  } else if (IsUnsigned(dtype) || dtype == DType::kBF16) {
+  } else if (IsUnsigned(dtype) || dtype == DType::kBF16 ||
+             IsStorageOnly(dtype)) {
     code = Code::UInt;
   } else if (IsFloat(dtype)) {
     code = Code::Float;
@@ -93,15 +117,25 @@ BorrowedTensors::BorrowedTensors(nb::handle mapping) {
                     nb::repr(key).c_str()));
     }
     Tensor& tensor = tensors_[name];
-    if (!buffers_.emplace_front().Open(array, tensor) &&
-        !buffers_.emplace_front().Open(Helper("as_dense")(key, array),
-                                       tensor)) {
+    if (buffers_.emplace_front().Open(array, tensor)) continue;
+    const std::optional<DType> stored = StorageTypeOf(array);
+    const nb::object dense = Helper("as_dense")(
+        key, stored ? array.attr("view")("uint8") : nb::borrow(array));
+    if (!buffers_.emplace_front().Open(dense, tensor)) {
       Check(Invalid("input '", name, "' has a type that Benday does not have"));
+    }
+    if (stored) {
+      tensor = Tensor::Borrow({*stored, tensor.shape()}, tensor.data());
     }
   }
 }
 
 nb::object ToArray(Tensor tensor) {
+  nb::object extended;
+  if (IsStorageOnly(tensor.dtype())) {
+    extended = ExtendedType(tensor.dtype());
+    if (!extended.is_valid()) tensor = Check(tensor.Cast(DType::kF32));
+  }
   auto* kept = new Tensor(std::move(tensor));
   const nb::capsule owner(kept, [](void* pointer) noexcept {
     delete static_cast<Tensor*>(pointer);
@@ -111,6 +145,7 @@ nb::object ToArray(Tensor tensor) {
       nb::ndarray<nb::numpy>(kept->mutable_data(), shape.size(), shape.data(),
                              owner, nullptr, NumpyType(kept->dtype()))
           .cast();
+  if (extended.is_valid()) return array.attr("view")(extended);
   return kept->dtype() == DType::kBF16 ? Helper("as_bfloat16")(array) : array;
 }
 

@@ -1,0 +1,22 @@
+// The encodings of the types for which IsStorageOnly() holds.
+
+#ifndef BENDAY_CORE_BASE_STORAGE_TYPE_H_
+#define BENDAY_CORE_BASE_STORAGE_TYPE_H_
+
+#include <cstdint>
+
+#include "core/base/dtype.h"
+
+namespace benday {
+
+// Exact.
+double DecodeStored(DType dtype, uint8_t bits);
+
+// The nearest value of an 8-bit float. Ties go to the even neighbour, or up for
+// a type without a mantissa. What is out of range becomes an infinity if the
+// type has one, and otherwise NaN.
+uint8_t EncodeFloat8(DType dtype, double value);
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_BASE_STORAGE_TYPE_H_
