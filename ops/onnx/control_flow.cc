@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/model/model.h"
@@ -229,8 +230,10 @@ int64_t EntryOf(OpBuilder b, const Node& node, std::string_view name,
              : 0;
 }
 
-// `inputs` are the initial state, and then the sequences.
-Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs) {
+// `inputs` are the initial state, and then the sequences. Past the optional
+// `length`, the state stays and the scanned outputs are zero.
+Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs,
+                     Value length = {}) {
   const int64_t count = node.attrs().GetInt("num_scan_inputs");
   if (!Require(b, count >= 1 && count <= std::ssize(inputs),
                "num_scan_inputs must be from 1 to ", inputs.size())) {
@@ -238,20 +241,28 @@ Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs) {
   }
   const int64_t carried = std::ssize(inputs) - count;
   const char* directions =
-      Opset(node) < 9 ? "directions" : "scan_input_directions";
+      node.attrs().Has("directions") ? "directions" : "scan_input_directions";
   Values sequences = Part(inputs, carried);
   for (int64_t i = 0; i < count; ++i) {
     Value x = sequences[i];
     const int64_t axis = EntryOf(b, node, "scan_input_axes", i, count);
     x = b.MoveAxis(x, Axis(b, axis, x.rank()), 0);
-    sequences[i] =
-        EntryOf(b, node, directions, i, count) != 0 ? Flip(b, x, 0) : x;
+    if (EntryOf(b, node, directions, i, count) != 0) {
+      x = length ? b.Gather(x, b.Sub(b.Sub(length, 1), b.Iota(x.dim(0))), 0)
+                 : Flip(b, x, 0);
+    }
+    sequences[i] = x;
     Require(b, x.dim(0) == sequences[0].dim(0),
             "the scanned inputs must be equally long");
   }
   const auto step = [&](OpBuilder inner, Value index, Values arguments) {
     for (Value x : sequences) arguments.push_back(inner.Gather(x, index, 0));
-    return Subgraph(inner, node, "body", arguments);
+    Values next = Subgraph(inner, node, "body", arguments);
+    for (int64_t i = 0; length && i < std::ssize(next); ++i) {
+      next[i] = inner.Select(inner.Less(index, length), next[i],
+                             i < carried ? Operand(arguments[i]) : Operand(0));
+    }
+    return next;
   };
   Values results =
       Recur(b, sequences[0].dim(0), Part(inputs, 0, carried), step);
@@ -270,17 +281,21 @@ Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs) {
 // At opset 8, everything has a batch axis in front.
 Values Scan(OpBuilder b, const Node& node) {
   if (Opset(node) >= 9) return ScanSequences(b, node, node.inputs());
-  if (node.input(0)) {
-    return b.builder().FailWith(Unsupported("sequence_lens is not supported"));
-  }
   const Values batches = Part(node.inputs(), 1);
   const int64_t size = node.input(1).dim(0);
+  Value lengths = node.input(0);
+  if (lengths && RequireShape(b, lengths, {size}, "sequence_lens")) {
+    lengths =
+        CheckRange(b, lengths, 0, batches.Get(batches.size() - 1).dim(1) + 1,
+                   "sequence length");
+  }
   const auto item = [&](OpBuilder inner, Value index, Values inputs) {
     for (Value x : batches) {
       Require(inner, x.dim(0) == size, "the inputs must have one batch size");
       inputs.push_back(inner.Gather(x, index, 0));
     }
-    return ScanSequences(inner, node, inputs);
+    return ScanSequences(inner, node, inputs,
+                         lengths ? inner.Gather(lengths, index, 0) : Value());
   };
   return Recur(b, size, {}, item);
 }
@@ -331,6 +346,12 @@ Values Recur(OpBuilder b, int64_t count, const Values& initial,
         }
         return results;
       });
+  if (!b.ok()) return {};
+  std::vector<Result> tied = body.region->results();
+  for (size_t i = 0; i < tied.size(); ++i) {
+    tied[i].tied_to = body.region->parameters()[i + 1];
+  }
+  body.region->SetResults(std::move(tied));
   return b.builder().EmitAll(op::kLoop, Chain(inputs, body.captures),
                              {{"count", count}}, {body.region});
 }

@@ -18,6 +18,11 @@ constexpr double kTurn = 2 * std::numbers::pi;
 
 Value Constant(OpBuilder b, const Node& node) {
   const Attributes& attrs = node.attrs();
+  const auto is_value = [](const auto& entry) {
+    return entry.first.starts_with("value");
+  };
+  Require(b, std::ranges::count_if(attrs, is_value) == 1,
+          "needs exactly one value");
   if (const Tensor* value = attrs.GetTensor("value")) return b.Constant(*value);
   if (attrs.Has("value_int")) return b.IntScalar(attrs.GetInt("value_int"));
   if (attrs.Has("value_ints")) return b.IntVector(attrs.GetInts("value_ints"));
@@ -27,7 +32,7 @@ Value Constant(OpBuilder b, const Node& node) {
   if (attrs.Has("value_floats")) {
     return FloatVector(b, attrs.GetFloats("value_floats"), DType::kF32);
   }
-  return b.Fail("needs a numeric value; strings are not supported");
+  return b.builder().FailWith(Unsupported("strings are not supported"));
 }
 
 Value ConstantOfShape(OpBuilder b, const Node& node) {
@@ -236,12 +241,14 @@ Values Dropout(OpBuilder b, const Node& node) {
   Value x = node.input();
   const DType mask_type = Opset(node) < 10 ? x.dtype() : DType::kBool;
   const bool training =
-      node.input(2) ? KnownInt(b, node.input(2), "training_mode") != 0
-                    : Opset(node) < 7 && !node.attrs().GetBool("is_test");
+      InputOr(b, node, 2, "is_test")
+          ? KnownInt(b, node.input(2), "training_mode") != 0
+          : !node.attrs().GetBool("is_test", Opset(node) >= 7);
   double ratio = 0;
   if (training) {
-    ratio = node.input(1) ? KnownFloat(b, node.input(1), "the ratio")
-                          : node.attrs().GetFloat("ratio", 0.5);
+    ratio = InputOr(b, node, 1, "ratio")
+                ? KnownFloat(b, node.input(1), "the ratio")
+                : node.attrs().GetFloat("ratio", 0.5);
   }
   if (!Require(b, ratio >= 0 && ratio < 1,
                "the ratio must be at least 0 and below 1, not ", ratio)) {

@@ -1,10 +1,11 @@
-// Arithmetic, logic, activations and casts.
+// Arithmetic, logic and activations.
 
 #include <algorithm>
 #include <cstdint>
 #include <numbers>
 #include <string_view>
 
+#include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {
@@ -231,8 +232,8 @@ Value Gelu(OpBuilder b, const Node& node) {
 
 Value Clip(OpBuilder b, const Node& node) {
   const auto bound = [&](int input, std::string_view name) -> Operand {
+    Value value = InputOr(b, node, input, name);
     if (node.attrs().Has(name)) return node.attrs().GetFloat(name);
-    Value value = node.input(input);
     Require(b, value.size() == 1, name, " must be a scalar");
     return value ? b.Reshape(value, {}) : value;
   };
@@ -268,11 +269,18 @@ Value BitShift(OpBuilder b, const Node& node) {
                   node.input(1));
 }
 
-Value IsNaN(OpBuilder b, const Node& node) { return IsNan(b, node.input()); }
+// The input of a test for special values, which 8-bit floats have too.
+Value Tested(OpBuilder b, const Node& node) {
+  Value x = node.input();
+  if (IsFloat8(x.dtype())) x = b.Cast(x, DType::kF32);
+  RequireFloat(b, x, "the input");
+  return x;
+}
+
+Value IsNaN(OpBuilder b, const Node& node) { return IsNan(b, Tested(b, node)); }
 
 Value IsInf(OpBuilder b, const Node& node) {
-  Value x = node.input();
-  RequireFloat(b, x, "the input");
+  Value x = Tested(b, node);
   const auto detect = [&](std::string_view flag, double infinity) {
     return node.attrs().GetBool(flag, true)
                ? b.Equal(x, infinity)
@@ -284,16 +292,6 @@ Value IsInf(OpBuilder b, const Node& node) {
 
 Value Where(OpBuilder b, const Node& node) {
   return b.Select(node.input(0), node.input(1), node.input(2));
-}
-
-// `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-Value Cast(OpBuilder b, const Node& node) {
-  Require(b, node.attrs().GetInt("to") != 0, "'to' must name an element type");
-  return b.Cast(node.input(), TypeAttribute(b, node, "to", DType::kF32));
-}
-
-Value CastLike(OpBuilder b, const Node& node) {
-  return b.Cast(node.input(0), node.input(1).dtype());
 }
 
 }  // namespace
@@ -355,8 +353,6 @@ OnnxOps ElementwiseOps() {
       OnFloats("Tan", Tan),
       OnFloats("ThresholdedRelu", ThresholdedRelu, "alpha:float?"),
       {"BitShift", {2}, "direction:string", BitShift},
-      {"Cast", {1}, "to:int saturate:int? round_mode:string?", Cast},
-      {"CastLike", {2}, "saturate:int? round_mode:string?", CastLike},
       {"Clip", {1, 3}, "min:float? max:float?", Clip},
       {"Erf", {1}, "", Erf},
       {"Gelu", {1}, "approximate:string?", Gelu},

@@ -175,7 +175,7 @@ Values TopK(OpBuilder b, const Node& node) {
   Value x = node.input();
   const int64_t axis = AxisOf(b, node, -1);
   const int64_t last = x.rank() - 1;
-  Require(b, node.input(1) || node.attrs().Has("k"), "needs k");
+  Require(b, InputOr(b, node, 1, "k") || node.attrs().Has("k"), "needs k");
   Attributes attrs = {{"count", node.input(1) ? KnownInt(b, node.input(1), "k")
                                               : node.attrs().GetInt("k")}};
   if (!node.attrs().GetBool("largest", true)) attrs.Set("smallest", 1);

@@ -14,6 +14,11 @@ namespace {
 
 Value Identity(OpBuilder /*b*/, const Node& node) { return node.input(); }
 
+// A tensor is an optional value that is present.
+Value OptionalHasElement(OpBuilder b, const Node& node) {
+  return b.Scalar(DType::kBool, node.input() ? 1 : 0);
+}
+
 Value Reshape(OpBuilder b, const Node& node) {
   Value x = node.input();
   const Shape asked = IntsFrom(b, node, 1, "the shape");
@@ -247,7 +252,8 @@ Ints AxesOrAll(OpBuilder b, const Node& node, int input) {
 
 Value Pad(OpBuilder b, const Node& node) {
   Value x = node.input();
-  Value fill = node.input(2).size() > 0 ? node.input(2) : Value();
+  Value fill =
+      InputOr(b, node, 2, "value").size() > 0 ? node.input(2) : Value();
   if (!fill) fill = b.Scalar(x.dtype(), node.attrs().GetFloat("value"));
   Require(b, fill.size() == 1, "the constant value must be a scalar");
   fill = fill.scalar() == 0 ? Value() : b.Reshape(fill, {});
@@ -340,6 +346,8 @@ OnnxOps LayoutOps() {
       {"Expand", {2}, "", Expand},
       {"Flatten", {1}, "axis:int?", Flatten},
       {"Identity", {1}, "", Identity},
+      {"OptionalGetElement", {1}, "", Identity},
+      {"OptionalHasElement", {0, 1}, "", OptionalHasElement},
       {"Pad", {1, 4}, "mode:string? pads:ints? value:float?", Pad},
       {"Reshape", {2}, "allowzero:int?", Reshape},
       {"Slice", {1, 5}, "axes:ints? ends:ints? starts:ints?", Slice},

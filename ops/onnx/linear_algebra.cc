@@ -327,8 +327,9 @@ Value Transform(OpBuilder b, Value x, const Fourier& fourier) {
 Value DFT(OpBuilder b, const Node& node) {
   Value x = node.input();
   const int64_t axis =
-      node.input(2) ? Axis(b, KnownInt(b, node.input(2), "the axis"), x.rank())
-                    : AxisOf(b, node, Opset(node) < 20 ? 1 : -2);
+      InputOr(b, node, 2, "axis")
+          ? Axis(b, KnownInt(b, node.input(2), "the axis"), x.rank())
+          : AxisOf(b, node, Opset(node) < 20 ? 1 : -2);
   Require(b, axis < x.rank() - 1, "the last axis is not one of the signal's");
   Fourier fourier = {x.dim(axis), node.attrs().GetBool("inverse"),
                      node.attrs().GetBool("onesided")};

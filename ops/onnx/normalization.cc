@@ -164,8 +164,9 @@ Values LayerNormalization(OpBuilder b, const Node& node) {
   Value bias = node.input(2);
   const int64_t axis = AxisOf(b, node, -1);
   const DType stash = TypeAttribute(b, node, "stash_type", DType::kF32);
-  if (!RequireBroadcast(b, scale, x) || !RequireBroadcast(b, bias, x))
+  if (!RequireBroadcast(b, scale, x) || !RequireBroadcast(b, bias, x)) {
     return {};
+  }
   const auto same_for_all_rows = [&](Value factor) {
     return ElementCount(Dims(factor, 0, factor.rank() - x.rank() + axis)) == 1;
   };
@@ -234,9 +235,10 @@ Value GroupNormalization(OpBuilder b, const Node& node) {
 }
 
 bool UsesBatchStatistics(const Node& node) {
-  if (Opset(node) < 7) return !node.attrs().GetBool("is_test");
-  if (Opset(node) < 14) return OutputCount(node) > 1;
-  return node.attrs().GetBool("training_mode");
+  const Attributes& attrs = node.attrs();
+  if (Opset(node) < 7 || attrs.Has("is_test")) return !attrs.GetBool("is_test");
+  return attrs.GetBool("training_mode",
+                       Opset(node) < 14 && OutputCount(node) > 1);
 }
 
 Values BatchNormalization(OpBuilder b, const Node& node) {

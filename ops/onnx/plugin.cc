@@ -2,22 +2,53 @@
 
 #include "core/plugin/plugin.h"
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
+#include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {
 namespace {
 
+// The ops that ONNX defines on 8-bit floats or 4-bit integers.
+constexpr std::string_view kOnStorageTypes[] = {
+    "BitCast", "Cast",          "CastLike",      "DequantizeLinear",
+    "Flatten", "Identity",      "IsInf",         "IsNaN",
+    "Loop",    "Pad",           "QLinearMatMul", "QuantizeLinear",
+    "Reshape", "Scan",          "Shape",         "Size",
+    "Squeeze", "TensorScatter", "Transpose",     "Unsqueeze"};
+
+OpDef Define(OnnxOp op) {
+  const bool on_storage = std::ranges::count(kOnStorageTypes, op.type) > 0;
+  auto decompose = [on_storage, rule = std::move(op.rule)](Builder& b,
+                                                           const Node& node) {
+    for (Value input : node.inputs()) {
+      Require(b, on_storage || !IsStorageOnly(input.dtype()),
+              LongDTypeName(input.dtype()),
+              " is only for storage; cast or dequantise it first");
+    }
+    return b.ok() ? rule(b, node) : Values();
+  };
+  return {.key = absl::StrCat("onnx.", op.type),
+          .inputs = op.inputs,
+          .attributes = std::move(op.attributes),
+          .decompose = std::move(decompose)};
+}
+
 void AddOps(Registry& registry) {
+  registry.AddOp(BitcastDefinition());
   for (const auto family : {
            AttentionOps,
+           CastOps,
            ControlFlowOps,
            CreationOps,
            ElementwiseOps,
            IndexingOps,
            LayoutOps,
            LinearAlgebraOps,
+           NgramOps,
            NormalizationOps,
            QuantizationOps,
            RecurrentOps,
@@ -26,12 +57,7 @@ void AddOps(Registry& registry) {
            SamplingOps,
            WindowOps,
        }) {
-    for (OnnxOp& op : family()) {
-      registry.AddOp({.key = absl::StrCat("onnx.", op.type),
-                      .inputs = op.inputs,
-                      .attributes = std::move(op.attributes),
-                      .decompose = std::move(op.rule)});
-    }
+    for (OnnxOp& op : family()) registry.AddOp(Define(std::move(op)));
   }
 }
 

@@ -1,8 +1,8 @@
-// Linear quantisation to 8 and 16-bit integers, and arithmetic on the result.
-// Casts from floats saturate, which is the clamping that these ops ask for.
+// Linear quantisation, and arithmetic on the result.
 
 #include <cstdint>
 
+#include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 #include "ops/onnx/windows.h"
 
@@ -38,38 +38,56 @@ Value SpreadInput(OpBuilder b, const Node& node, int input) {
 
 // x minus its optional zero point, as `dtype`.
 Value Center(OpBuilder b, Value x, Value zero, DType dtype) {
-  RequireInteger(b, x, "quantised values");
+  if (!IsStorageOnly(x.dtype())) RequireInteger(b, x, "quantised values");
+  Require(b, !zero || zero.dtype() == x.dtype(),
+          "a zero point must have the type of its values, ",
+          LongDTypeName(x.dtype()));
   return zero ? b.Sub(b.Cast(x, dtype), b.Cast(zero, dtype)) : b.Cast(x, dtype);
 }
 
-// `steps` is already in units of the scale.
-Value Quantize(OpBuilder b, Value steps, Value zero, DType dtype) {
-  Require(b, IsInteger(dtype), "can only quantise to integers, not ",
+// `steps` is already in units of the scale. Casts to the wider integers
+// saturate, which is the clamping that these ops ask for.
+Value Quantize(OpBuilder b, const Node& node, Value steps, Value zero,
+               DType dtype) {
+  Require(b, IsInteger(dtype) || IsStorageOnly(dtype),
+          "can only quantise to integers and 8-bit floats, not ",
           LongDTypeName(dtype));
-  Value level = b.Round(b.Widen(steps));
+  Require(b, !zero || zero.dtype() == dtype,
+          "the zero point must have the type of the result, ",
+          LongDTypeName(dtype));
+  Value level = IsFloat8(dtype) ? b.Widen(steps) : b.Round(b.Widen(steps));
   if (zero) level = b.Add(level, b.Cast(zero, level.dtype()));
-  return b.Cast(level, dtype);
+  if (dtype == DType::kI4) level = Clamp(b, level, -8, 7);
+  if (dtype == DType::kU4) level = Clamp(b, level, 0, 15);
+  return Convert(b, node, level, dtype);
 }
 
-// `saturate` concerns only 8-bit floats, which are refused.
-Value QuantizeLinear(OpBuilder b, const Node& node) {
+// A scale may be a power of two that is stored as its exponent.
+Value ScaleOf(OpBuilder b, const Node& node) {
   Value scale = SpreadInput(b, node, 1);
+  return scale.dtype() == DType::kF8E8M0 ? b.Cast(scale, DType::kF32) : scale;
+}
+
+Value QuantizeLinear(OpBuilder b, const Node& node) {
+  Value scale = ScaleOf(b, node);
   Value zero = SpreadInput(b, node, 2);
   DType precision = TypeAttribute(b, node, "precision", scale.dtype());
   if (!IsFloat(precision)) precision = DType::kF64;
   const DType dtype =
       TypeAttribute(b, node, "output_dtype", zero ? zero.dtype() : DType::kU8);
   return Quantize(
-      b, b.Div(b.Cast(node.input(), precision), b.Cast(scale, precision)), zero,
-      dtype);
+      b, node, b.Div(b.Cast(node.input(), precision), b.Cast(scale, precision)),
+      zero, dtype);
 }
 
 Value DequantizeLinear(OpBuilder b, const Node& node) {
-  Value scale = b.Widen(SpreadInput(b, node, 1));
+  Value scale = ScaleOf(b, node);
+  const DType dtype = TypeAttribute(b, node, "output_dtype", scale.dtype());
   RequireFloat(b, scale, "the scale");
+  Require(b, IsFloat(dtype), "output_dtype must be floating-point");
+  scale = b.Widen(scale);
   Value steps = Center(b, node.input(), SpreadInput(b, node, 2), scale.dtype());
-  return b.Cast(b.Mul(steps, scale),
-                TypeAttribute(b, node, "output_dtype", node.input(1).dtype()));
+  return b.Cast(b.Mul(steps, scale), dtype);
 }
 
 Values DynamicQuantizeLinear(OpBuilder b, const Node& node) {
@@ -81,8 +99,8 @@ Values DynamicQuantizeLinear(OpBuilder b, const Node& node) {
   Value low = b.Min(extreme(op::kReduceMin), 0);
   Value range = b.Sub(b.Max(extreme(op::kReduceMax), 0), low);
   Value scale = b.Select(b.Equal(range, 0), 1, b.Div(range, 255));
-  Value zero = Quantize(b, b.Div(b.Neg(low), scale), {}, DType::kU8);
-  return {Quantize(b, b.Div(x, scale), zero, DType::kU8), scale, zero};
+  Value zero = Quantize(b, node, b.Div(b.Neg(low), scale), {}, DType::kU8);
+  return {Quantize(b, node, b.Div(x, scale), zero, DType::kU8), scale, zero};
 }
 
 // A vector of parameters has one for each row of a left operand.
@@ -93,8 +111,10 @@ Value ForRows(OpBuilder b, Value parameter) {
 
 Value CenteredProduct(OpBuilder b, Value x, Value x_zero, Value y,
                       Value y_zero) {
-  return b.Emit("onnx.MatMul", {Center(b, x, ForRows(b, x_zero), DType::kI32),
-                                Center(b, y, y_zero, DType::kI32)});
+  const DType dtype =
+      IsFloat8(x.dtype()) || IsFloat8(y.dtype()) ? DType::kF64 : DType::kI32;
+  return b.Emit("onnx.MatMul", {Center(b, x, ForRows(b, x_zero), dtype),
+                                Center(b, y, y_zero, dtype)});
 }
 
 // In f64, which holds every sum of these products exactly.
@@ -115,7 +135,7 @@ Value Requantize(OpBuilder b, const Node& node, Value sums, Value first_scale,
   Value scale = b.Div(b.Mul(b.Widen(first_scale), b.Widen(second_scale)),
                       b.Widen(node.input(6)));
   Value steps = b.Mul(b.Cast(sums, DType::kF64), b.Cast(scale, DType::kF64));
-  return Quantize(b, steps, node.input(7), node.input(7).dtype());
+  return Quantize(b, node, steps, node.input(7), node.input(7).dtype());
 }
 
 Value MatMulInteger(OpBuilder b, const Node& node) {

@@ -236,7 +236,9 @@ Value Upsample(OpBuilder b, const Node& node) {
       .transform = "asymmetric",
       .rounding = "by_direction"};
   std::vector<double> scales = attrs.GetFloats("scales");
-  if (node.input(1)) scales = KnownFloats(b, node.input(1), "the scales");
+  if (Value given = InputOr(b, node, 1, "scales")) {
+    scales = KnownFloats(b, given, "the scales");
+  }
   if (attrs.Has("height_scale")) {
     scales = {1, 1, attrs.GetFloat("height_scale"),
               attrs.GetFloat("width_scale")};
@@ -247,9 +249,18 @@ Value Upsample(OpBuilder b, const Node& node) {
 }
 
 Value Resize(OpBuilder b, const Node& node) {
-  if (Opset(node) < 11) return Upsample(b, node);
   Value x = node.input();
   const Attributes& attrs = node.attrs();
+  if (Opset(node) < 11) {
+    for (const char* name :
+         {"antialias", "axes", "coordinate_transformation_mode",
+          "cubic_coeff_a", "exclude_outside", "extrapolation_value",
+          "keep_aspect_ratio_policy", "nearest_mode"}) {
+      Require(b, !attrs.Has(name), "'", name, "' needs a newer opset");
+    }
+    Require(b, node.input_count() == 2, "it takes 2 inputs at opset 10");
+    return Upsample(b, node);
+  }
   const Method method = {
       Choice(b, node, "mode", {"nearest", "linear", "cubic"}),
       Choice(b, node, "coordinate_transformation_mode",

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -22,6 +23,18 @@ std::optional<Tensor> KnownScalar(OpBuilder b, Value value,
     return std::nullopt;
   }
   return b.builder().Evaluate(value, what);
+}
+
+std::string RefusedTypeName(int64_t code) {
+  for (const auto& [known, name] : {std::pair{8, "STRING"},
+                                    {14, "COMPLEX64"},
+                                    {15, "COMPLEX128"},
+                                    {23, "FLOAT4E2M1"},
+                                    {25, "UINT2"},
+                                    {26, "INT2"}}) {
+    if (code == known) return name;
+  }
+  return absl::StrCat(code);
 }
 
 }  // namespace
@@ -96,8 +109,14 @@ Ints Axes(OpBuilder b, const Ints& axes, int rank) {
   return result;
 }
 
+Value InputOr(OpBuilder b, const Node& node, int input, std::string_view name) {
+  Require(b, !node.input(input) || !node.attrs().Has(name), "'", name,
+          "' is given both as an attribute and as an input");
+  return node.input(input);
+}
+
 Ints IntsFrom(OpBuilder b, const Node& node, int input, std::string_view name) {
-  Value value = node.input(input);
+  Value value = InputOr(b, node, input, name);
   if (!value) return node.attrs().GetInts(name);
   return RequireInteger(b, value, name) ? b.KnownInts(value, name) : Ints();
 }
@@ -135,10 +154,8 @@ DType TypeAttribute(OpBuilder b, const Node& node, std::string_view name,
   if (code == 0) return fallback;
   const std::optional<DType> dtype = DTypeFromOnnx(code);
   if (!dtype) {
-    b.builder().FailWith(Unsupported(
-        "element type ", code, " in '", name,
-        "' is not supported: it is a string, a complex number, an 8-bit float "
-        "or narrower than 8 bits"));
+    b.builder().FailWith(Unsupported("the element type ", RefusedTypeName(code),
+                                     " in '", name, "' is not supported"));
   }
   return dtype.value_or(fallback);
 }

@@ -30,12 +30,14 @@ using OnnxOps = std::vector<OnnxOp>;
 
 // The families, one to a file.
 OnnxOps AttentionOps();
+OnnxOps CastOps();
 OnnxOps ControlFlowOps();
 OnnxOps CreationOps();
 OnnxOps ElementwiseOps();
 OnnxOps IndexingOps();
 OnnxOps LayoutOps();
 OnnxOps LinearAlgebraOps();
+OnnxOps NgramOps();
 OnnxOps NormalizationOps();
 OnnxOps QuantizationOps();
 OnnxOps RecurrentOps();
@@ -80,6 +82,9 @@ int64_t AxisOf(OpBuilder b, const Node& node, int64_t fallback);
 
 // Distinct axes, made non-negative, in the order given. Empty after an error.
 Ints Axes(OpBuilder b, const Ints& axes, int rank);
+
+// An input that old opsets give as the attribute `name`. Both is an error.
+Value InputOr(OpBuilder b, const Node& node, int input, std::string_view name);
 
 // A list that old opsets give as the attribute `name` and new ones as an input.
 Ints IntsFrom(OpBuilder b, const Node& node, int input, std::string_view name);

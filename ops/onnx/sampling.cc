@@ -212,14 +212,11 @@ Value RoiAlign(OpBuilder b, const Node& node) {
   const bool centered =
       Choice(b, node, "coordinate_transformation_mode",
              {"half_pixel", "output_half_pixel"}) == "half_pixel" &&
-      Opset(node) >= 16;
-  if (ratio <= 0) {
-    return b.builder().FailWith(
-        Unsupported("needs a sampling_ratio, as the number of samples would "
-                    "otherwise depend on data"));
-  }
-  const Shape grid = {regions, bins[0], bins[1], ratio, ratio};
+      (Opset(node) >= 16 || attrs.Has("coordinate_transformation_mode"));
   if (!RequireRank(b, x, 4, 4, "the input") ||
+      !RequireExtent(b, ratio, 0, "sampling_ratio") ||
+      !RequireExtent(b, bins[0], 1, "output_height") ||
+      !RequireExtent(b, bins[1], 1, "output_width") ||
       !RequireShape(b, boxes, {regions, 4}, "the regions") ||
       !RequireShape(b, node.input(2), {regions}, "batch_indices")) {
     return {};
@@ -227,14 +224,30 @@ Value RoiAlign(OpBuilder b, const Node& node) {
   const auto count = [&](int64_t size, int64_t axis) {
     return Along(b, b.Cast(b.Iota(size), x.dtype()), axis, 5);
   };
+  // Without a ratio a bin has a sample for each pixel. There is then room for a
+  // region a little larger than the image, and spare samples are masked.
+  const auto room = [&](int i) {
+    return ratio > 0 ? ratio : CeilDiv(x.dim(2 + i), bins[i]) + 1;
+  };
+  const Shape grid = {regions, bins[0], bins[1], room(0), room(1)};
+  Value used = b.Scalar(DType::kBool, 1);
   std::vector<Taps> axes;
   for (int i = 0; i < 2; ++i) {
     Value start = Along(b, b.SliceAxis(boxes, 1, 1 - i, 1), 0, 5);
     Value length =
         b.Sub(Along(b, b.SliceAxis(boxes, 1, 3 - i, 1), 0, 5), start);
     if (!centered) length = b.Max(length, 1);
-    Value within =
-        b.Div(b.Add(count(ratio, 3 + i), 0.5), static_cast<double>(ratio));
+    Value samples = b.Scalar(x.dtype(), static_cast<double>(ratio));
+    if (ratio == 0) {
+      Value pixels = b.Max(b.Div(length, static_cast<double>(bins[i])), 0);
+      Value whole = b.Cast(b.Neg(b.Floor(b.Neg(pixels))), DType::kI64);
+      samples = b.Cast(
+          CheckRange(b, whole, 0, room(i) + 1, "number of samples in a bin"),
+          x.dtype());
+    }
+    Value sample = count(room(i), 3 + i);
+    used = b.And(used, b.Less(sample, samples));
+    Value within = b.Div(b.Add(sample, 0.5), b.Max(samples, 1));
     Value fraction = b.Div(b.Add(count(bins[i], 1 + i), within),
                            static_cast<double>(bins[i]));
     Value at = b.Add(b.Sub(start, centered ? 0.5 : 0), b.Mul(length, fraction));
@@ -248,8 +261,14 @@ Value RoiAlign(OpBuilder b, const Node& node) {
   Value images = CheckRange(b, node.input(2), 0, x.dim(0), "batch index");
   Value taps =
       b.Reshape(ReadTaps(b, x, images, axes), Join({grid, {4, x.dim(1)}}));
-  Value y = averages ? b.ReduceMean(b.ReduceSum(taps, {5}), {3, 4})
-                     : b.ReduceMax(taps, {3, 4, 5});
+  used = b.Reshape(used, Join({used.shape(), {1, 1}}));
+  Value total = b.ReduceSum(b.Cast(used, x.dtype()), {3, 4});
+  Value y =
+      averages
+          ? b.Div(b.ReduceSum(b.Select(used, taps, 0), {3, 4, 5}),
+                  b.Max(total, 1))
+          : b.Select(b.Equal(total, 0), 0,
+                     b.ReduceMax(b.Select(used, taps, -kInfinity), {3, 4, 5}));
   return b.Cast(b.MoveAxis(DropAxes(b, y, {3, 4, 5}), 3, 1),
                 node.input().dtype());
 }

@@ -49,8 +49,9 @@ Window ExplicitWindow(OpBuilder b, const Node& node, const Shape& sizes,
   for (int64_t size : sizes) RequireExtent(b, size, 0, "the image's size");
   const Ints strides = ListOf(b, node, "strides", count, 1);
   const Ints dilations = ListOf(b, node, "dilations", count, 1);
-  Ints pads = ListOf(b, node, "pads", 2 * count, 0);
-  if (AutoPad(b, node) != "NOTSET") std::ranges::fill(pads, 0);
+  const Ints pads = ListOf(b, node, "pads", 2 * count, 0);
+  Require(b, AutoPad(b, node) == "NOTSET" || pads == Ints(2 * count, 0),
+          "pads and auto_pad cannot be used together");
   Window window;
   for (size_t i = 0; i < count && b.ok(); ++i) {
     window.push_back({sizes[i], kernel[i], strides[i], dilations[i], pads[i],
