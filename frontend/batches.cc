@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "frontend/parts.h"
 
 namespace benday {
 namespace {
@@ -29,15 +30,6 @@ absl::StatusOr<int64_t> CountRows(const TensorMap& data) {
   }
   if (first.shape()[0] == 0) return Invalid("the data has no rows");
   return first.shape()[0];
-}
-
-std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs) {
-  for (const ValueInfo& input : inputs) {
-    if (input.shape && !input.shape->empty() && input.shape->front().size > 0) {
-      return input.shape->front().size;
-    }
-  }
-  return std::nullopt;
 }
 
 // Not std::shuffle, whose result may differ between standard libraries.
@@ -75,16 +67,11 @@ absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
                                          TensorMap data,
                                          std::optional<int64_t> batch_size) {
   ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(data));
-  const std::optional<int64_t> fixed = FixedBatchSize(inputs);
-  const int64_t wanted = batch_size.value_or(fixed.value_or(kDefaultBatchSize));
+  const int64_t unit = FixedBatchSize(inputs).value_or(1);
+  const int64_t wanted =
+      batch_size.value_or((kDefaultBatchSize + unit - 1) / unit * unit);
   if (wanted < 1) return Invalid("batch_size must be at least 1, not ", wanted);
   const int64_t size = std::min(wanted, rows);
-  if (fixed && (size != *fixed || rows % size != 0)) {
-    return Invalid("the model fixes the batch size at ", *fixed,
-                   ", so it cannot take ", rows, " rows in batches of ", wanted,
-                   "; use whole batches of that size, or export the model ",
-                   "with a dynamic batch axis");
-  }
 
   auto for_each = [data = std::move(data), rows, size](
                       std::optional<uint64_t> shuffle,

@@ -28,7 +28,8 @@ struct Batches {
 
 // Splits tensors of equal length along their first axes, into batches for a
 // model with these `inputs`. The last may be short. By default `batch_size` is
-// the one that the inputs fix, or else 32. The result shares the elements.
+// 32, rounded up to a multiple of any size that the inputs fix. The result
+// shares the elements.
 absl::StatusOr<Batches> SplitIntoBatches(
     const std::vector<ValueInfo>& inputs, TensorMap data,
     std::optional<int64_t> batch_size = std::nullopt);

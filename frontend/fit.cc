@@ -43,7 +43,7 @@ absl::Status TryFirstBatch(Trainer& trainer, const Batches& data) {
   bool passed = false;
   const absl::Status status =
       data.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
-        ABSL_RETURN_IF_ERROR(trainer.Measure(batch).status());
+        ABSL_RETURN_IF_ERROR(trainer.Measure(batch, Rows::kAny).status());
         passed = true;
         return absl::CancelledError();
       });
@@ -101,7 +101,7 @@ class Loop {
   }
 
   absl::Status Step(const TensorMap& batch) {
-    const absl::StatusOr<Measurement> before = trainer_.Step(batch);
+    const absl::StatusOr<Measurement> before = trainer_.Step(batch, Rows::kAny);
     if (!before.ok()) {
       return InContext(absl::StrCat("step ", trainer_.steps() + 1),
                        before.status());
@@ -171,7 +171,8 @@ absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
   Tally tally;
   ABSL_RETURN_IF_ERROR(
       data.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(Measurement measurement, trainer.Measure(batch));
+        ABSL_ASSIGN_OR_RETURN(Measurement measurement,
+                              trainer.Measure(batch, Rows::kAny));
         tally.Add(measurement);
         if (!on_batch) return absl::OkStatus();
         return on_batch({0, tally.batches, data.count, tally.Mean().loss});

@@ -97,6 +97,15 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
   return LossTensors{names[0], names[1], names[2]};
 }
 
+void AcceptPadding(ModelGraph& graph, const LossTensors& tensors) {
+  graph.inputs.push_back({kRealRows, DType::kBool});
+  graph.initializers.push_back({kRealRows, Tensor::Scalar(DType::kBool, 1)});
+  for (ModelNode& node : graph.nodes) {
+    if (node.outputs.empty() || node.outputs[0] != tensors.loss) continue;
+    node.inputs.emplace_back(kRealRows);
+  }
+}
+
 TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output) {
   if (loss.name != kCrossEntropy) return output;
   Shape shape = output.shape;

@@ -47,6 +47,13 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                                          const StockLoss& loss,
                                          const std::string& output);
 
+// An optional input, bool[batch], that tells rows from padding.
+inline constexpr char kRealRows[] = "benday/real_rows";
+
+// Gives `graph` that input, and makes the stock loss that produces `tensors`
+// ignore the padding.
+void AcceptPadding(ModelGraph& graph, const LossTensors& tensors);
+
 // The type of labels that `loss` takes for an output of this type.
 TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output);
 

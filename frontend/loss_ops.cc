@@ -41,6 +41,21 @@ Value FloatOutput(OpBuilder b, const Node& node) {
   return b.Widen(output);
 }
 
+// For each label of this shape, whether it belongs to a row that is no padding.
+Value IsReal(OpBuilder b, const Node& node, const Shape& shape) {
+  Value rows = node.input(2) ? node.input(2) : b.Scalar(DType::kBool, 1);
+  if (rows.rank() > 0) {
+    if (shape.empty() || shape[0] != rows.size()) {
+      return b.Fail("a short batch needs padding, which the loss can ignore ",
+                    "only if the batch is the first axis of the output");
+    }
+    Shape column(shape.size(), 1);
+    column[0] = rows.size();
+    rows = b.Reshape(rows, column);
+  }
+  return b.Broadcast(rows, shape);
+}
+
 Value CheckedLabels(OpBuilder b, Value labels, int64_t classes) {
   return b.Emit(op::kCheckRange, {b.Cast(labels, DType::kI64)},
                 {{"low", 0},
@@ -81,19 +96,24 @@ Value ClassesLast(OpBuilder b, Value x, int64_t axis) {
                    {x.size() / classes, classes});
 }
 
-Values CrossEntropyOfIndices(OpBuilder b, Value logits, Value indices) {
-  Value labels =
-      CheckedLabels(b, b.Reshape(indices, {logits.dim(0)}), logits.dim(1));
+Values CrossEntropyOfIndices(OpBuilder b, Value logits, Value indices,
+                             Value real) {
+  Value labels = b.Select(
+      real, CheckedLabels(b, b.Reshape(indices, real.shape()), logits.dim(1)),
+      b.IntScalar(kIgnoredLabel));
   Value count = CountTrue(b, IsCounted(b, labels));
   return {Mean(b, b.Emit(op::kCrossEntropy, {logits, labels}), count), count,
           CountTrue(b, b.Equal(BestClass(b, logits), labels))};
 }
 
-Values CrossEntropyOfProbabilities(OpBuilder b, Value logits, Value wanted) {
-  Value count = b.IntScalar(logits.dim(0));
-  Value terms = b.Mul(b.Emit(op::kLogSoftmax, {logits}), wanted);
+Values CrossEntropyOfProbabilities(OpBuilder b, Value logits, Value wanted,
+                                   Value real) {
+  Value count = CountTrue(b, real);
+  Value terms = b.Select(b.Reshape(real, {real.size(), 1}),
+                         b.Mul(b.Emit(op::kLogSoftmax, {logits}), wanted), 0);
+  Value right = b.Equal(BestClass(b, logits), BestClass(b, wanted));
   return {b.Neg(Mean(b, terms, count)), count,
-          CountTrue(b, b.Equal(BestClass(b, logits), BestClass(b, wanted)))};
+          CountTrue(b, b.And(real, right))};
 }
 
 Values CrossEntropy(OpBuilder b, const Node& node) {
@@ -122,10 +142,12 @@ Values CrossEntropy(OpBuilder b, const Node& node) {
   }
 
   Value logits = ClassesLast(b, output, axis);
+  Shape shape = output.shape();
+  shape.erase(shape.begin() + axis);
+  Value real = b.Reshape(IsReal(b, node, shape), {logits.dim(0)});
   if (!IsFloat(labels.dtype())) {
-    Shape shape = output.shape();
-    shape.erase(shape.begin() + axis);
-    return CrossEntropyOfIndices(b, logits, LabelsInShape(b, node, shape));
+    return CrossEntropyOfIndices(b, logits, LabelsInShape(b, node, shape),
+                                 real);
   }
   if (labels.shape() != output.shape()) {
     return b.Fail("the labels are ", LongDTypeName(labels.dtype()),
@@ -134,7 +156,7 @@ Values CrossEntropy(OpBuilder b, const Node& node) {
                   ShapeToString(output.shape()));
   }
   return CrossEntropyOfProbabilities(
-      b, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis));
+      b, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis), real);
 }
 
 Values BinaryCrossEntropy(OpBuilder b, const Node& node) {
@@ -143,7 +165,8 @@ Values BinaryCrossEntropy(OpBuilder b, const Node& node) {
 
   // Rounded away from zero, exactly the values in [0, 1] become 0 or 1.
   Value rounded = b.Select(b.Less(y, 0), b.Floor(y), b.Neg(b.Floor(b.Neg(y))));
-  Value counted = IsCounted(b, CheckedLabels(b, rounded, 2));
+  Value counted = b.And(IsReal(b, node, x.shape()),
+                        IsCounted(b, CheckedLabels(b, rounded, 2)));
   Value count = CountTrue(b, counted);
 
   // max(x, 0) - x y + log(1 + exp(-|x|)). With one condition for both max and
@@ -162,23 +185,24 @@ Value Difference(OpBuilder b, const Node& node) {
                b.Cast(LabelsInShape(b, node, output.shape()), output.dtype()));
 }
 
-Values MeanOfAll(OpBuilder b, Value losses) {
-  Value count = b.IntScalar(losses.size());
-  return {Mean(b, losses, count), count};
+Values MeanOfAll(OpBuilder b, const Node& node, Value losses) {
+  Value real = IsReal(b, node, losses.shape());
+  Value count = CountTrue(b, real);
+  return {Mean(b, b.Select(real, losses, 0), count), count};
 }
 
 Values MeanSquaredError(OpBuilder b, const Node& node) {
-  return MeanOfAll(b, b.Square(Difference(b, node)));
+  return MeanOfAll(b, node, b.Square(Difference(b, node)));
 }
 
 Values MeanAbsoluteError(OpBuilder b, const Node& node) {
-  return MeanOfAll(b, b.Abs(Difference(b, node)));
+  return MeanOfAll(b, node, b.Abs(Difference(b, node)));
 }
 
 OpDef LossOp(std::string_view type, Values (*rule)(OpBuilder, const Node&),
              std::string attributes = "") {
   return {.key = absl::StrCat(loss_op::kDomain, ".", type),
-          .inputs = {2},
+          .inputs = {2, 3},
           .attributes = std::move(attributes),
           .decompose = rule};
 }

@@ -7,7 +7,8 @@ namespace benday::loss_op {
 
 inline constexpr char kDomain[] = "ai.benday";
 
-// Each takes (output, labels), and gives the mean loss and the number of labels
+// Each takes (output, labels), and perhaps a flag for each row of the output
+// that is false for padding. It gives the mean loss and the number of labels
 // that it is a mean of. The first two also give how many were predicted.
 
 // Attributes: the class `axis`, and the `softmax_axis` of a bypassed Softmax.

@@ -8,6 +8,7 @@
 #include <limits>
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -94,6 +95,12 @@ int64_t CountRows(const std::vector<ValueInfo>& inputs,
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
     const Registry& registry, Model model, const TrainerOptions& options) {
+  if (options.accumulate < 1) {
+    return Invalid("accumulate must be at least 1, not ", options.accumulate);
+  }
+  if (options.memory_budget.value_or(1) < 1) {
+    return Invalid("memory_budget must be a positive number of bytes");
+  }
   std::unique_ptr<Trainer> trainer(new Trainer(registry));
   ABSL_ASSIGN_OR_RETURN(trainer->session_,
                         Session::Create(registry, options.session));
@@ -160,8 +167,10 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
                         GroupWeights(registry_, options.optimizer, variables));
   rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
-  training_ = {loss_.loss, std::move(grouped.groups), options.optimizer.name,
-               options.clip_norm};
+  training_ = {
+      loss_.loss,        std::move(grouped.groups), options.optimizer.name,
+      options.clip_norm, options.accumulate,        loss_.count};
+  memory_budget_ = options.memory_budget;
   seed_ = options.session.seed;
 
   for (std::string& name : RunningStatistics(model.graph)) {
@@ -169,12 +178,34 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   }
   ABSL_RETURN_IF_ERROR(MoveToSession(model, std::move(variables)));
   inputs_ = model.graph.RequiredInputs();
+  if (stock_loss_) AcceptPadding(model.graph, loss_);
   inference_model_ = std::make_shared<const Model>(InferenceForm(model));
   training_model_ = std::make_shared<const Model>(std::move(model));
-  ABSL_ASSIGN_OR_RETURN(
-      step_task_,
-      session_->AddTask({training_model_, ListTensors(loss_), training_}));
+  // Adds the optimizer's variables, and refuses unsupported ops.
+  ABSL_RETURN_IF_ERROR(
+      TrainingTask(options.accumulate, /*updates=*/true).status());
   return WriteRates();
+}
+
+absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
+                                                      bool updates) {
+  const auto known = training_tasks_.find({parts, updates});
+  if (known != training_tasks_.end()) return known->second;
+  Training training = training_;
+  training.micro_batches = parts;
+  if (!updates) training.optimizer.clear();
+  ABSL_ASSIGN_OR_RETURN(
+      const Session::TaskId id,
+      session_->AddTask({training_model_, ListTensors(loss_), training,
+                         updates ? memory_budget_ : std::nullopt}));
+  return training_tasks_[{parts, updates}] = id;
+}
+
+absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) const {
+  PartRule rule = {.count = training_.micro_batches,
+                   .may_pad = stock_loss_.has_value()};
+  if (rows == Rows::kAny) rule.rows = FixedBatchSize(inputs_);
+  return CutIntoParts(batch, rule);
 }
 
 absl::Status Trainer::MoveToSession(Model& model,
@@ -211,25 +242,23 @@ absl::Status Trainer::WriteRates() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch) {
+absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch, Rows rows) {
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(step_task_, batch));
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, /*updates=*/true));
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(task, parts.batch));
   ++steps_;
   ABSL_RETURN_IF_ERROR(WriteRates());
   return ReadMeasurement(batch, results);
 }
 
 absl::StatusOr<TensorMap> Trainer::Gradients(const TensorMap& batch) {
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, Rows::kAsModel));
   const std::scoped_lock lock(mutex_);
-  if (!gradient_task_) {
-    ABSL_ASSIGN_OR_RETURN(
-        gradient_task_,
-        session_->AddTask({training_model_,
-                           {loss_.loss},
-                           Training{loss_.loss, training_.groups}}));
-  }
-  ABSL_ASSIGN_OR_RETURN(TensorMap results,
-                        session_->Run(*gradient_task_, batch));
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, /*updates=*/false));
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(task, parts.batch));
   TensorMap gradients;
   for (const WeightChoice& weight : choices_) {
     if (!weight.trains) continue;
@@ -271,10 +300,21 @@ absl::StatusOr<TensorMap> Trainer::Predict(const TensorMap& inputs) {
   return Infer(outputs, inputs);
 }
 
-absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch) {
+absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch,
+                                             Rows rows) {
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, Infer(ListTensors(loss_), batch));
-  return ReadMeasurement(batch, results);
+  Measurement whole;
+  for (int64_t i = 0; i < parts.count; ++i) {
+    const TensorMap inputs = parts.At(i);
+    ABSL_ASSIGN_OR_RETURN(TensorMap results, Infer(ListTensors(loss_), inputs));
+    ABSL_ASSIGN_OR_RETURN(Measurement part, ReadMeasurement(inputs, results));
+    whole.loss += part.loss * static_cast<double>(part.count);
+    whole.count += part.count;
+    if (part.correct) whole.correct = whole.correct.value_or(0) + *part.correct;
+  }
+  whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
+  return whole;
 }
 
 absl::StatusOr<Measurement> Trainer::ReadMeasurement(
@@ -286,7 +326,8 @@ absl::StatusOr<Measurement> Trainer::ReadMeasurement(
                    ShapeToString(loss.shape()));
   }
   const auto read = [&](const std::string& name) {
-    return results.at(name).values<int64_t>()[0];
+    const auto by_part = results.at(name).values<int64_t>();
+    return std::reduce(by_part.begin(), by_part.end());
   };
   Measurement measurement = {loss.DoubleAt(0), loss_.count.empty()
                                                    ? CountRows(inputs_, batch)
@@ -305,28 +346,34 @@ absl::StatusOr<TensorMap> Trainer::Parameters() const {
   return parameters;
 }
 
-absl::StatusOr<TensorMap> Trainer::WithLabels(TensorMap batch) const {
-  if (!stock_loss_ || batch.contains(stock_loss_->labels)) return batch;
+absl::StatusOr<Parts> Trainer::CutWithLabels(const TensorMap& batch) const {
+  ABSL_ASSIGN_OR_RETURN(Parts parts, Cut(batch, Rows::kAsModel));
+  if (!stock_loss_ || batch.contains(stock_loss_->labels)) return parts;
   const TensorMap variables = session_->VariableTypes();
   ABSL_ASSIGN_OR_RETURN(
       TensorType output,
-      InferType(registry_, *training_model_, output_, batch, &variables));
-  batch[stock_loss_->labels] =
-      Tensor::Placeholder(LabelTypeFor(*stock_loss_, output));
-  return batch;
+      InferType(registry_, *training_model_, output_, parts.At(0), &variables));
+  TensorType labels = LabelTypeFor(*stock_loss_, output);
+  if (labels.rank() > 0) labels.shape[0] *= parts.count;
+  parts.batch[stock_loss_->labels] = Tensor::Placeholder(labels);
+  return parts;
 }
 
 absl::StatusOr<MemoryPlan> Trainer::Plan(const TensorMap& batch) {
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap inputs, WithLabels(batch));
-  return session_->Plan(step_task_, inputs);
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, CutWithLabels(batch));
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, /*updates=*/true));
+  return session_->Plan(task, parts.batch);
 }
 
 absl::StatusOr<std::string> Trainer::DumpIr(const TensorMap& batch,
                                             std::string_view after_pass) {
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap inputs, WithLabels(batch));
-  return session_->DumpIr(step_task_, inputs, after_pass);
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, CutWithLabels(batch));
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, /*updates=*/true));
+  return session_->DumpIr(task, parts.batch, after_pass);
 }
 
 absl::Status Trainer::Export(const std::string& path,

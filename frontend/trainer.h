@@ -30,6 +30,7 @@
 #include "core/session/session.h"
 #include "frontend/loss.h"
 #include "frontend/optimizer.h"
+#include "frontend/parts.h"
 #include "frontend/runner.h"
 #include "frontend/saved_state.h"
 #include "frontend/trainable.h"
@@ -49,6 +50,18 @@ struct TrainerOptions {
   WeightSelection weights;
   std::optional<double> clip_norm;  // A bound on the norm of all gradients.
   SessionOptions session = {.device = kDefaultDevice};
+
+  // Cuts each batch into this many parts, which the model sees in turn. They
+  // are weighted by their labels, so a stock loss is that of the whole batch.
+  int64_t accumulate = 1;
+
+  std::optional<int64_t> memory_budget;  // A bound on a step's peak_bytes().
+};
+
+// What a batch may hold if the model fixes the batch size.
+enum class Rows : uint8_t {
+  kAsModel,  // That many rows, times `accumulate`.
+  kAny,      // Any number, in as many parts as it takes.
 };
 
 // How a model does on one batch.
@@ -72,7 +85,8 @@ class Trainer {
       const Registry& registry, Model model, const TrainerOptions& options);
 
   // Makes one update, and returns how the model did before it.
-  absl::StatusOr<Measurement> Step(const TensorMap& batch);
+  absl::StatusOr<Measurement> Step(const TensorMap& batch,
+                                   Rows rows = Rows::kAsModel);
 
   // Of the trainable set, before any clipping. Changes nothing.
   absl::StatusOr<TensorMap> Gradients(const TensorMap& batch);
@@ -80,7 +94,8 @@ class Trainer {
   // These two use the inference form of the model. Predict() gives the outputs
   // that `inputs` determine.
   absl::StatusOr<TensorMap> Predict(const TensorMap& inputs);
-  absl::StatusOr<Measurement> Measure(const TensorMap& batch);
+  absl::StatusOr<Measurement> Measure(const TensorMap& batch,
+                                      Rows rows = Rows::kAsModel);
 
   // A copy of the trainable set. Half-precision weights come as their masters.
   absl::StatusOr<TensorMap> Parameters() const;
@@ -133,10 +148,13 @@ class Trainer {
   absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& batch,
                                               const TensorMap& results) const;
 
+  absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows) const;
+
   // These need the lock.
+  absl::StatusOr<Session::TaskId> TrainingTask(int64_t parts, bool updates);
   absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
                                   const TensorMap& inputs);
-  absl::StatusOr<TensorMap> WithLabels(TensorMap batch) const;
+  absl::StatusOr<Parts> CutWithLabels(const TensorMap& batch) const;
   absl::Status WriteRates();
 
   const Registry& registry_;
@@ -152,14 +170,15 @@ class Trainer {
   std::optional<StockLoss> stock_loss_;
   LossTensors loss_;
   Training training_;
+  std::optional<int64_t> memory_budget_;
 
   // Each output of the model, and the inputs that it depends on.
   std::vector<std::pair<std::string, std::vector<std::string>>> needs_;
 
   mutable std::mutex mutex_;
   std::unique_ptr<Session> session_;
-  Session::TaskId step_task_ = 0;
-  std::optional<Session::TaskId> gradient_task_;
+  // By the number of parts, and whether the task updates.
+  std::map<std::pair<int64_t, bool>, Session::TaskId> training_tasks_;
   std::map<std::vector<std::string>, Session::TaskId> inference_tasks_;
   std::unique_ptr<LearningRates> rates_;
   std::vector<double> written_rates_;  // What the session has, by group.

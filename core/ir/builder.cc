@@ -82,8 +82,10 @@ Values Builder::Inline(const Graph& region, const Values& arguments) {
   };
   const Origin outer = origin_;
   for (const Node* node : region.nodes()) {
-    const std::string& source = node->origin().source;
-    origin_.source = source.empty() ? outer.source : source;
+    origin_ = node->origin();
+    if (origin_.source.empty()) origin_.source = outer.source;
+    if (origin_.placement == Placement()) origin_.placement = outer.placement;
+    origin_.role = std::max(origin_.role, outer.role);
     Values inputs;
     for (Value input : node->inputs()) inputs.push_back(copy_of(input));
     const Values outputs = Clone(*node, std::move(inputs));

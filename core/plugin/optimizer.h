@@ -82,6 +82,14 @@ struct Training {
 
   // A bound on the norm of all gradients together.
   std::optional<double> clip_norm;
+
+  // Above 1, each input that has axes is cut along the first into this many
+  // equal parts, which the model sees in turn. The loss and the gradients are
+  // means over the parts; other results are stacked along a new first axis.
+  int64_t micro_batches = 1;
+
+  // A scalar result that weights each part in those means, or empty.
+  std::string part_weight;
 };
 
 // The variables that every session has: i64 scalars.

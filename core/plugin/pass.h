@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "core/base/status.h"
@@ -34,6 +35,9 @@ struct PassContext {
   const Registry& registry;
   const Backend& backend;
   const Training* training = nullptr;  // Null for inference.
+
+  // The bytes of working memory that the kSaveMemory stage is to aim for.
+  std::optional<int64_t> arena_target;
 };
 
 // A pass maps a verified program to a verified program.

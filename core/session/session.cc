@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <cstring>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,17 +18,15 @@
 #include "absl/strings/str_format.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
-#include "core/session/pipeline.h"
+#include "core/session/task_compiler.h"
 
 namespace benday {
 namespace {
 
-// One task, compiled for one input signature.
+// A compiled task, bound to the session's variables.
 struct Compiled {
   Session::TaskId task = 0;
-  TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
-  Program program;
-  std::unique_ptr<Executable> executable;
+  std::unique_ptr<CompiledTask> code;
 
   // The arguments of a run. Those of variables never change.
   std::vector<void*> parameters;
@@ -40,12 +38,13 @@ struct Compiled {
 
   bool Matches(Session::TaskId id, const TensorMap& given) const {
     return id == task &&
-           std::ranges::equal(signature, given, [](auto& known, auto& input) {
-             return known.first == input.first &&
-                    (known.second.has_data()
-                         ? known.second == input.second
-                         : known.second.type() == input.second.type());
-           });
+           std::ranges::equal(
+               code->signature, given, [](auto& known, auto& input) {
+                 return known.first == input.first &&
+                        (known.second.has_data()
+                             ? known.second == input.second
+                             : known.second.type() == input.second.type());
+               });
   }
 };
 
@@ -60,18 +59,6 @@ absl::StatusOr<Tensor> ConvertInput(const Tensor& given, Value parameter) {
                    LongDTypeName(parameter.dtype()), ", cannot hold");
   }
   return converted;
-}
-
-// By address, so that a weight counts once however many graphs see it.
-void AddConstants(const Graph& graph, std::map<const void*, int64_t>& sizes) {
-  for (const Node* node : graph.nodes()) {
-    for (Value input : node->inputs()) {
-      if (const Tensor* constant = input.constant()) {
-        sizes.emplace(constant->data(), constant->bytes());
-      }
-    }
-    for (const Region& region : node->regions()) AddConstants(*region, sizes);
-  }
 }
 
 }  // namespace
@@ -131,7 +118,7 @@ class Session::Impl {
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
     ABSL_RETURN_IF_ERROR(ReserveArena(*compiled));
-    const Graph& graph = *compiled->program.graph;
+    const Graph& graph = *compiled->code->program.graph;
 
     std::vector<Tensor> converted;
     for (int index : compiled->inputs) {
@@ -154,41 +141,42 @@ class Session::Impl {
       }
       compiled->results[index] = output.mutable_data();
     }
-    ABSL_RETURN_IF_ERROR(compiled->executable->Run(
+    ABSL_RETURN_IF_ERROR(compiled->code->executable->Run(
         compiled->parameters, compiled->results, arena_.mutable_data()));
     return outputs;
   }
 
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    return Measure(*compiled);
+    return CompilerFor(task).Measure(*compiled->code);
   }
 
-  // Imports the task, and runs the pipeline up to `stop_after`.
-  absl::StatusOr<Compiled> Lower(TaskId id, const TensorMap& inputs,
-                                 std::string_view stop_after) const {
-    if (id < 0 || id >= std::ssize(tasks_)) return Invalid("no such task");
-    const Task& task = tasks_[id];
-    const Training* training = task.training ? &*task.training : nullptr;
-    ABSL_ASSIGN_OR_RETURN(Imported imported,
-                          Import(registry_, *task.model, inputs,
-                                 {.outputs = task.outputs,
-                                  .variables = &variables_,
-                                  .assign = training != nullptr &&
-                                            !training->optimizer.empty()}));
-    Compiled compiled = {.task = id,
-                         .signature = std::move(imported.specialized),
-                         .program = {std::move(imported.graph)}};
-    for (const auto& [name, tensor] : inputs) {
-      compiled.signature.emplace(name, Tensor::Placeholder(tensor.type()));
+  absl::StatusOr<std::string> DumpIr(TaskId task, const TensorMap& inputs,
+                                     std::string_view after_pass) {
+    ABSL_RETURN_IF_ERROR(CheckTask(task));
+    std::optional<int64_t> arena_target;
+    if (tasks_[task].memory_budget) {
+      ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+      arena_target = compiled->code->arena_target;
     }
-    ABSL_RETURN_IF_ERROR(RunPipeline(
-        compiled.program, backend_name_, {registry_, *backend_, training},
-        {options_.disabled_passes, std::string(stop_after)}));
-    return compiled;
+    ABSL_ASSIGN_OR_RETURN(
+        const std::unique_ptr<CompiledTask> lowered,
+        CompilerFor(task).Lower(inputs, arena_target, after_pass));
+    const auto& [graph, plan] = lowered->program;
+    return PrintGraph(*graph) + (plan ? PrintPlan(*graph, *plan) : "");
   }
 
  private:
+  absl::Status CheckTask(TaskId task) const {
+    if (task >= 0 && task < std::ssize(tasks_)) return absl::OkStatus();
+    return Invalid("there is no task ", task);
+  }
+
+  TaskCompiler CompilerFor(TaskId task) const {
+    return {registry_,  *backend_,     backend_name_, options_.disabled_passes,
+            variables_, weight_bytes_, tasks_[task]};
+  }
+
   absl::StatusOr<TensorMap> OptimizerVariables(const Training& training) {
     if (const double bound = training.clip_norm.value_or(1);
         !std::isfinite(bound) || bound <= 0) {
@@ -235,26 +223,22 @@ class Session::Impl {
       cache_.splice(cache_.begin(), cache_, known);
       return &cache_.front();
     }
-    // A list of one, so that the program never moves once it is compiled.
-    std::list<Compiled> fresh;
-    ABSL_ASSIGN_OR_RETURN(fresh.emplace_back(), Lower(task, inputs, ""));
-    Compiled& compiled = fresh.back();
-    if (!compiled.program.plan) return Invalid("no plugin plans buffers");
-    ABSL_ASSIGN_OR_RETURN(compiled.executable,
-                          backend_->Compile(compiled.program));
+    ABSL_RETURN_IF_ERROR(CheckTask(task));
+    Compiled compiled = {.task = task};
+    ABSL_ASSIGN_OR_RETURN(compiled.code, CompilerFor(task).Compile(inputs));
     ABSL_RETURN_IF_ERROR(Bind(compiled));
-    cache_.splice(cache_.begin(), fresh);
+    cache_.push_front(std::move(compiled));
     if (std::ssize(cache_) > options_.max_executables) cache_.pop_back();
-    return &compiled;
+    return &cache_.front();
   }
 
   absl::Status Bind(Compiled& compiled) {
-    const Graph& graph = *compiled.program.graph;
+    const Graph& graph = *compiled.code->program.graph;
     compiled.parameters.resize(graph.parameters().size());
     compiled.results.resize(graph.results().size());
     for (Value parameter : graph.parameters()) {
       if (parameter.kind() == ValueKind::kInput) {
-        if (!compiled.signature.contains(parameter.name())) {
+        if (!compiled.code->signature.contains(parameter.name())) {
           return Internal("a pass added the input '", parameter.name(), "'");
         }
         compiled.inputs.push_back(parameter.index());
@@ -272,30 +256,12 @@ class Session::Impl {
     return absl::OkStatus();
   }
 
-  MemoryPlan Measure(const Compiled& compiled) const {
-    MemoryPlan plan = {.weight_bytes = weight_bytes_,
-                       .optimizer_bytes = -weight_bytes_,
-                       .arena_bytes = compiled.executable->arena_bytes()};
-    for (const auto& [name, variable] : variables_) {
-      plan.optimizer_bytes += variable.bytes();
-    }
-    std::map<const void*, int64_t> constants;
-    for (const Initializer& stored :
-         tasks_[compiled.task].model->graph.initializers) {
-      if (!variables_.contains(stored.name)) {
-        constants.emplace(stored.tensor.data(), stored.tensor.bytes());
-      }
-    }
-    AddConstants(*compiled.program.graph, constants);
-    for (const auto& [address, bytes] : constants) plan.constant_bytes += bytes;
-    return plan;
-  }
-
   absl::Status ReserveArena(const Compiled& compiled) {
-    const int64_t bytes = compiled.executable->arena_bytes();
+    const int64_t bytes = compiled.code->executable->arena_bytes();
     if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
     // The kernel would promise the memory, and then kill the process.
-    const int64_t needed = Measure(compiled).peak_bytes();
+    const int64_t needed =
+        CompilerFor(compiled.task).Measure(*compiled.code).peak_bytes();
     const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     if (needed > installed) {
       return absl::ResourceExhaustedError(
@@ -408,10 +374,7 @@ absl::StatusOr<std::string> Session::DumpIr(TaskId task,
                                             const TensorMap& inputs,
                                             std::string_view after_pass) {
   const std::scoped_lock lock(impl_->mutex());
-  ABSL_ASSIGN_OR_RETURN(const Compiled compiled,
-                        impl_->Lower(task, inputs, after_pass));
-  const auto& [graph, plan] = compiled.program;
-  return PrintGraph(*graph) + (plan ? PrintPlan(*graph, *plan) : "");
+  return impl_->DumpIr(task, inputs, after_pass);
 }
 
 }  // namespace benday

@@ -37,6 +37,10 @@ struct Task {
   // With an optimizer, a run is one update, and advances kStepVariable; if the
   // loss is not finite it is refused. The loss is always an output.
   std::optional<Training> training;
+
+  // A bound on MemoryPlan::peak_bytes(). Inputs for which it cannot be met are
+  // refused, with the smallest bound that could.
+  std::optional<int64_t> memory_budget;
 };
 
 // The memory that one run of a task takes.

@@ -11,6 +11,12 @@ absl::StatusOr<bool> RunSchedule(Program& program,
   return ForEachGraph(*program.graph, Schedule);
 }
 
+absl::StatusOr<bool> RunRecompute(Program& program,
+                                  const PassContext& context) {
+  if (!context.arena_target) return false;
+  return Recompute(context.registry, *program.graph, *context.arena_target);
+}
+
 absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
   program.plan = PlanBuffers(*program.graph);
   return true;
@@ -21,6 +27,7 @@ absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
 
 BENDAY_PLUGIN(registry) {
   using benday::Stage;
+  registry.AddPass({"recompute", Stage::kSaveMemory, 0, benday::RunRecompute});
   registry.AddPass({"schedule", Stage::kSchedule, 0, benday::RunSchedule});
   // A backend's fusion may have moved a read past a write.
   registry.AddPass({"reschedule", Stage::kPlan, -1, benday::RunSchedule});

@@ -57,6 +57,8 @@ def create_trainer(
     device: str,
     threads: int,
     seed: int,
+    accumulate: int,
+    memory_budget: int | None,
     /,
 ) -> Trainer: ...
 

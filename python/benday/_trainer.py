@@ -44,7 +44,9 @@ class Trainer:
         clip_norm: A bound on the norm of all gradients together.
         seed: Decides dropout, shuffling and the weights of a new layer.
         threads: By default, the physical cores that the process may use.
-        accumulate, replicas, memory_budget, distributed: Only the defaults are supported.
+        accumulate: Cuts each batch into this many parts, which the model sees in turn.
+        memory_budget: A bound in bytes on `plan().peak_bytes`, met by recomputing activations.
+        replicas, distributed: Only the defaults are supported.
     """
 
     def __init__(
@@ -67,9 +69,7 @@ class Trainer:
         distributed: bool = False,
     ) -> None:
         for name, value, default in [
-            ("accumulate", accumulate, 1),
             ("replicas", replicas, 1),
-            ("memory_budget", memory_budget, None),
             ("distributed", distributed, False),
         ]:
             if value != default:
@@ -88,6 +88,8 @@ class Trainer:
             _checks.text("device", device),
             _checks.threads(threads),
             _checks.integer("seed", seed),
+            _checks.integer("accumulate", accumulate, 1),
+            None if memory_budget is None else _checks.integer("memory_budget", memory_budget, 1),
         )
 
     def step(self, batch: Batch) -> float:
@@ -128,7 +130,8 @@ class Trainer:
 
         Args:
             data: A dict of arrays, which is shuffled, or a re-iterable of batches.
-            batch_size: For dicts of arrays; by default the one that the model fixes, or 32.
+            batch_size: For dicts of arrays; by default 32. A model that fixes the batch size sees
+                each batch in parts of that size.
             epochs: Passes over the data.
             validation: Data to evaluate after each epoch.
             checkpoint: A file to save to after each epoch, every ten minutes and on Ctrl-C.

@@ -169,7 +169,7 @@ std::unique_ptr<Trainer> CreateTrainer(
     const std::string& output, std::optional<int64_t> num_classes,
     std::optional<Strings> train, Strings freeze,
     std::optional<double> clip_norm, const std::string& device, int threads,
-    int64_t seed) {
+    int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget) {
   Callbacks callbacks;
   const TrainerOptions options = {ToLoss(loss, callbacks),
                                   ToOptimizer(optimizer),
@@ -177,7 +177,9 @@ std::unique_ptr<Trainer> CreateTrainer(
                                   num_classes,
                                   {std::move(train), std::move(freeze)},
                                   clip_norm,
-                                  {device, threads, seed}};
+                                  {device, threads, seed},
+                                  accumulate,
+                                  memory_budget};
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
   });
@@ -284,12 +286,13 @@ void BindTrainer(nb::module_& module) {
   const auto any = nb::arg().none();
   BindBuilder(module);
   module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
-             any, any, any, any);
+             any, any, any, any, any, any);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "step",
           [](Trainer& self, nb::handle batch) {
-            return OnBatch(self, &Trainer::Step, batch).loss;
+            const BorrowedTensors given(batch);
+            return Unlocked([&] { return self.Step(given.tensors()); }).loss;
           },
           any)
       .def(

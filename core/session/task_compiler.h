@@ -1,0 +1,54 @@
+// Takes a session's task from its model to an executable.
+
+#ifndef BENDAY_CORE_SESSION_TASK_COMPILER_H_
+#define BENDAY_CORE_SESSION_TASK_COMPILER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/tensor.h"
+#include "core/ir/program.h"
+#include "core/plugin/backend.h"
+#include "core/session/session.h"
+
+namespace benday {
+
+// One task, compiled for one input signature.
+struct CompiledTask {
+  TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
+  Program program;
+  std::unique_ptr<Executable> executable;
+  std::optional<int64_t> arena_target;  // What met the task's memory budget.
+};
+
+// Holds references only, and lives for one call of the session's.
+struct TaskCompiler {
+  // Within the task's memory budget. A pointer, since an executable refers to
+  // its program.
+  absl::StatusOr<std::unique_ptr<CompiledTask>> Compile(
+      const TensorMap& inputs) const;
+
+  // Imports the task, and runs the pipeline up to `stop_after`.
+  absl::StatusOr<std::unique_ptr<CompiledTask>> Lower(
+      const TensorMap& inputs, std::optional<int64_t> arena_target,
+      std::string_view stop_after) const;
+
+  MemoryPlan Measure(const CompiledTask& compiled) const;
+
+  const Registry& registry;
+  Backend& backend;
+  std::string_view backend_name;
+  const std::vector<std::string>& disabled_passes;
+  const TensorMap& variables;
+  int64_t weight_bytes;  // Those of the variables that are the model's.
+  const Task& task;
+};
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_SESSION_TASK_COMPILER_H_
