@@ -29,7 +29,7 @@ def benday_test(name, srcs = None, deps = [], copts = [], size = "small", **kwar
     cc_test(
         name = name,
         srcs = srcs or [name + ".cc"],
-        copts = _WARNINGS + ["-O0"] + copts,
+        copts = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
         size = size,
         deps = deps + [Label("//core/testing:main")],
         **kwargs

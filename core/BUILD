@@ -1,6 +1,6 @@
 # The core is one shared library, so that a program and its plugins share it.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library")
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_test")
 
 HEADERS = glob(["*/*.h"])
 
@@ -73,4 +73,45 @@ benday_library(
         "//third_party:json",
     ],
     alwayslink = True,
+)
+
+benday_test(
+    name = "ir_test",
+    srcs = ["ir/ir_test.cc"],
+    deps = [
+        "//backends/reference",
+        "//ops:ir_ops",
+    ],
+)
+
+benday_test(
+    name = "registry_test",
+    srcs = ["plugin/registry_test.cc"],
+    data = [
+        ":libbenday.so",
+        "//optimizers/sgd:libbenday_sgd.so",
+    ],
+    deps = [],
+)
+
+benday_test(
+    name = "model_test",
+    srcs = ["model/model_test.cc"],
+    deps = [
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//ops/onnx",
+    ],
+)
+
+benday_test(
+    name = "session_test",
+    srcs = ["session/session_test.cc"],
+    deps = [
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//ops/onnx",
+        "//optimizers",
+        "//patterns",
+    ],
 )

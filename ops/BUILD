@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_library")
+load("//bazel:defs.bzl", "benday_library", "benday_test")
 
 benday_library(
     name = "vocabulary",
@@ -34,5 +34,14 @@ benday_library(
         "//ops/convolution",
         "//ops/ordering",
         "//ops/primitives",
+    ],
+)
+
+benday_test(
+    name = "gradients_test",
+    deps = [
+        ":ir_ops",
+        "//backends/reference",
+        "//patterns",
     ],
 )

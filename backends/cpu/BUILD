@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin")
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "cpu",
@@ -40,5 +40,41 @@ benday_library(
         "//core",
         "//ops:vocabulary",
         "//third_party:highway",
+    ],
+)
+
+benday_test(
+    name = "kernels_test",
+    size = "medium",
+    deps = [
+        ":cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//optimizers",
+        "//patterns",
+        "//third_party:highway",
+    ],
+)
+
+benday_test(
+    name = "passes_test",
+    deps = [
+        ":cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//optimizers",
+        "//patterns",
+    ],
+)
+
+benday_test(
+    name = "random_graphs_test",
+    size = "medium",
+    deps = [
+        ":cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//ops:vocabulary",
+        "//patterns",
     ],
 )

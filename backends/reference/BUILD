@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//bazel:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "reference",
@@ -16,5 +16,14 @@ benday_plugin(
         "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
+    ],
+)
+
+benday_test(
+    name = "kernels_test",
+    deps = [
+        ":reference",
+        "//ops:ir_ops",
+        "//patterns",
     ],
 )

@@ -62,9 +62,7 @@ class Scanner {
   }
 
   void Expect(char c) {
-    if (Accept(c)) return;
-    FailExpecting(c == '\n' ? "the end of the line"
-                            : absl::StrCat("'", std::string(1, c), "'"));
+    if (!Accept(c)) FailExpecting(absl::StrCat("'", std::string(1, c), "'"));
   }
 
   void SkipLines() {
@@ -330,7 +328,6 @@ class GraphParser {
         op, std::move(inputs), std::move(attrs), std::move(regions));
     in_.Fail(builder_.status());
     DefineOutputs(names, types, outputs);
-    in_.Expect('\n');
   }
 
   Attributes ParseAttributes(const OpDef& def) {

@@ -11,13 +11,16 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "core/ir/text.h"
 
 namespace benday {
 namespace {
 
 std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+  return absl::StrCat(
+      "\"", absl::StrReplaceAll(absl::Utf8SafeCEscape(text), {{"\\'", "'"}}),
+      "\"");
 }
 
 // Quoted unless the parser would read it back as a plain name.

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//bazel:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "memory",
@@ -10,4 +10,13 @@ benday_plugin(
         exclude = ["*_test.cc"],
     ),
     visibility = ["//visibility:public"],
+)
+
+benday_test(
+    name = "memory_test",
+    deps = [
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
+    ],
 )

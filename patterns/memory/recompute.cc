@@ -4,6 +4,7 @@
 // ops are counter-based, so a copy has the same bits.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -41,16 +42,23 @@ Ints LiveBytes(const Graph& graph, const AliasAnalysis& aliases) {
   return live;
 }
 
-// Roughly, in bytes moved. Knowing no op, this takes one that combines two
-// large operands in any other way than elementwise for a product.
+// Roughly, in bytes moved. An op that combines two matrices in any other way
+// than elementwise counts as a product: [m,k] by [k,n] has m k n terms, the
+// root of the three sizes.
 double Cost(const Node& node) {
   if (IsView(node)) return 0;
-  constexpr double kProductFactor = 20;
-  constexpr int64_t kLarge = 1 << 12;
-  const auto large = std::ranges::count_if(
-      node.inputs(), [](Value input) { return input.size() >= kLarge; });
-  return static_cast<double>(node.output().type().bytes()) *
-         (large > 1 && !node.def().elementwise ? kProductFactor : 1);
+  constexpr double kTermsPerByte = 4;
+  const auto size = [](Value value) {
+    return static_cast<double>(value.size());
+  };
+  const auto bytes = static_cast<double>(node.output().type().bytes());
+  if (node.def().elementwise || node.input(1).rank() < 2 ||
+      !IsFloat(node.input(1).dtype())) {
+    return bytes;
+  }
+  return bytes + std::sqrt(size(node.input(0)) * size(node.input(1)) *
+                           size(node.output())) /
+                     kTermsPerByte;
 }
 
 // How to do without one root from the peak until it is next read.

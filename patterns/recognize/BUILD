@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//bazel:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "recognize",
@@ -13,5 +13,14 @@ benday_plugin(
     deps = [
         "//ops:vocabulary",
         "//patterns:matchers",
+    ],
+)
+
+benday_test(
+    name = "recognize_test",
+    deps = [
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
     ],
 )

@@ -1,0 +1,259 @@
+// Holds every cpu kernel against the reference backend: on empty, odd and large
+// shapes, on one and three threads, and on each instruction set that this
+// machine has.
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "core/testing/testing.h"
+#include "hwy/targets.h"
+
+namespace benday {
+namespace {
+
+// Each is the text of a graph.
+using Cases = std::vector<std::string>;
+
+std::string GraphOf(const std::string& parameters, const std::string& nodes,
+                    const std::string& results = "y") {
+  return absl::StrCat("graph(", parameters, ") {\n", nodes, "\nreturn ",
+                      results, "}");
+}
+
+// A case for each of `sizes`, which stand for $0, $1 and so on.
+void Expand(Cases& cases, const std::string& text,
+            const std::vector<Ints>& sizes) {
+  for (const Ints& each : sizes) {
+    std::string& expanded = cases.emplace_back(text);
+    for (size_t i = 0; i < each.size(); ++i) {
+      absl::StrReplaceAll({{absl::StrCat("$", i), absl::StrCat(each[i])}},
+                          &expanded);
+    }
+  }
+}
+
+// The last is enough work for threads.
+std::vector<Ints> Matrices() {
+  return {{0, 3}, {3, 0}, {1, 1}, {3, 7}, {5, 67}, {301, 1031}};
+}
+
+Cases Elementwise() {
+  const std::string special =
+      "f32[13]{0,-0,inf,-inf,nan,1e-30,-1e-30,0.5,-2.5,20,-20,100,-200}";
+  const std::vector<Ints> small = {{0, 3}, {1, 1}, {3, 7}, {9, 67}};
+  Cases cases;
+  for (const char* op :
+       {"neg", "abs", "sign", "exp", "expm1", "log", "log1p", "sqrt", "tanh",
+        "sigmoid", "erf", "sin", "cos", "floor", "round", "relu", "gelu"}) {
+    const std::string node = absl::StrCat("y = ", op, "(x)");
+    Expand(cases, GraphOf("x: f32[$0,$1]", node), small);
+    cases.push_back(GraphOf("", absl::StrCat("y = ", op, "(", special, ")")));
+  }
+  for (const char* op :
+       {"add", "sub", "mul", "div", "rem", "pow", "atan2", "max", "min",
+        "equal", "less", "less_equal", "relu_grad"}) {
+    const std::string node = absl::StrCat("y = ", op, "(x, z)");
+    Expand(cases, GraphOf("x: f32[$0,$1], z: f32[$1]", node), small);
+    cases.push_back(GraphOf(
+        "", absl::StrCat("x = reshape(", special, ") shape=[13,1] y = ", op,
+                         "(x, ", special, ")")));
+  }
+  for (const char* op : {"and", "or", "xor"}) {
+    Expand(cases,
+           GraphOf("x: bool[$0,$1], z: bool[$0,1]",
+                   absl::StrCat("n = not(x) y = ", op, "(n, z)")),
+           small);
+  }
+  for (const char* node :
+       {"y = gelu(x) tanh=1", "y = gelu_grad(x, z)",
+        "y = gelu_grad(x, z) tanh=1", "c = less(x, z) y = select(c, x, z)",
+        R"(y = cast(x) to="bool")", R"(h = cast(x) to="f16" y = mul(h, h))",
+        R"(h = cast(x) to="bf16" y = add(h, h))",
+        "a = mul(x, z) b = tanh(a) c = sub(b, x) y = mul(c, a)",
+        "y = dropout(x, i64[]{5}) ratio=0.3 stream=2",
+        "y = random(i64[]{5}) stream=2 shape=[$0,$1]"}) {
+    Expand(cases, GraphOf("x: f32[$0,$1], z: f32[$0,1]", node), Matrices());
+  }
+  return cases;
+}
+
+Cases Movement() {
+  Cases cases;
+  for (const char* type : {"f32", "i64", "bool"}) {
+    for (const char* node :
+         {"y = transpose(x) perm=[0,2,1]", "y = transpose(x) perm=[2,1,0]",
+          "y = transpose(x) perm=[1,0,2]", "y = broadcast(x) shape=[2,2,$0,$1]",
+          "y = slice(x) starts=[1,0,0] sizes=[2,$0,$1] steps=[-1,1,1]",
+          "y = unslice(x) starts=[3,0,0] shape=[4,$0,$1] steps=[-2,1,1]",
+          "y = concat(x, x) axis=2",
+          "y = gather(x, i64[4]{2,-1,9999,0}) axis=1"}) {
+      Expand(cases, GraphOf(absl::StrCat("x: ", type, "[2,$0,$1]"), node),
+             Matrices());
+    }
+  }
+  for (const char* combine : {"add", "assign", "mul", "max", "min"}) {
+    Expand(cases,
+           GraphOf("x: f32[2,3,$1], i: i64[$0], u: f32[2,$0,$1]",
+                   absl::StrFormat("y = scatter(x, i, u) axis=1 combine=\"%s\"",
+                                   combine)),
+           Matrices());
+  }
+  return cases;
+}
+
+Cases Rows() {
+  Cases cases;
+  for (const char* op : {"sum", "max", "min"}) {
+    for (const char* axes : {"[0]", "[1]", "[2]", "[0,2]", "[0,1,2]"}) {
+      Expand(cases,
+             GraphOf("x: f32[2,$0,$1]",
+                     absl::StrCat("y = reduce_", op, "(x) axes=", axes)),
+             Matrices());
+    }
+  }
+  const std::string parameters =
+      "x: f32[$0,$1], dy: f32[$0,$1], g: f32[$1], l: i64[$0], d: f32[$0]";
+  for (const char* node :
+       {"y = softmax(x)", "y = log_softmax(x)", "y = softmax_grad(x, dy)",
+        "y = cross_entropy(x, l)", "y = cross_entropy_grad(x, l, d)"}) {
+    Expand(cases, GraphOf(parameters, node), Matrices());
+  }
+  Expand(cases,
+         GraphOf(parameters, R"(y, m, i = layer_norm(x, g, g) epsilon=0.01
+      dx, dg, db = layer_norm_grad(x, g, m, i, dy))",
+                 "y, m, i, dx, dg, db"),
+         Matrices());
+  return cases;
+}
+
+Cases Products() {
+  const std::vector<Ints> sizes = {{0, 3, 2},      {3, 0, 2},     {3, 2, 0},
+                                   {1, 1, 1},      {7, 5, 19},    {1, 300, 129},
+                                   {131, 33, 1},   {32, 64, 128}, {53, 517, 70},
+                                   {139, 141, 290}};
+  Cases cases;
+  for (const bool ta : {false, true}) {
+    for (const bool tb : {false, true}) {
+      const std::string operands =
+          absl::StrCat("a: f32[", ta ? "$1,$0" : "$0,$1", "], b: f32[",
+                       tb ? "$2,$1" : "$1,$2", "]");
+      const std::string flags =
+          absl::StrFormat(" transpose_a=%d transpose_b=%d", ta, tb);
+      Expand(cases, GraphOf(operands, "y = matmul(a, b)" + flags), sizes);
+      Expand(cases,
+             GraphOf(operands + ", row: f32[$2], c: f32[$0,$2]",
+                     "e = exp(c) p = matmul(a, b)" + flags +
+                         " q = add(p, row) y = add(e, q)"),
+             sizes);
+    }
+  }
+  for (const char* operands :
+       {"a: f32[3,$0,$1], b: f32[$1,$2]", "a: f32[2,1,$0,$1], b: f32[3,$1,$2]",
+        "a: f32[$0,$1], b: f32[5,$1,$2]"}) {
+    Expand(cases, GraphOf(operands, "y = matmul(a, b)"),
+           {{0, 2, 2}, {7, 5, 19}, {70, 65, 67}});
+  }
+  // Small integers, whose sums are exact in any order.
+  for (const char* type : {"f16", "bf16"}) {
+    Expand(cases,
+           GraphOf("i: i32[$0,$1], j: i32[$1,$2]",
+                   absl::StrFormat(R"(a = cast(i) to="%s" b = cast(j) to="%s"
+                                             y = matmul(a, b))",
+                                   type, type)),
+           {{3, 0, 2}, {7, 45, 19}});
+  }
+  return cases;
+}
+
+Cases Attention() {
+  Cases cases;
+  for (const auto& [mask, attributes] :
+       {std::pair{"[1,1,1,1]", ""},
+        {"[2,1,1,$1]", "ratio=0.2 stream=1"},
+        {"[1,3,$0,$1]", ""},
+        {"[2,3,$0,1]", "zero_masked_rows=1"}}) {
+    Expand(
+        cases,
+        GraphOf(absl::StrCat(
+                    "q: f32[2,$0,3,$2], k: f32[2,$1,3,$2], v: f32[2,$1,3,$3], "
+                    "dy: f32[2,$0,3,$3], raw: f32",
+                    mask),
+                absl::StrFormat(R"(hide = less(raw, f32[]{-0.8})
+                       m = select(hide, f32[]{-inf}, raw)
+                       y = attention(q, k, v, m, i64[]{3}) scale=0.4 %s
+                       dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, dy) scale=0.4 %s)",
+                                attributes, attributes),
+                "y, dq, dk, dv"),
+        {{0, 3, 2, 2},
+         {3, 0, 2, 2},
+         {1, 1, 1, 1},
+         {1, 37, 16, 16},
+         {13, 21, 5, 9},
+         {101, 701, 3, 2}});
+  }
+  return cases;
+}
+
+Cases AllCases() {
+  Cases all;
+  for (const auto family : {Elementwise, Movement, Rows, Products, Attention}) {
+    for (const std::string& text : family()) all.push_back(text);
+  }
+  return all;
+}
+
+// Without optional passes the kernel of each op runs, and nothing is folded.
+std::vector<RunOptions> Configurations() {
+  return {{.device = "cpu", .threads = 1, .required_passes_only = true},
+          {.device = "cpu", .threads = 3}};
+}
+
+void ExpectMatches(const Cases& cases, double tolerance) {
+  for (const std::string& text : cases) {
+    const TensorMap inputs = RandomInputs(*Parse(text));
+    const auto expected = RunIr(text, inputs, {.required_passes_only = true});
+    ASSERT_TRUE(IsOk(expected)) << text;
+    for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
+      hwy::DisableTargets(target - 1);  // Better targets have lower bits.
+      if ((hwy::SupportedTargets() & target) == 0) continue;
+      for (const RunOptions& options : Configurations()) {
+        const auto actual = RunIr(text, inputs, options);
+        ASSERT_TRUE(IsOk(actual)) << text;
+        for (size_t i = 0; i < actual->size(); ++i) {
+          EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], tolerance))
+              << "in result " << i << " on " << hwy::TargetName(target)
+              << " and " << options.threads << " threads of\n"
+              << text;
+        }
+      }
+    }
+  }
+}
+
+TEST(CpuKernelsTest, Elementwise) { ExpectMatches(Elementwise(), 2e-6); }
+TEST(CpuKernelsTest, Movement) { ExpectMatches(Movement(), 1e-5); }
+TEST(CpuKernelsTest, Rows) { ExpectMatches(Rows(), 5e-5); }
+TEST(CpuKernelsTest, Products) { ExpectMatches(Products(), 5e-5); }
+TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
+
+TEST(CpuKernelsTest, CasesCoverEveryKernel) {
+  // The passes make these two from the chains and the sums above.
+  std::set<std::string> covered = {"cpu/cpu.fused", "cpu/cpu.matmul_add"};
+  for (const std::string& text : AllCases()) {
+    const auto graph = Parse(text);
+    for (const Node* node : graph->nodes()) {
+      covered.insert(absl::StrCat("cpu/", node->op()));
+    }
+  }
+  for (const Registry::Entry& entry : TestRegistry().Entries()) {
+    if (entry.kind != "kernel" || !entry.name.starts_with("cpu/")) continue;
+    EXPECT_TRUE(covered.contains(entry.name)) << entry.name;
+  }
+}
+
+}  // namespace
+}  // namespace benday

@@ -1,0 +1,55 @@
+#include <string>
+
+#include "core/testing/testing.h"
+
+namespace benday {
+namespace {
+
+TEST(FoldAddsTest, TakesABiasAndAResidualIntoTheProduct) {
+  EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, R"(
+    graph(x: f32[2,3], w: f32[3,3], b: f32[3]) {
+      p = matmul(x, w) q = add(b, p) y = add(q, x) return y })",
+                       R"(
+    graph(x: f32[2,3], w: f32[3,3], b: f32[3]) {
+      y = cpu.matmul_add(x, w, b, x) return y })",
+                       "cpu"));
+}
+
+TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {
+  const std::string text = R"(graph(x: f32[3,3]) {
+    p = matmul(x, x) y = add(p, x) return y, p })";
+  EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, text, text, "cpu"));
+}
+
+TEST(FuseTest, MakesAChainOnePassAndComputesASmallOperandOnce) {
+  EXPECT_TRUE(Rewrites({"cpu_fuse"}, R"(graph(x: f32[2,3], b: f32[3]) {
+      e = exp(b) s = add(x, e) t = tanh(s) y = mul(t, s) return y, s })",
+                       R"(
+    graph(x: f32[2,3], b: f32[3]) {
+      e = exp(b)
+      s, y = cpu.fused(x, e) graph(p0: f32[2,3], p1: f32[3]) {
+        s = add(p0, p1) t = tanh(s) y = mul(t, s) return s, y }
+      return y, s })",
+                       "cpu"));
+}
+
+TEST(FuseTest, NeverFusesAcrossPlacements) {
+  const std::string text = R"(graph(x: f32[3]) {
+    a = exp(x) {device=0} y = sin(a) {device=1} return y })";
+  EXPECT_TRUE(Rewrites({"cpu_fuse"}, text, text, "cpu"));
+}
+
+TEST(ExpandTest, MakesAnUpdateOneNode) {
+  EXPECT_TRUE(Rewrites({"cpu_expand"}, R"(
+    graph(w: f32[3], g: f32[3], decay: f32[], lr: f32[]) {
+      y = sgd_update(w, g, decay, lr) return y })",
+                       R"(
+    graph(w: f32[3], g: f32[3], decay: f32[], lr: f32[]) {
+      y = cpu.fused(w, g, decay, lr) graph(p0: f32[3], p1: f32[3], p2: f32[], p3: f32[]) {
+        d = mul(p2, p0) s = add(p1, d) c = mul(p3, s) y = sub(p0, c) return y }
+      return y })",
+                       "cpu"));
+}
+
+}  // namespace
+}  // namespace benday
