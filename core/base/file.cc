@@ -65,6 +65,12 @@ absl::Status InputFile::Read(int64_t offset, int64_t bytes,
 }
 
 absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path) {
+  // Commit() would fail on a folder, and replace a device or a pipe.
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    return Invalid("cannot write '", path, "': it is ",
+                   S_ISDIR(status.st_mode) ? "a folder, " : "", "not a file");
+  }
   static std::atomic<int> serial = 0;
   std::string temporary =
       absl::StrCat(path, ".", getpid(), "-", serial++, ".partial");
