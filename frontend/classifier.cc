@@ -233,8 +233,8 @@ std::optional<std::string> FindTokenMask(const ModelGraph& graph) {
   return std::nullopt;
 }
 
-// The axis is kept. It is an input from `input_since`, and an attribute before.
-std::string Reduce(ModelBuilder& b, std::string_view op_type,
+// The axis is an input from opset `input_since`, and an attribute before.
+std::string OnAxis(ModelBuilder& b, std::string_view op_type,
                    int64_t input_since, const std::string& x, int64_t axis) {
   if (b.opset() < input_since)
     return b.Op(op_type, {x}, {{"axes", Ints{axis}}});
@@ -245,11 +245,10 @@ std::string Reduce(ModelBuilder& b, std::string_view op_type,
 std::string MeanOfTokens(ModelBuilder& b, const std::string& tokens,
                          DType dtype) {
   const std::optional<std::string> mask = FindTokenMask(b.model().graph);
-  if (!mask) return Reduce(b, "ReduceMean", 18, tokens, 1);
-  const std::string row =
-      b.Op("Reshape", {b.Op("Cast", {*mask}, {{"to", OnnxCode(dtype)}}),
-                       b.Constant(Tensor::Of<int64_t>({3}, {0, 1, -1}))});
-  const std::string count = b.Op("Max", {Reduce(b, "ReduceSum", 13, row, 2),
+  if (!mask) return OnAxis(b, "ReduceMean", 18, tokens, 1);
+  const std::string row = OnAxis(
+      b, "Unsqueeze", 13, b.Op("Cast", {*mask}, {{"to", OnnxCode(dtype)}}), 1);
+  const std::string count = b.Op("Max", {OnAxis(b, "ReduceSum", 13, row, 2),
                                          b.Constant(Tensor::Scalar(dtype, 1))});
   return b.Op("MatMul", {b.Op("Div", {row, count}), tokens});
 }
