@@ -1,0 +1,1 @@
+"""The `benday` command, which docs/cli.md describes."""

@@ -1,0 +1,97 @@
+"""Reads .npz files, and makes up arrays of the shapes that --shape gives."""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benday._arrays import Arrays
+from benday._checks import Error
+from benday._cli.models import Value, describe_type
+from benday._cli.output import listed
+
+Shapes = Sequence[tuple[str, tuple[int, ...]]]
+
+# For a dynamic axis, other than the first, that nobody has sized.
+_ASSUMED_SIZE = 128
+
+
+def is_arrays(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy")
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        with path.open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise Error(
+                    f"'{path}' is truncated or not an .npz file; "
+                    "write it with numpy.savez, with an array for each input"
+                )
+            file.seek(0)
+            arrays = dict(np.load(file, allow_pickle=False))
+    except OSError as error:
+        raise Error(f"cannot read '{path}': {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"cannot read '{path}': {error}") from None
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise Error(f"'{path}' must hold arrays, one for each input, and nothing else")
+    return arrays
+
+
+def count_rows(arrays: Arrays, path: Path) -> int:
+    first = next(iter(arrays))
+    for name, array in arrays.items():
+        if array.ndim == 0 or len(array) == 0:
+            raise Error(f"'{name}' in '{path}' has no rows")
+        if len(array) != len(arrays[first]):
+            raise Error(
+                f"'{first}' in '{path}' has {len(arrays[first])} rows, "
+                f"but '{name}' has {len(array)}"
+            )
+    return len(arrays[first])
+
+
+def zeros_for(inputs: Sequence[Value], shapes: Shapes) -> Arrays:
+    """Sizing one input sizes the axes of the same names in the others."""
+    declared = {value.name: value for value in inputs}
+    axes = {axis for value in inputs for axis in value.shape or () if isinstance(axis, str)} - {""}
+    sizes: dict[int | str, int] = {}
+    for name, shape in shapes:
+        if name in declared:
+            _check_shape(declared[name], shape)
+            sizes.update(zip(declared[name].shape or (), shape, strict=False))
+        elif name in axes and len(shape) == 1:
+            sizes[name] = shape[0]
+        else:
+            raise Error(
+                f"--shape takes the shape of an input ({listed(list(declared))}) or one size "
+                f"for a dynamic axis ({listed(sorted(axes)) or 'there is none'}), "
+                f"and {name}={','.join(map(str, shape))} is neither"
+            )
+
+    def size_of(index: int, axis: int | str) -> int:
+        assumed = _ASSUMED_SIZE if index else 1
+        return axis if isinstance(axis, int) else sizes.get(axis, assumed) if axis else assumed
+
+    given = {name: shape for name, shape in shapes if name in declared}
+    return {
+        value.name: np.zeros(
+            given.get(value.name) or [size_of(*axis) for axis in enumerate(value.shape or ())],
+            "float32" if value.dtype in ("", "bfloat16") else value.dtype,
+        )
+        for value in inputs
+    }
+
+
+def _check_shape(value: Value, shape: tuple[int, ...]) -> None:
+    if value.shape is not None and (
+        len(shape) != len(value.shape)
+        or any(value.fixed_size(axis) not in (None, size) for axis, size in enumerate(shape))
+    ):
+        raise Error(
+            f"--shape gives '{value.name}' the shape {describe_type('', shape)}, "
+            f"but the model expects {describe_type(value.dtype, value.shape)}"
+        )

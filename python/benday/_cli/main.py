@@ -1,0 +1,78 @@
+"""Parses the command line, and turns every failure into one sentence."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import benday
+from benday._cli import inspect, run, train
+
+_COMMANDS = {"train": train, "run": run, "inspect": inspect}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"benday: {message}; see '{self.prog} --help'\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="benday", description="Trains and runs ONNX models.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument(
+            "model", metavar="MODEL", help="an ONNX file, a folder or a Hugging Face id"
+        )
+        module.add_arguments(command)
+        common = command.add_argument_group("every command")
+        common.add_argument("--json", action="store_true", help="print the result as JSON")
+        common.add_argument("--device", default="cpu", help="a backend (default: cpu)")
+        common.add_argument("--threads", type=int, metavar="N", help="default: the physical cores")
+        common.add_argument(
+            "--plugin", action="append", default=[], metavar="PATH", help="a library to load first"
+        )
+    return parser
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, benday.Error):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory; use a smaller batch or less data"
+    if isinstance(error, ModuleNotFoundError):
+        return f"this needs the Python package '{error.name}', which is not installed"
+    if isinstance(error, OSError) and error.strerror:
+        return f"'{error.filename}': {error.strerror}" if error.filename else error.strerror
+    return f"unexpected {type(error).__name__}: {error} (BENDAY_TRACEBACK=1 shows where)"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    args = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Texts are echoed, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A scheduler's request to stop gets a checkpoint, as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for path in args.plugin:
+            benday.load_plugin(path)
+        _COMMANDS[args.command].execute(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt as interrupt:
+        print(f"benday: {str(interrupt) or 'interrupted'}", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # The reader has seen enough. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("BENDAY_TRACEBACK") == "1":
+            raise
+        print("benday:", *_explain(error).split(), file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0

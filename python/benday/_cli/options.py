@@ -1,0 +1,120 @@
+"""Flags that several commands have, and the parsers of their values."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from benday import optim
+from benday._checks import Error
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"[0-9]+", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def byte_count(text: str) -> int:
+    """600MB is 600 * 1000**2 bytes, and 600MiB is 600 * 1024**2."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([KMGT])(I?))?B?", text.strip().upper())
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 600MB or 2GiB")
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** " KMGT".index(prefix or " ")
+    return round(float(number) * unit)
+
+
+def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(.+)=([0-9]+(?: *[,x] *[0-9]+)*)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=8,128")
+    return match[1], tuple(int(size) for size in re.split("[,x]", match[2]))
+
+
+def add_shape_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        type=named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=8,128",
+        help="the shape of an input, or the size of a named axis; may be repeated",
+    )
+
+
+def add_text_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("text").add_argument
+    add("--tokenizer", type=Path, metavar="FILE", help="default: the model's tokenizer.json")
+    add("--max-length", type=positive, metavar="N", help="tokens to keep of each row")
+    add(
+        "--text-column",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a name, or a number from 1; twice for pairs of texts",
+    )
+    add("--label-column", metavar="COLUMN", help="a name, or a number from 1")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether columns have names")
+
+
+def refuse_text_arguments(args: argparse.Namespace) -> None:
+    refuse_given(
+        args,
+        ["tokenizer", "max_length", "text_column", "label_column", "header"],
+        "is for text, and the data is arrays",
+    )
+
+
+def refuse_given(args: argparse.Namespace, names: list[str], reason: str) -> None:
+    """For flags that would have no effect."""
+    for name in names:
+        if getattr(args, name) not in (None, []):
+            raise Error(f"--{name.replace('_', '-')} {reason}")
+
+
+# What add_trainer_arguments() adds besides the loss.
+TRAINER_ARGUMENTS = [
+    "output",
+    "num_classes",
+    "train",
+    "freeze",
+    "optimizer",
+    "weight_decay",
+    "clip_norm",
+    "accumulate",
+    "memory_budget",
+]
+
+
+def add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the training step").add_argument
+    add("--loss", help="a tensor of the model, cross_entropy, binary_cross_entropy, mse or l1")
+    add("--output", metavar="NAME", help="the output that the loss is of (default: the first)")
+    add("--num-classes", type=positive, metavar="N", help="give the model a new last layer")
+    for name, verb in [("train", "train, and no others"), ("freeze", "leave as they are")]:
+        purpose = f"initializers to {verb}, by name or pattern"
+        add(f"--{name}", action="extend", nargs="+", metavar="GLOB", help=purpose)
+    add("--optimizer", metavar="NAME", help="a registered one (default: adamw)")
+    add("--weight-decay", type=float, metavar="X", help="default: the optimizer's")
+    add("--clip-norm", type=float, metavar="X", help="of all gradients; 0 for none (default: 1)")
+    add("--accumulate", type=positive, metavar="N", help="split each batch into N parts")
+    add("--memory-budget", type=byte_count, metavar="SIZE", help="a bound, such as 600MB")
+
+
+def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dict[str, Any]:
+    """Trainer's keyword arguments."""
+    decay = {} if args.weight_decay is None else {"weight_decay": args.weight_decay}
+    return {
+        "loss": args.loss,
+        "optimizer": optim.Optimizer(args.optimizer or "adamw", {"lr": lr, **decay}),
+        "device": args.device,
+        "output": args.output,
+        "num_classes": args.num_classes,
+        "train": args.train,
+        "freeze": args.freeze or (),
+        "clip_norm": 1.0 if args.clip_norm is None else args.clip_norm or None,
+        "threads": args.threads,
+        "accumulate": args.accumulate or 1,
+        "memory_budget": args.memory_budget,
+    }

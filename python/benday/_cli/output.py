@@ -1,0 +1,63 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+import math
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benday._checks import Error
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 8) -> str:
+    """The first few names, quoted, for a message."""
+    shown = ", ".join(
+        repr(name if len(name) <= 40 else f"{name[:37]}...") for name in names[:limit]
+    )
+    return shown + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: object) -> None:
+    """Arrays become lists, and numbers that JSON cannot spell become null."""
+    print(json.dumps(_plain(result)))
+
+
+def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
+    print(title)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
+    print()
+
+
+def check_writable(path: Path) -> None:
+    """Finds out now what would otherwise come to light after the work is done."""
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "not a regular file"
+        raise Error(f"cannot write '{path}': it is {kind}")
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name, suffix=".partial"):
+            pass
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from None

@@ -1,0 +1,169 @@
+"""Works out from a model and its data what `benday train` is to learn."""
+
+import argparse
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from benday._arrays import Array, Arrays
+from benday._checks import Error
+from benday._cli import options
+from benday._cli.arrays import count_rows, is_arrays, read_arrays
+from benday._cli.labels import as_number, class_indices, find_classes, label_key
+from benday._cli.models import CLASSES_KEY, TOKENIZER_KEY, ModelFile, Value
+from benday._cli.output import listed, note
+from benday._cli.tables import Table, read_table
+from benday._cli.text import Encoder, TextBatches, layout_of
+
+_REGRESSION_LOSSES = ("mse", "l1")
+_STOCK_LOSSES = ("cross_entropy", "binary_cross_entropy", *_REGRESSION_LOSSES)
+
+
+@dataclass
+class Task:
+    data: Arrays | TextBatches
+    validation: Arrays | TextBatches | None
+    rows: int
+    validation_rows: int
+    loss: str
+    num_classes: int | None  # If the model needs a new last layer.
+    classes: list[str] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+def find_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:
+    if args.validation and is_arrays(args.validation) != is_arrays(args.data):
+        raise Error("the data and the validation data must both be arrays, or both be text")
+    task = _array_task(model, args) if is_arrays(args.data) else _text_task(model, args, batch_size)
+    # Names from an earlier run must not outlive the layer that they describe.
+    if task.classes or (task.num_classes and CLASSES_KEY in model.metadata):
+        task.metadata[CLASSES_KEY] = json.dumps(task.classes, ensure_ascii=False)
+    return task
+
+
+def _trained_output(model: ModelFile, args: argparse.Namespace) -> Value:
+    return model.output(args.output or model.outputs[0].name)
+
+
+def _own_loss(model: ModelFile) -> str | None:
+    return "loss" if any(value.name == "loss" for value in model.outputs) else None
+
+
+def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
+    options.refuse_text_arguments(args)
+    data = read_arrays(args.data)
+    validation = read_arrays(args.validation) if args.validation else None
+    rows = count_rows(data, args.data)
+    validation_rows = count_rows(validation, args.validation) if validation else 0
+    loss, classes = args.loss or _own_loss(model), args.num_classes
+    if loss is None or loss in _STOCK_LOSSES:
+        if "labels" not in data:
+            raise Error(f"'{args.data}' has no array named 'labels'; it has {listed(list(data))}")
+        labels, output = data["labels"], _trained_output(model, args)
+        loss = loss or _loss_for(labels, classes or output.fixed_size(-1))
+        is_encoder = len(output.shape or ()) == 3 and labels.ndim == 1
+        if is_encoder and not classes and labels.dtype.kind in "biuf":
+            classes = max(int(labels.max()) + 1, 2) if loss == "cross_entropy" else 1
+    return Task(data, validation, rows, validation_rows, loss, classes)
+
+
+def _loss_for(labels: Array, width: int | None) -> str:
+    if labels.dtype.kind not in "biuf":
+        raise Error(f"the labels must be numbers, not {labels.dtype}")
+    if labels.dtype.kind == "f":
+        return "mse"
+    if width == 1 or (labels.ndim > 1 and labels.shape[-1] == width and labels.max() <= 1):
+        return "binary_cross_entropy" if labels.max() <= 1 else "mse"
+    return "cross_entropy"
+
+
+def _text_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:
+    encoder = Encoder(model, args.tokenizer, args.max_length)
+    table = read_table(args.data, layout_of(args))
+    held_out = read_table(args.validation, layout_of(args)) if args.validation else None
+    if held_out and len(held_out.texts[0]) != len(table.texts[0]):
+        raise Error(f"only one of '{table.path}' and '{held_out.path}' has pairs of texts")
+
+    loss = args.loss or _own_loss(model) or "cross_entropy"
+    output = _trained_output(model, args)
+    width = output.fixed_size(1) if len(output.shape or ()) == 2 else None
+    classes: list[str] = []
+    if loss in _REGRESSION_LOSSES:
+        needed, keep = 1, width == 1 and not model.classes()
+    else:
+        classes, keep = _choose_classes(table, model.classes(), width, args.num_classes)
+        needed = 1 if loss == "binary_cross_entropy" else len(classes)
+        if needed == 1 and len(classes) != 2:
+            raise Error(f"{loss} is for two classes, and '{table.path}' has {len(classes)}")
+        keep = keep and width == needed
+    if args.num_classes not in (None, needed):
+        raise Error(f"--num-classes is {args.num_classes}, but these labels need {needed}")
+    new_layer = args.num_classes or (loss in _STOCK_LOSSES and not keep)
+
+    def batches(source: Table) -> TextBatches:
+        return TextBatches(encoder, source.texts, _encode_labels(source, classes), batch_size)
+
+    return Task(
+        batches(table),
+        batches(held_out) if held_out else None,
+        len(table.texts),
+        len(held_out.texts) if held_out else 0,
+        loss,
+        needed if new_layer else None,
+        classes,
+        {TOKENIZER_KEY: encoder.to_json()},
+    )
+
+
+def _choose_classes(
+    table: Table, present: list[str], width: int | None, wanted: int | None
+) -> tuple[list[str], bool]:
+    """The classes, and whether the model's last layer is already for them."""
+    found = find_classes(table.labels or ())
+    keys = [label_key(name) for name in found]
+    if present and not wanted:
+        by_name = set(keys) <= set(map(label_key, present))
+        if by_name or keys == list(range(len(present))):
+            return present, True
+    if wanted and set(keys) < set(range(wanted)):  # Some classes have no rows.
+        return [str(index) for index in range(wanted)], False
+    if len(found) < 2:
+        raise Error(f"every row of '{table.path}' has the label {listed(found)}; two are needed")
+    if len(found) > max(20, 0.9 * len(table.texts)):
+        raise Error(
+            f"nearly every row of '{table.path}' has a label of its own ({listed(found, 3)}); "
+            "use --label-column for another column, or --loss mse to predict a number"
+        )
+    _check_for_stray_labels(table)
+    note(f"classes: {listed(found, 20)}")
+    return found, not present and keys == list(range(width or 0))
+
+
+def _check_for_stray_labels(table: Table) -> None:
+    """A total, a unit, "n/a" or a slip would otherwise become a class unnoticed."""
+    labels = table.labels or []
+    keys = list(map(label_key, labels))
+    counts = Counter(keys)
+    words = [row for row, key in enumerate(keys) if isinstance(key, str)]
+    if 0 < len(words) < len(keys) / 5:
+        raise Error(
+            f"line {table.lines[words[0]]} of '{table.path}' has the label '{labels[words[0]]}', "
+            "where nearly all are numbers; correct it or remove the row"
+        )
+    if lone := [row for row, key in enumerate(keys) if counts[key] == 1]:
+        examples = [f"{labels[row]} (line {table.lines[row]})" for row in lone]
+        note(f"{table.path}: labels that only one row has: {listed(examples)}")
+
+
+def _encode_labels(table: Table, classes: list[str]) -> Array:
+    """The indices of the classes or, without any, the numbers that the labels spell."""
+    indices = class_indices(classes)
+    values = []
+    for line, label in zip(table.lines, table.labels or (), strict=True):
+        values.append(indices.get(label_key(label)) if classes else as_number(label))
+        if values[-1] is None:
+            wanted = f"one of the classes {listed(classes)}" if classes else "a number"
+            raise Error(f"line {line} of '{table.path}' has the label '{label}', not {wanted}")
+    return np.array(values, np.int64 if classes else np.float32)

@@ -1,0 +1,163 @@
+"""Train a model, and write it as ONNX."""
+
+import argparse
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+
+import benday
+from benday._checks import Error
+from benday._cli import options
+from benday._cli.models import OUTPUT_KEY, ModelFile, count_parameters
+from benday._cli.output import check_writable, counted, note, print_json
+from benday._cli.tasks import Task, find_task
+from benday._cli.text import TextBatches
+from benday._loop import Record, describe
+
+_BATCH_SIZE = 32
+_WARMUP_SHARE = 0.1
+
+# A file does not say whether its weights are trained. A large model nearly always is, and needs
+# small steps to keep what it knows; a small one is cheap to train for longer.
+_LARGE_MODEL = 1_000_000
+_LARGE_EPOCHS, _LARGE_RATE = 3, 5e-5
+_SMALL_EPOCHS, _SMALL_RATE = 10, 3e-3
+_SMALL_STEPS = 1000  # With little data, further epochs make up this many.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help=".npz, or labelled text: CSV, TSV or JSON Lines")
+    add("--out", type=Path, required=True, metavar="FILE", help="the ONNX file to write")
+    add("--validation", type=Path, metavar="DATA", help="data to evaluate after each epoch")
+    by_size = f"from {_LARGE_MODEL:,} parameters, and below that"
+    epochs = f"default: {_LARGE_EPOCHS} {by_size} {_SMALL_EPOCHS} or more"
+    add("--epochs", type=options.positive, metavar="N", help=epochs)
+    add("--batch-size", type=options.positive, metavar="N", help=f"default: {_BATCH_SIZE}")
+    rate = f"the peak learning rate (default: {_LARGE_RATE:g} {by_size} {_SMALL_RATE:g})"
+    add("--lr", type=float, metavar="X", help=rate)
+    add("--seed", type=int, default=0, metavar="N", help="for shuffling, dropout and a new layer")
+    add("--checkpoint", type=Path, metavar="FILE", help="save the run here as it goes")
+    add(
+        "--resume",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="continue the run in FILE (default: that of --checkpoint)",
+    )
+    options.add_trainer_arguments(parser)
+    options.add_text_arguments(parser)
+
+
+def _check_files(args: argparse.Namespace) -> None:
+    if args.resume is True:
+        if args.checkpoint is None:
+            raise Error("--resume needs a file, or --checkpoint")
+        args.resume = args.checkpoint
+    data = {"the data": args.data, "the validation data": args.validation}
+    for flag, path, others in [
+        ("--out", args.out, {"the checkpoint": args.checkpoint or args.resume}),
+        ("--checkpoint", args.checkpoint, {"the model": Path(args.model)}),
+    ]:
+        if path is None:
+            continue
+        check_writable(path)
+        for name, other in (data | others).items():
+            if other is not None and other.resolve() == path.resolve():
+                raise Error(f"{flag} would overwrite {name}, '{other}'")
+
+
+def _name_scores(
+    trainer: benday.Trainer, model: ModelFile, task: Task, output: str | None
+) -> dict[str, str]:
+    """Metadata that tells `benday run` which output scores a text."""
+    if not isinstance(task.data, TextBatches):
+        return {}
+    outputs = trainer.predict(task.data.batch(np.zeros(model.fixed_batch_size() or 1, int)))
+    added = outputs.keys() - {value.name for value in model.outputs}
+    name = (
+        added.pop() if added else output or next((n for n in outputs if n != task.loss), task.loss)
+    )
+    if name not in outputs:
+        raise Error(f"the trained scores, '{name}', would not be an output of the model")
+    if outputs[name].ndim > 2:  # As a masked language model's last layer does.
+        raise Error(
+            f"'{name}' scores each token, and the labels are of whole texts; "
+            "use --output to name the encoder's features, or export the encoder alone"
+        )
+    return {OUTPUT_KEY: name}
+
+
+def _fit(
+    trainer: benday.Trainer, task: Task, args: argparse.Namespace, batch_size: int, epochs: int
+) -> list[Record]:
+    def saved_at() -> int | None:
+        exists = args.checkpoint and args.checkpoint.exists()
+        return args.checkpoint.stat().st_mtime_ns if exists else None
+
+    before = saved_at()
+    try:
+        return trainer.fit(
+            task.data,
+            None if isinstance(task.data, TextBatches) else batch_size,
+            epochs,
+            task.validation,
+            checkpoint=args.checkpoint,
+            resume=args.resume,
+        )
+    except KeyboardInterrupt:
+        if saved_at() == before:
+            raise
+        raise KeyboardInterrupt(
+            f"interrupted; add --resume to continue from '{args.checkpoint}'"
+        ) from None
+
+
+def execute(args: argparse.Namespace) -> None:
+    _check_files(args)
+    model = ModelFile(args.model)
+    batch_size = args.batch_size or _BATCH_SIZE
+    task = find_task(model, args, batch_size)
+
+    batches = math.ceil(task.rows / batch_size)
+    epochs, rate = _LARGE_EPOCHS, _LARGE_RATE
+    if count_parameters(model.native) < _LARGE_MODEL:
+        epochs, rate = max(_SMALL_EPOCHS, math.ceil(_SMALL_STEPS / batches)), _SMALL_RATE
+    epochs, rate = args.epochs or epochs, rate if args.lr is None else args.lr
+    steps = epochs * batches
+    schedule = benday.optim.linear(rate, steps, warmup=int(_WARMUP_SHARE * steps))
+    settings = options.trainer_options(args, schedule)
+    settings.update(loss=task.loss, num_classes=task.num_classes, seed=args.seed)
+    trainer = benday.Trainer(model.native, **settings)
+    metadata = task.metadata | _name_scores(trainer, model, task, args.output)
+
+    trained = count_parameters(trainer._native)
+    note(
+        f"training {counted(trained, 'parameter')} on {counted(task.rows, 'row')}: {task.loss}, "
+        f"{counted(epochs, 'epoch')}, batches of {batch_size}, learning rate {rate:g}"
+    )
+    started = time.monotonic()
+    history = _fit(trainer, task, args, batch_size, epochs)
+    seconds = time.monotonic() - started
+    trainer.export(args.out, metadata=metadata)
+
+    last = {key: value for key, value in (history or [{}])[-1].items() if key != "epoch"}
+    if args.json:
+        print_json(
+            {
+                "out": str(args.out),
+                "rows": task.rows,
+                "validation_rows": task.validation_rows,
+                "classes": task.classes,
+                "parameters": trained,
+                "steps": trainer.steps,
+                "seconds": seconds,
+                **last,
+                "epochs": history,
+            }
+        )
+    else:
+        print(f"wrote {args.out}" + (f": {describe(last)}" if last else ""))
