@@ -25,3 +25,13 @@ filegroup(
         "tools/environments/test.yml",
     ],
 )
+
+# Trains a model on scikit-learn's digits, and writes digits.onnx.
+sh_binary(
+    name = "demo",
+    srcs = ["//examples:demo.sh"],
+    data = [
+        "//examples:digits.py",
+        "//python",
+    ],
+)

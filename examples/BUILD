@@ -1,0 +1,26 @@
+load("//bazel:defs.bzl", "benday_binary")
+load("//python:defs.bzl", "benday_pytest")
+
+exports_files([
+    "demo.sh",
+    "digits.py",
+])
+
+benday_binary(
+    name = "train",
+    srcs = ["train.cc"],
+    deps = [
+        "//:plugins",
+        "//core",
+        "//frontend",
+    ],
+)
+
+benday_pytest(
+    name = "examples_test",
+    data = [
+        "digits.py",
+        ":train",
+        "//:demo",
+    ],
+)

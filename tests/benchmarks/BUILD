@@ -1,0 +1,24 @@
+load("//bazel:defs.bzl", "benday_binary")
+
+benday_binary(
+    name = "backends",
+    srcs = [
+        "backends.cc",
+        "graphs.cc",
+        "graphs.h",
+    ],
+    deps = [
+        "//:plugins",
+        "//core",
+        "//frontend",
+        "//third_party:benchmark",
+    ],
+)
+
+# Runs each benchmark once, and fails if any cannot run. Times are not judged.
+sh_test(
+    name = "backends_test",
+    size = "medium",
+    srcs = [":backends"],
+    args = ["--benchmark_dry_run"],
+)
