@@ -1,0 +1,104 @@
+"""Saving and restoring a trainer."""
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from models import assert_same_bits, examples, make_trainer, mlp, mlp_weights
+
+import benday
+from benday.optim import SGD, AdamW, cosine
+
+
+@pytest.fixture
+def saved(tmp_path):
+    trainer = make_trainer()
+    trainer.step(examples())
+    trainer.save(tmp_path / "run.safetensors")
+    return tmp_path / "run.safetensors"
+
+
+def assert_refused(path, message, **options):
+    trainer, untouched = make_trainer(**options), make_trainer(**options)
+    with pytest.raises(benday.Error, match=message) as error:
+        trainer.restore(path)
+    assert path.name in str(error.value)
+    assert trainer.step(examples()) == untouched.step(examples())
+    assert_same_bits(trainer.parameters(), untouched.parameters())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("kind", [AdamW, lambda lr, **more: SGD(lr, 0.9, **more)])
+def test_restored_trainer_continues_bit_for_bit(kind, dtype, tmp_path):
+    def create(lr, seed):
+        optimizer = kind(lr, overrides={"*.bias": {"lr": 0.01 * seed}})
+        return make_trainer(mlp(dropout=True, dtype=dtype), optimizer=optimizer, seed=seed)
+
+    first, second = create(cosine(0.05, 8, warmup=2), seed=1), create(0.5, seed=2)
+    for seed in range(3):
+        first.step(examples(seed=seed))
+    first.save(tmp_path / "run")
+    second.step(examples())
+    second.restore(tmp_path / "run")
+    assert (second.steps, second.lr) == (3, first.lr)
+    for seed in range(3, 7):
+        assert second.step(examples(seed=seed)) == first.step(examples(seed=seed))
+    assert_same_bits(second.parameters(), first.parameters())
+
+
+def test_checkpoint_is_a_safetensors_file_with_a_version(tmp_path):
+    make_trainer().save(tmp_path / "run")
+    with safetensors.safe_open(tmp_path / "run", "numpy") as file:
+        assert file.metadata()["benday.version"] == "1"
+        assert file.get_tensor("benday/step") == 0
+        assert_same_bits({name: file.get_tensor(name) for name in mlp_weights()}, mlp_weights())
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1])
+def test_truncated_checkpoint_is_refused(saved, kept):
+    saved.write_bytes(saved.read_bytes()[:kept])
+    assert_refused(saved, "truncated")
+
+
+def test_any_changed_byte_is_refused(saved):
+    content, trainer = saved.read_bytes(), make_trainer()
+    for position in range(0, len(content), 7):
+        damaged = bytearray(content)
+        damaged[position] ^= 1
+        saved.write_bytes(damaged)
+        with pytest.raises(benday.Error, match=saved.name):
+            trainer.restore(saved)
+    assert_same_bits(trainer.parameters(), mlp_weights())
+
+
+def test_other_files_are_refused(tmp_path):
+    path = tmp_path / "other"
+    assert_refused(path, "No such file")
+    safetensors.numpy.save_file(mlp_weights(), path)
+    assert_refused(path, "not a checkpoint that Benday saved")
+    safetensors.numpy.save_file(mlp_weights(), path, {"benday.version": "99"})
+    assert_refused(path, "version 99")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"optimizer": SGD(0.1)}, "another optimizer"),
+        ({"model": mlp(dropout=True)}, "another model"),
+        ({"num_classes": 4}, "another model"),
+        ({"freeze": ["fc1.bias"]}, "other weights"),
+    ],
+)
+def test_checkpoint_of_another_run_is_refused(saved, options, message):
+    assert_refused(saved, message, **options)
+
+
+def test_weights_that_are_not_finite_replace_no_file(saved):
+    before = saved.read_bytes()
+    trainer = make_trainer(loss="mse", optimizer=SGD(1e38))
+    trainer.step({"x": examples()["x"], "labels": np.full((16, 3), 1e6, np.float32)})
+    for write in [trainer.save, trainer.export]:
+        with pytest.raises(benday.Error, match="not finite"):
+            write(saved)
+    assert saved.read_bytes() == before

@@ -1,0 +1,168 @@
+"""The loops: fit and evaluate."""
+
+import numpy as np
+import pytest
+from models import (
+    assert_close,
+    assert_same_bits,
+    cross_entropy,
+    examples,
+    make_trainer,
+    mlp,
+    normal,
+    onnx_runtime,
+    parse,
+)
+
+import benday
+from benday.optim import SGD, AdamW, linear
+
+
+def test_fit_learns_and_reports_each_epoch(capsys):
+    trainer, held_out = make_trainer(), examples(200, seed=1)
+    history = trainer.fit(examples(500), batch_size=32, epochs=5, validation=held_out)
+    assert [record["epoch"] for record in history] == [1, 2, 3, 4, 5]
+    assert trainer.steps == 5 * 16
+    assert history[-1]["loss"] < history[0]["loss"] / 2
+    assert history[-1]["validation_accuracy"] > 0.9
+    assert history[-1]["validation_loss"] == trainer.evaluate(held_out, 32)["loss"]
+    shown = capsys.readouterr()
+    assert not shown.out
+    assert all(word in shown.err for word in ["epoch 5/5", "16/16", "step", "loss"])
+
+
+def test_progress_can_be_switched_off(capsys):
+    make_trainer().fit(examples(), validation=examples(), progress=False)
+    assert capsys.readouterr() == ("", "")
+
+
+def visits(seed, epochs):
+    """With a loss of the sum of x @ weight, row i lowers weight i by the rate of its step."""
+    model = parse(
+        "(float[n, 10] x) => (float y) {p = MatMul(x, weight) y = ReduceSum<keepdims = 0>(p)}",
+        {"weight": np.zeros((10, 1), np.float32)},
+    )
+    trainer = make_trainer(model, loss="y", optimizer=SGD(1), train=["weight"], seed=seed)
+    steps = []
+    for _ in range(epochs):
+        trainer.lr = linear(trainer.steps + 4, trainer.steps + 4)  # 4, 3 and 2.
+        before = trainer.parameters()["weight"]
+        trainer.fit({"x": np.eye(10)}, batch_size=4)
+        steps.append(np.rint(4 - (before - trainer.parameters()["weight"])).ravel().tolist())
+    return steps
+
+
+def test_each_epoch_has_every_row_once_in_a_new_order():
+    first, second = visits(seed=0, epochs=2)
+    assert sorted(first) == sorted(second) == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2]
+    assert sorted(first) != first != second
+    assert visits(seed=0, epochs=1) == [first] != visits(seed=1, epochs=1)
+
+
+def test_fit_takes_batches_in_their_order():
+    batches = [examples(rows, seed=rows) for rows in [8, 3, 5]]
+    fitted, stepped = make_trainer(), make_trainer()
+    history = fitted.fit(batches, epochs=2)
+    for record in history:
+        losses = [stepped.step(batch) for batch in batches]
+        assert record["loss"] == pytest.approx(np.average(losses, weights=[8, 3, 5]))
+    assert_same_bits(fitted.parameters(), stepped.parameters())
+
+
+def test_fit_trains_a_file_with_a_fixed_batch_size():
+    fixed, free = (make_trainer(mlp(batch=size), optimizer=SGD(0.5)) for size in [4, "n"])
+    records = [trainer.fit(examples(23), batch_size=10)[0] for trainer in [fixed, free]]
+    assert records[0] == pytest.approx(records[1])
+    assert_close(fixed.parameters(), free.parameters())
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 100])
+def test_evaluate_is_over_the_counted_labels_whatever_the_batch_size(batch_size):
+    data = examples(30)
+    data["labels"][:9] = -100
+    scores, labels = onnx_runtime(mlp(), data)["y"][9:], data["labels"][9:]
+    expected = {
+        "loss": cross_entropy(scores, labels),
+        "accuracy": np.mean(scores.argmax(1) == labels),
+    }
+    assert make_trainer(mlp(dropout=True)).evaluate(data, batch_size) == pytest.approx(expected)
+
+
+def test_regression_has_no_accuracy():
+    data = {"x": normal(9, 4), "labels": normal(9, 3)}
+    expected = np.mean((onnx_runtime(mlp(), data)["y"] - data["labels"]) ** 2)
+    assert make_trainer(loss="mse").evaluate(data, 4) == pytest.approx({"loss": expected})
+
+
+class Interrupted:
+    """Five batches an epoch, with Ctrl-C in place of the one numbered `at`."""
+
+    def __init__(self, at):
+        self.left = at
+
+    def __iter__(self):
+        for seed in range(5):
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+            yield examples(seed=seed)
+
+
+@pytest.mark.parametrize("at", [1, 6, 8])
+def test_interrupted_run_resumes_to_the_same_bits(at, tmp_path):
+    unbroken, broken, resumed = (
+        make_trainer(mlp(dropout=True), optimizer=AdamW(linear(0.05, 15))) for _ in range(3)
+    )
+    expected = unbroken.fit(Interrupted(at=-1), epochs=3)
+    with pytest.raises(KeyboardInterrupt):
+        broken.fit(Interrupted(at), epochs=3, checkpoint=tmp_path / "run")
+    history = resumed.fit(Interrupted(at=-1), epochs=3, resume=tmp_path / "run")
+    assert history == expected[(at - 1) // 5 :]
+    assert_same_bits(resumed.parameters(), unbroken.parameters())
+
+
+def test_resuming_keeps_the_shuffle_and_needs_the_same_batches(tmp_path):
+    unbroken, resumed, data = make_trainer(), make_trainer(), examples(40)
+    unbroken.fit(data, 8, epochs=3)
+    make_trainer().fit(data, 8, epochs=1, checkpoint=tmp_path / "run")
+    with pytest.raises(benday.Error, match="same data and batch size"):
+        resumed.fit(data, 4, epochs=3, resume=tmp_path / "run")
+    resumed.fit(data, 8, epochs=3, resume=tmp_path / "run")
+    assert_same_bits(resumed.parameters(), unbroken.parameters())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"data": examples() | {"labels": np.zeros(3, int)}}, "3 rows"),
+        ({"data": examples(0)}, "no rows"),
+        ({"data": []}, "no labels"),
+        ({"data": np.zeros(3)}, "dict of arrays"),
+        ({"data": iter([examples()]), "epochs": 2}, "iterator"),
+        ({"data": [examples()], "batch_size": 4}, "already comes in batches"),
+        ({"epochs": 0}, "epochs"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"validation": {"x": normal(4, 4)}}, "validation data.*'labels'"),
+        ({"checkpoint": "absent/run"}, "cannot write 'absent/run'"),
+    ],
+)
+def test_faults_show_before_the_first_step(arguments, message):
+    trainer = make_trainer()
+    with pytest.raises(benday.Error, match=message):
+        trainer.fit(**{"data": examples()} | arguments)
+    assert trainer.steps == 0
+
+
+def test_checkpoint_that_is_a_folder_shows_before_the_first_step(tmp_path):
+    trainer = make_trainer()
+    with pytest.raises(benday.Error, match="cannot write"):
+        trainer.fit(examples(), checkpoint=tmp_path)
+    assert trainer.steps == 0
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_at_its_step():
+    trainer, expected = make_trainer(), make_trainer()
+    with pytest.raises(benday.Error, match=r"step 2.*finite"):
+        trainer.fit([examples(), examples() | {"x": np.full((16, 4), np.nan)}])
+    expected.step(examples())
+    assert_same_bits(trainer.parameters(), expected.parameters())
