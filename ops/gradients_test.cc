@@ -89,6 +89,15 @@ void AddConvolutionCases(std::vector<Case>& cases) {
   const std::string x = "x: f64[2,4,4,3]";
   const std::string w = "w: f64[6,2,3,2]";
   const std::string dy = "dy: f64[2,6,2,3]";
+  cases.push_back(
+      {"x: f64[2,4,3,4], " + w, "y = conv(x, w) channels_last=1" + window});
+  for (const char* layout : {"0", "1"}) {
+    cases.push_back(
+        {x, absl::StrCat(
+                "y = max_pool(x) kernel=[3,2] strides=[2,1] dilations=[1,2] "
+                "pads_before=[1,0] pads_after=[0,1] channels_last=",
+                layout)});
+  }
   cases.insert(
       cases.end(),
       {{x + ", " + w, "y = conv(x, w)" + window},

@@ -19,6 +19,7 @@ benday_plugin(
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
         "//ops:vocabulary",
+        "//ops/convolution:window",
         "//third_party:onednn",
         "//third_party:openmp",
     ],

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
@@ -245,20 +244,11 @@ class Attention {
   host::ScratchArray<float> slopes_;
 };
 
-Kernel Prepare(const Node& node, const KernelContext& context) {
-  const auto attention = std::make_shared<Attention>(node, context.threads);
-  const auto run = [attention](const KernelArgs& args) {
-    attention->Run(args);
-    return absl::OkStatus();
-  };
-  return {run, attention->scratch_bytes()};
-}
-
 }  // namespace
 
 void AddAttentionKernels(Registry& registry) {
-  AddKernel(registry, op::kAttention, Prepare, HasF32Elements);
-  AddKernel(registry, op::kAttentionGrad, Prepare, HasF32Elements);
+  AddKernel(registry, op::kAttention, KernelOf<Attention>, HasF32Elements);
+  AddKernel(registry, op::kAttentionGrad, KernelOf<Attention>, HasF32Elements);
 }
 
 }  // namespace benday::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <set>
 #include <string_view>
 
@@ -160,15 +159,6 @@ class LaneKernel {
   host::ScratchArray<float*> slots_;
 };
 
-Kernel Prepare(const Node& node, const KernelContext& context) {
-  const auto kernel = std::make_shared<LaneKernel>(node, context.threads);
-  const auto run = [kernel](const KernelArgs& args) {
-    kernel->Run(args);
-    return absl::OkStatus();
-  };
-  return {run, kernel->scratch_bytes()};
-}
-
 }  // namespace
 
 void AddElementwiseKernels(Registry& registry) {
@@ -176,7 +166,7 @@ void AddElementwiseKernels(Registry& registry) {
   std::set<std::string_view> ops = {kFused, op::kCast};
   for (const LaneOp& entry : lanes.ops) ops.insert(entry.op);
   for (std::string_view op : ops) {
-    AddKernel(registry, op, Prepare,
+    AddKernel(registry, op, KernelOf<LaneKernel>,
               [lanes](const Node& node) { return RunsInLanes(lanes, node); });
   }
 }

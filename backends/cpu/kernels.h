@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -37,6 +38,17 @@ inline bool HasF32Elements(const Node& node) {
          });
 }
 
+// For a class with Code(node, threads), scratch_bytes() and Run(args).
+template <typename Code>
+Kernel KernelOf(const Node& node, const KernelContext& context) {
+  const auto code = std::make_shared<const Code>(node, context.threads);
+  const auto run = [code](const KernelArgs& args) {
+    code->Run(args);
+    return absl::OkStatus();
+  };
+  return {run, code->scratch_bytes()};
+}
+
 // Nodes that `supports` refuses get the reference kernel or, if composite, are
 // decomposed. A kernel never sees a node whose outputs are all empty.
 inline void AddKernel(
@@ -48,11 +60,16 @@ inline void AddKernel(
 }
 
 void AddAttentionKernels(Registry& registry);
+void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);
 void AddMatMulKernels(Registry& registry);
 void AddMovementKernels(Registry& registry);
+void AddPoolingKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);
 void AddRowKernels(Registry& registry);
+
+// The pass that gives convolutions the layout that their kernels need.
+void AddChannelsLast(Registry& registry);
 
 // Each adds an op above, and the passes that make it.
 void AddFusion(Registry& registry);

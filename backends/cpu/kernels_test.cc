@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 #include "core/testing/testing.h"
 #include "hwy/targets.h"
 
@@ -198,9 +199,55 @@ Cases Attention() {
   return cases;
 }
 
+Cases Windows() {
+  Cases cases;
+  // The batch, channels, filters, groups and the side of an image.
+  const std::vector<Ints> sizes = {{0, 2, 2, 1, 6},    {1, 1, 1, 1, 5},
+                                   {2, 3, 17, 1, 9},   {2, 6, 4, 2, 7},
+                                   {1, 19, 19, 19, 8}, {3, 21, 35, 1, 19},
+                                   {1, 130, 150, 1, 5}};
+  for (const auto& [kernel, window] :
+       {std::pair{
+            Ints{1, 1},
+            "strides=[1,1] dilations=[1,1] pads_before=[0,0] pads_after=[0,0]"},
+        {{3, 3},
+         "strides=[1,1] dilations=[1,1] pads_before=[1,1] pads_after=[1,1]"},
+        {{3, 2},
+         "strides=[2,3] dilations=[2,1] pads_before=[2,0] pads_after=[0,3]"},
+        {{1, 1},
+         "strides=[2,2] dilations=[1,1] pads_before=[0,1] pads_after=[0,0]"},
+        {{4}, "strides=[2] dilations=[1] pads_before=[3] pads_after=[0]"},
+        {{2, 1, 2},
+         "strides=[3,4,2] dilations=[1,1,2] pads_before=[0,0,1] "
+         "pads_after=[1,0,0]"}}) {
+    for (const Ints& size : sizes) {
+      Shape x = {size[0], size[1]};
+      x.resize(2 + kernel.size(), size[4]);
+      Shape w = kernel;
+      w.insert(w.begin(), {size[2], size[1] / size[3]});
+      cases.push_back(
+          GraphOf(absl::StrCat("x: f32", ShapeToString(x), ", w: f32",
+                               ShapeToString(w)),
+                  absl::Substitute(R"(y = conv(x, w) $0 groups=$1
+              dy = sin(y)
+              dx = conv_input_grad(dy, w) $0 groups=$1 shape=$2
+              dw = conv_filter_grad(x, dy) $0 groups=$1 shape=$3
+              ties = relu(x)
+              p = max_pool(ties) $0 kernel=$4
+              dp = cos(p)
+              dq = max_pool_grad(ties, dp) $0 kernel=$4)",
+                                   window, size[3], ShapeToString(x),
+                                   ShapeToString(w), ShapeToString(kernel)),
+                  "y, dx, dw, p, dq"));
+    }
+  }
+  return cases;
+}
+
 Cases AllCases() {
   Cases all;
-  for (const auto family : {Elementwise, Movement, Rows, Products, Attention}) {
+  for (const auto family :
+       {Elementwise, Movement, Rows, Products, Attention, Windows}) {
     for (const std::string& text : family()) all.push_back(text);
   }
   return all;
@@ -239,6 +286,8 @@ TEST(CpuKernelsTest, Movement) { ExpectMatches(Movement(), 1e-5); }
 TEST(CpuKernelsTest, Rows) { ExpectMatches(Rows(), 5e-5); }
 TEST(CpuKernelsTest, Products) { ExpectMatches(Products(), 5e-5); }
 TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
+
+TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
   // The passes make these two from the chains and the sums above.

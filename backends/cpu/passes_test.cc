@@ -51,5 +51,23 @@ TEST(ExpandTest, MakesAnUpdateOneNode) {
                        "cpu"));
 }
 
+TEST(ChannelsLastTest, TransposesOnlyAtTheEnds) {
+  const std::string window =
+      " strides=[1] dilations=[1] pads_before=[0] pads_after=[0]";
+  const std::string header =
+      "graph(x: f32[2,3,9], w: f32[3,3,2], b: f32[3,1]) {";
+  const std::string conv = window + " groups=1 channels_last=1";
+  EXPECT_TRUE(Rewrites({"cpu_channels_last", "simplify_lowered"},
+                       header + "c = conv(x, w) groups=1" + window +
+                           " s = add(c, b) r = relu(s)" +
+                           " y = conv(r, w) groups=1" + window + " return y }",
+                       header + "t = transpose(x) perm=[0,2,1] c = conv(t, w)" +
+                           conv +
+                           " row = reshape(b) shape=[1,1,3] s = add(c, row) r "
+                           "= relu(s) d = conv(r, w)" +
+                           conv + " y = transpose(d) perm=[0,2,1] return y }",
+                       "cpu"));
+}
+
 }  // namespace
 }  // namespace benday

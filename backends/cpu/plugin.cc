@@ -73,12 +73,15 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
 
 void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, Create});
+  AddChannelsLast(registry);
   AddFusion(registry);
   AddMatMulFolding(registry);
   AddAttentionKernels(registry);
+  AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);
   AddMatMulKernels(registry);
   AddMovementKernels(registry);
+  AddPoolingKernels(registry);
   AddReductionKernels(registry);
   AddRowKernels(registry);
 }

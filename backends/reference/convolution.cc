@@ -13,9 +13,29 @@ namespace {
 
 enum class Unknown : uint8_t { kX, kW, kY };
 
+// One channel of an image.
+struct Channel {
+  double& operator[](int64_t position) const { return first[position * step]; }
+
+  double* first;
+  int64_t step;
+};
+
+struct ImageLayout {
+  Channel At(double* images, int64_t item, int64_t channel) const {
+    double* image = images + (item * channels * area);
+    if (channels_last) return {image + channel, channels};
+    return {image + (channel * area), 1};
+  }
+
+  int64_t channels;
+  int64_t area;
+  bool channels_last;
+};
+
 // Adds, to one channel or filter, the products that link it to the other two.
-void Correlate(const WindowWalker& walker, Unknown unknown, double* x,
-               double* w, double* y) {
+void Correlate(const WindowWalker& walker, Unknown unknown, Channel x,
+               double* w, Channel y) {
   walker.ForEachTap([&](int64_t window, int64_t tap, int64_t position) {
     if (unknown == Unknown::kY) {
       y[window] += x[position] * w[tap];
@@ -30,8 +50,11 @@ void Correlate(const WindowWalker& walker, Unknown unknown, double* x,
 Kernel Conv(const Node& node, Unknown unknown) {
   const WindowWalker walker(*WindowOf(node));
   const ConvShapes shapes = ConvShapesOf(node);
-  const int64_t channels = shapes.x[1];
   const int64_t filters = shapes.w[0];
+  const ImageLayout source = {shapes.x[1], walker.image_size(),
+                              HasChannelsLast(node)};
+  const ImageLayout target = {filters, walker.window_count(),
+                              HasChannelsLast(node)};
   const int64_t depth = shapes.w[1];
   const int64_t group_filters = filters / node.attrs().GetInt("groups");
   const int64_t result_channels = shapes.x[0] * filters;
@@ -54,13 +77,11 @@ Kernel Conv(const Node& node, Unknown unknown) {
     if (unknown != Unknown::kY) y = unknown == Unknown::kX ? first : second;
     for (int64_t i = 0; i < result_channels; ++i) {
       const int64_t filter = i % filters;
-      const int64_t group_start =
-          (i / filters * channels) + (filter / group_filters * depth);
+      const int64_t group_start = filter / group_filters * depth;
       for (int64_t c = 0; c < depth; ++c) {
-        Correlate(walker, unknown,
-                  x + ((group_start + c) * walker.image_size()),
+        Correlate(walker, unknown, source.At(x, i / filters, group_start + c),
                   w + (((filter * depth) + c) * walker.tap_count()),
-                  y + (i * walker.window_count()));
+                  target.At(y, i / filters, filter));
       }
     }
     Store(result, dtype, args.outputs[0], 0, result_size);

@@ -8,14 +8,16 @@
 
 #include "ops/convolution/window.h"
 #include "ops/op_builder.h"
+#include "ops/type_rules.h"
 
 namespace benday {
 namespace {
 
-Shape ResultShape(int64_t batch, int64_t channels, const Window& window) {
+Shape ResultShape(const Node& node, int64_t batch, int64_t channels,
+                  const Window& window) {
   Shape shape = Field(window, &WindowAxis::count);
   shape.insert(shape.begin(), {batch, channels});
-  return shape;
+  return StoredShape(node, shape);
 }
 
 absl::StatusOr<Types> InferConv(const Node& node) {
@@ -34,14 +36,14 @@ absl::StatusOr<Types> InferConv(const Node& node) {
     return Invalid("filters of shape ", ShapeToString(w), " in ", groups,
                    " groups do not fit an image of shape ", ShapeToString(x));
   }
-  const Shape y = ResultShape(x[0], w[0], window);
+  const Shape y = ResultShape(node, x[0], w[0], window);
   if (node.is(op::kConv)) return Types{{dtype, y}};
   const bool by_input = node.is(op::kConvInputGrad);
   if (const Shape& dy = node.input(by_input ? 0 : 1).shape(); dy != y) {
     return Invalid("the convolution's result has shape ", ShapeToString(y),
                    ", not ", ShapeToString(dy));
   }
-  return Types{{dtype, by_input ? x : w}};
+  return Types{{dtype, by_input ? StoredShape(node, x) : w}};
 }
 
 // The three ops are the partial derivatives of one form that is linear in each
@@ -72,7 +74,39 @@ Values ConvGradient(OpBuilder b, const Node& node, const Cotangents& given) {
 absl::StatusOr<Types> InferWindowArgMax(const Node& node) {
   ABSL_ASSIGN_OR_RETURN(const Window window, WindowOf(node));
   Value x = node.input();
-  return Types{{DType::kI64, ResultShape(x.dim(0), x.dim(1), window)}};
+  return Types{{DType::kI64, ResultShape(node, x.dim(0), x.dim(1), window)}};
+}
+
+absl::StatusOr<Types> InferMaxPool(const Node& node) {
+  const Value x = node.input();
+  ABSL_RETURN_IF_ERROR(ExpectFloat(x));
+  ABSL_ASSIGN_OR_RETURN(const Window window, WindowOf(node));
+  const Shape image = LogicalShape(node, x.shape());
+  const TensorType y = {x.dtype(),
+                        ResultShape(node, image[0], image[1], window)};
+  if (node.is(op::kMaxPool)) return Types{y};
+  ABSL_RETURN_IF_ERROR(ExpectType(node.input(1), y, "the gradient"));
+  return Types{{x.dtype(), x.shape()}};
+}
+
+// Of max_pool and of max_pool_grad.
+Value PoolByIndices(OpBuilder b, const Node& node) {
+  const int64_t channels = HasChannelsLast(node) ? node.input().rank() - 1 : 1;
+  const Value x = b.MoveAxis(node.input(0), channels, 1);
+  Attributes attrs = node.attrs();
+  attrs.Erase("channels_last");
+  const Value indices = b.Emit(op::kWindowArgMax, x, attrs);
+  const Value flat = b.Reshape(x, {x.size()});
+  if (node.is(op::kMaxPool)) {
+    return b.MoveAxis(b.Gather(flat, indices, 0), 1, channels);
+  }
+  const Value dy = b.MoveAxis(node.input(1), channels, 1);
+  const Value dx = b.Scatter(b.ZerosLike(flat), indices, dy, 0, "add");
+  return b.MoveAxis(b.Reshape(dx, x.shape()), 1, channels);
+}
+
+Value MaxPoolGradient(OpBuilder b, const Node& node, const Cotangents& given) {
+  return b.Emit(op::kMaxPoolGrad, {node.input(), given.dy[0]}, node.attrs());
 }
 
 void AddOps(Registry& registry) {
@@ -83,7 +117,7 @@ void AddOps(Registry& registry) {
     registry.AddOp(
         {.key = std::string(key),
          .inputs = {2},
-         .attributes = absl::StrCat(kWindow, " groups:int",
+         .attributes = absl::StrCat(kWindow, " groups:int channels_last:int?",
                                     key == op::kConv ? "" : " shape:ints"),
          .infer = InferConv,
          .gradient = ConvGradient});
@@ -91,6 +125,18 @@ void AddOps(Registry& registry) {
   registry.AddOp({.key = std::string(op::kWindowArgMax),
                   .attributes = absl::StrCat(kWindow, " kernel:ints"),
                   .infer = InferWindowArgMax});
+  const std::string pool =
+      absl::StrCat(kWindow, " kernel:ints channels_last:int?");
+  registry.AddOp({.key = std::string(op::kMaxPool),
+                  .attributes = pool,
+                  .infer = InferMaxPool,
+                  .decompose = PoolByIndices,
+                  .gradient = MaxPoolGradient});
+  registry.AddOp({.key = std::string(op::kMaxPoolGrad),
+                  .inputs = {2},
+                  .attributes = pool,
+                  .infer = InferMaxPool,
+                  .decompose = PoolByIndices});
 }
 
 }  // namespace

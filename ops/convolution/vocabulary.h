@@ -4,7 +4,9 @@
 // attributes strides, dilations, pads_before and pads_after, with one element
 // for each spatial axis. Along an axis, tap k of window o is at position
 // o * stride + k * dilation - pad_before, and there are as many windows as fit
-// into the padded image.
+// into the padded image. With the flag channels_last, which all but
+// window_argmax take, images are [N, S..., C] instead; filters stay as they
+// are.
 
 #ifndef BENDAY_OPS_CONVOLUTION_VOCABULARY_H_
 #define BENDAY_OPS_CONVOLUTION_VOCABULARY_H_
@@ -28,6 +30,11 @@ inline constexpr Key kConvFilterGrad = "conv_filter_grad";
 // index in the whole of x of its first largest element. NaN wins, and padding
 // never does. A window that holds only padding gives the size of x.
 inline constexpr Key kWindowArgMax = "window_argmax";
+
+// max_pool(x) kernel=[..], a composite on floats: the elements at those
+// indices. max_pool_grad(x, dy) -> dx has the same attributes.
+inline constexpr Key kMaxPool = "max_pool";
+inline constexpr Key kMaxPoolGrad = "max_pool_grad";
 
 }  // namespace benday::op
 

@@ -37,10 +37,26 @@ Attributes AttributesOf(const Window& window) {
           {"pads_after", Field(window, &WindowAxis::after)}};
 }
 
+Shape StoredShape(const Node& node, Shape shape) {
+  if (HasChannelsLast(node) && shape.size() > 2) {
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  }
+  return shape;
+}
+
+Shape LogicalShape(const Node& node, Shape shape) {
+  if (HasChannelsLast(node) && shape.size() > 2) {
+    std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  }
+  return shape;
+}
+
 ConvShapes ConvShapesOf(const Node& node) {
   const Shape result = node.attrs().GetInts("shape");
-  return {node.is(op::kConvInputGrad) ? result : node.input(0).shape(),
-          node.is(op::kConvFilterGrad) ? result : node.input(1).shape()};
+  return {
+      LogicalShape(
+          node, node.is(op::kConvInputGrad) ? result : node.input(0).shape()),
+      node.is(op::kConvFilterGrad) ? result : node.input(1).shape()};
 }
 
 absl::StatusOr<Window> WindowOf(const Node& node) {

@@ -57,7 +57,17 @@ Ints Field(const Window& window, Member member) {
 
 Attributes AttributesOf(const Window& window);
 
-// The shapes of the image and the filters of a conv, or of its gradients.
+inline bool HasChannelsLast(const Node& node) {
+  return node.attrs().GetBool("channels_last");
+}
+
+// An image's shape, from that with the channels first to that which `node`
+// sees, and back.
+Shape StoredShape(const Node& node, Shape shape);
+Shape LogicalShape(const Node& node, Shape shape);
+
+// The logical shapes of the image and the filters of a conv, or of its
+// gradients.
 struct ConvShapes {
   Shape x;
   Shape w;
@@ -90,6 +100,15 @@ class WindowWalker {
         }
       }
     }
+  }
+
+  // The same for one window.
+  template <typename Visitor>
+  void ForEachTapOf(int64_t window, const Visitor& visit) const {
+    const int64_t row = window / std::ssize(taps_[2]);
+    VisitWindow(window, taps_[0][row / std::ssize(taps_[1])],
+                taps_[1][row % std::ssize(taps_[1])],
+                taps_[2][window % std::ssize(taps_[2])], visit);
   }
 
   // window_argmax for the channel that starts at index `first` of x.

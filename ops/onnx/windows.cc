@@ -217,9 +217,12 @@ Values MaxPool(OpBuilder b, const Node& node) {
               "a window holds nothing but padding");
     }
   }
-  Value indices = b.Emit(
-      op::kWindowArgMax, {x},
-      AttributesOf(window).Set("kernel", Field(window, &WindowAxis::kernel)));
+  Attributes attrs = AttributesOf(window);
+  attrs.Set("kernel", Field(window, &WindowAxis::kernel));
+  if (OutputCount(node) < 2 && IsFloat(x.dtype())) {
+    return b.Emit(op::kMaxPool, x, attrs);
+  }
+  Value indices = b.Emit(op::kWindowArgMax, x, attrs);
   Value y = b.Gather(b.Reshape(x, {x.size()}), indices, 0);
   const bool transposed = node.attrs().GetBool("storage_order");
   return {y, transposed ? ColumnMajor(b, indices, x) : indices};

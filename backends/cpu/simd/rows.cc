@@ -200,6 +200,17 @@ void LayerNormGrad(const float* x, const float* scale, Moments moments,
   });
 }
 
+void ClaimMaximum(const float* x, const float* y, float* pending, float* dx,
+                  int64_t size) {
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec value = part.Load(x + i);
+    const auto wins = hn::Or(value == part.Load(y + i), hn::IsNaN(value));
+    const Vec slope = part.Load(pending + i);
+    part.Store(part.Load(dx + i) + hn::IfThenElseZero(wins, slope), dx + i);
+    part.Store(hn::IfThenZeroElse(wins, slope), pending + i);
+  });
+}
+
 void Random(host::RandomStream stream, int64_t first, float* y, int64_t size) {
   stream.Fill(first, size, y);
 }
@@ -234,6 +245,7 @@ RowRoutines MakeRowRoutines() {
           .cross_entropy_grad = CrossEntropyGrad,
           .layer_norm = LayerNorm,
           .layer_norm_grad = LayerNormGrad,
+          .claim_maximum = ClaimMaximum,
           .random = Random,
           .dropout = Dropout};
 }

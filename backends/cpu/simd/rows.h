@@ -48,6 +48,11 @@ struct RowRoutines {
                           const float* dy, float* dx, float* dscale,
                           float* dbias, int64_t size);
 
+  // For max_pool_grad. Where x is the first to equal or, as NaN, to spoil y, it
+  // moves `pending` to dx.
+  void (*claim_maximum)(const float* x, const float* y, float* pending,
+                        float* dx, int64_t size);
+
   // `first` is the index in the stream of the row's first element.
   void (*random)(host::RandomStream stream, int64_t first, float* y,
                  int64_t size);

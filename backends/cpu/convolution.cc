@@ -1,0 +1,198 @@
+// Convolutions on oneDNN, for images whose channels are last. Filters change at
+// every step, so each run first reorders them into the layout that oneDNN
+// wants.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/filter_gradient.h"
+#include "backends/cpu/kernels.h"
+#include "backends/host/scratch.h"
+#include "core/base/status.h"
+#include "oneapi/dnnl/dnnl.hpp"
+#include "ops/convolution/window.h"
+
+namespace benday::cpu {
+namespace {
+
+using Desc = dnnl::memory::desc;
+constexpr auto kFloat = dnnl::memory::data_type::f32;
+
+const dnnl::engine& Engine() {
+  static const auto* const kEngine =
+      new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *kEngine;
+}
+
+dnnl::primitive_attr WithOurScratch() {
+  dnnl::primitive_attr attr;
+  attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attr;
+}
+
+Desc ImageDesc(const Node& node, const Shape& shape) {
+  return {shape, kFloat,
+          LogicalShape(node, RowMajorStrides(StoredShape(node, shape)))};
+}
+
+// The filters as the IR stores them.
+Desc PlainFilters(const Node& node) {
+  Shape shape = ConvShapesOf(node).w;
+  if (const int64_t groups = node.attrs().GetInt("groups"); groups > 1) {
+    shape[0] /= groups;
+    shape.insert(shape.begin(), groups);
+  }
+  return {shape, kFloat, RowMajorStrides(shape)};
+}
+
+// Throws if oneDNN has no code for the node.
+dnnl::primitive_desc Describe(const Node& node) {
+  const Window window = *WindowOf(node);
+  const ConvShapes shapes = ConvShapesOf(node);
+  Shape result = Field(window, &WindowAxis::count);
+  result.insert(result.begin(), {shapes.x[0], shapes.w[0]});
+  const Desc x = ImageDesc(node, shapes.x);
+  const Desc y = ImageDesc(node, result);
+  const Desc w(PlainFilters(node).get_dims(), kFloat,
+               dnnl::memory::format_tag::any);
+  const Ints strides = Field(window, &WindowAxis::stride);
+  const Ints gaps =
+      Field(window, [](const WindowAxis& axis) { return axis.dilation - 1; });
+  const Ints before = Field(window, &WindowAxis::before);
+  const Ints after = Field(window, &WindowAxis::after);
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  dnnl::convolution_forward::primitive_desc forward(
+      Engine(), dnnl::prop_kind::forward_training, kDirect, x, w, y, strides,
+      gaps, before, after, WithOurScratch());
+  if (node.is(op::kConv)) return forward;
+  if (node.is(op::kConvInputGrad)) {
+    return dnnl::convolution_backward_data::primitive_desc(
+        Engine(), kDirect, x, w, y, strides, gaps, before, after, forward,
+        WithOurScratch());
+  }
+  return dnnl::convolution_backward_weights::primitive_desc(
+      Engine(), kDirect, x, w, y, strides, gaps, before, after, forward,
+      WithOurScratch());
+}
+
+// A primitive with its arguments described, so that a run only sets addresses.
+class Call {
+ public:
+  Call(const dnnl::primitive_desc_base& desc, std::vector<int> roles,
+       host::ScratchLayout& layout)
+      : primitive_(desc.get()),
+        stream_(Engine()),
+        scratch_(layout.Add<std::byte>(
+            static_cast<int64_t>(desc.scratchpad_desc().get_size()))) {
+    roles.push_back(DNNL_ARG_SCRATCHPAD);
+    for (const int role : roles) {
+      memories_.emplace_back(desc.query_md(dnnl::query::exec_arg_md, role),
+                             Engine(), nullptr);
+      args_.push_back({role, memories_.back().get()});
+    }
+  }
+
+  // `memory` follows the roles.
+  void Run(absl::Span<const void* const> memory, void* scratch) const {
+    for (size_t i = 0; i < memory.size(); ++i) {
+      dnnl_memory_set_data_handle(args_[i].memory,
+                                  const_cast<void*>(memory[i]));
+    }
+    dnnl_memory_set_data_handle(args_.back().memory, scratch_.In(scratch));
+    // On the cpu this finishes before it returns, and fails only for want of
+    // memory, which we provide.
+    dnnl_primitive_execute(primitive_.get(), stream_.get(),
+                           static_cast<int>(args_.size()), args_.data());
+  }
+
+ private:
+  dnnl::primitive primitive_;
+  dnnl::stream stream_;
+  host::ScratchArray<std::byte> scratch_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> args_;
+};
+
+// Of the node's two inputs, and then of its output.
+std::vector<int> RolesOf(const Node& node) {
+  if (node.is(op::kConv)) return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+  if (node.is(op::kConvInputGrad)) {
+    return {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
+  }
+  return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+}
+
+class Convolution {
+ public:
+  Convolution(const Node& node, int /*threads*/)
+      : gives_filters_(node.is(op::kConvFilterGrad)),
+        desc_(Describe(node)),
+        packed_desc_(gives_filters_ ? desc_.diff_weights_desc()
+                                    : desc_.weights_desc()),
+        packed_(layout_.Add<std::byte>(
+            static_cast<int64_t>(packed_desc_.get_size()))),
+        reorder_(
+            dnnl::reorder::primitive_desc(
+                Engine(), gives_filters_ ? packed_desc_ : PlainFilters(node),
+                Engine(), gives_filters_ ? PlainFilters(node) : packed_desc_,
+                WithOurScratch()),
+            {DNNL_ARG_FROM, DNNL_ARG_TO}, layout_),
+        convolve_(desc_, RolesOf(node), layout_) {}
+
+  int64_t scratch_bytes() const { return layout_.bytes(); }
+
+  void Run(const KernelArgs& args) const {
+    const void* packed = packed_.In(args.scratch);
+    if (gives_filters_) {
+      convolve_.Run({args.inputs[0], args.inputs[1], packed}, args.scratch);
+      reorder_.Run({packed, args.outputs[0]}, args.scratch);
+    } else {
+      reorder_.Run({args.inputs[1], packed}, args.scratch);
+      convolve_.Run({args.inputs[0], packed, args.outputs[0]}, args.scratch);
+    }
+  }
+
+ private:
+  bool gives_filters_;
+  host::ScratchLayout layout_;
+  dnnl::primitive_desc desc_;
+  Desc packed_desc_;
+  host::ScratchArray<std::byte> packed_;
+  Call reorder_;
+  Call convolve_;
+};
+
+bool HasOwnKernel(const Node& node) {
+  return node.is(op::kConvFilterGrad) && node.attrs().GetInt("groups") == 1;
+}
+
+bool Supports(const Node& node) {
+  if (!HasChannelsLast(node) || !HasF32Elements(node)) return false;
+  try {
+    return HasOwnKernel(node) || static_cast<bool>(Describe(node));
+  } catch (const dnnl::error&) {
+    return false;
+  }
+}
+
+absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
+  if (HasOwnKernel(node)) return PrepareFilterGradient(node, context);
+  try {
+    return KernelOf<Convolution>(node, context);
+  } catch (const dnnl::error& error) {
+    return Internal("oneDNN: ", error.what());
+  }
+}
+
+}  // namespace
+
+void AddConvolutionKernels(Registry& registry) {
+  for (const op::Key key :
+       {op::kConv, op::kConvInputGrad, op::kConvFilterGrad}) {
+    registry.AddKernel({kBackend, std::string(key), Prepare, Supports});
+  }
+}
+
+}  // namespace benday::cpu
