@@ -38,6 +38,7 @@ FORMS = {
     "no header": table(ROWS),
     "labels first": table(row[::-1] for row in ROWS),
     "unknown names": table([("utterance", "mood"), *ROWS]),
+    "numbers for names": table([(0, 1), *ROWS]),
     "names in capitals": table([(" Text", "LABEL "), *ROWS]),
     "more columns": table(
         [("", *HEADER, "stars"), *((i, *row, i % 2) for i, row in enumerate(ROWS))]
@@ -110,6 +111,10 @@ def test_first_row_that_resembles_a_header_is_data_if_its_label_recurs(read):
     assert read(table(rows)) == rows
 
 
+def test_header_of_several_words_shows_by_its_lone_label(read):
+    assert read(table([("Customer feedback", "Overall mood"), *ROWS * 3])) == ROWS * 3
+
+
 def test_flags_settle_what_is_ambiguous(read):
     content = "a b,x,c d,0\ne f,y,g h,1\n"
     with pytest.raises(benday.Error, match="--label-column"):
@@ -127,7 +132,8 @@ def test_data_to_predict_needs_no_labels(read):
     assert read(unquoted(texts, ""), classes) == texts
     assert read(table(texts), classes, "data.csv") == texts
     assert read(table([("id", "text"), *enumerate(t for t, _ in ROWS)]), classes, "a.csv") == texts
-    assert read(table(ROWS), classes, "data.csv") == ROWS
+    assert read(unquoted(texts, ""), classes, "data.csv") == texts
+    assert read(table(ROWS), classes) == read(CLEAN, classes) == ROWS
 
 
 @pytest.mark.parametrize(

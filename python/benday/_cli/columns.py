@@ -1,6 +1,7 @@
 """Works out which row of a table is its header, and which columns hold texts and labels."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,10 +54,18 @@ def _sample(rows: Sequence[Record]) -> Sequence[Record]:
     return rows[:: len(rows) // _SAMPLE_ROWS + 1]
 
 
+def names_text(record: Record) -> bool:
+    """Whether it has one of the usual names of a column of texts."""
+    return any(set(names) <= set(map(_key, record.fields)) for names in _TEXT_NAMES)
+
+
 def find_header(records: Sequence[Record], layout: Layout) -> int | None:
     """The position of the record that names the columns. Any before it are a title."""
     if layout.header is False:
         return None
+    numbers = _filled(records[0])
+    if len(numbers) > 1 and numbers == [str(index) for index in range(len(numbers))]:
+        return 0  # As pandas names columns.
     given = [name for name in [*layout.text_columns, layout.label_column] if name]
     known = {_key(name) for name in given if not name.isdecimal()}
     known.update(_LABEL_NAMES, *_TEXT_NAMES)
@@ -102,7 +111,12 @@ def _looks_like_names(record: Record, below: Sequence[Record]) -> bool:
         sum(as_number(_filled(row)[end]) is not None for row in below) > 0.75 * len(below)
         for end in (0, -1)
     )
-    return over_numbers or all(re.fullmatch(r"\w[\w.-]*", cell) for cell in cells)
+    over_classes = any(
+        min(Counter(label_key(_filled(row)[end]) for row in below).values()) >= 5 for end in (0, -1)
+    )
+    # Over classes that all recur, a label of its own is telling, so a name may be a few words.
+    name = r"[\w.-]+( \w+){0,3}" if over_classes else r"\w[\w.-]*"
+    return over_numbers or all(re.fullmatch(name, cell) for cell in cells)
 
 
 def _position(column: str, names: Sequence[str], width: int) -> int:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benday._checks import Error
 from benday._cli import records
-from benday._cli.columns import Columns, Layout, find_columns, find_header
-from benday._cli.labels import label_key
+from benday._cli.columns import Columns, Layout, find_columns, find_header, names_text
+from benday._cli.labels import class_indices, label_key
 from benday._cli.output import counted, listed, note
 from benday._cli.records import Record
 
@@ -36,7 +36,7 @@ def read_table(path: Path, layout: Layout, classes: list[str] | None = None) -> 
     rows = records.split_fields(text, delimiter)
     if not rows:
         raise Error(f"'{path}' has no rows")
-    if classes is not None and layout == Layout() and _is_plain(path, rows, delimiter):
+    if classes is not None and layout == Layout() and _is_plain(path, rows, delimiter, classes):
         return _Reader(path, [], records.split_lines(text), "").read(layout, classes)
     header = find_header(rows, layout)
     if header is None:
@@ -49,10 +49,18 @@ def read_table(path: Path, layout: Layout, classes: list[str] | None = None) -> 
     return _Reader(path, names, body, delimiter).read(layout, classes)
 
 
-def _is_plain(path: Path, rows: list[Record], delimiter: str) -> bool:
+def _is_plain(path: Path, rows: list[Record], delimiter: str, classes: list[str]) -> bool:
     """Whether the file is a text on each line, whose commas are only punctuation."""
-    has_tabs = delimiter == "\t" and 2 * sum(len(row.fields) > 1 for row in rows) > len(rows)
-    return not has_tabs and path.suffix.lower() not in (".csv", ".tsv")
+    split = [row.fields for row in rows if len(row.fields) > 1]
+    known = class_indices(classes)
+    labelled = [row for row in split if label_key(row[0]) in known or label_key(row[-1]) in known]
+    if 2 * len(split if delimiter == "\t" else labelled) > len(rows) or names_text(rows[0]):
+        return False
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return True
+    # In a table, all rows have delimiters, and no spaces follow them.
+    spaced = sum(row[1].startswith(" ") for row in split)
+    return bool(split) and 2 * (len(split) - spaced) <= len(rows)
 
 
 class _Reader:
