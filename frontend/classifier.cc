@@ -278,7 +278,7 @@ absl::StatusOr<std::string> AppendLayer(Model& model, const ValueInfo& features,
                   {shape.size() == 3 ? MeanOfTokens(b, pooled, dtype)
                                      : b.Op("GlobalAveragePool", {pooled})});
   }
-  const std::string logits = b.AddNode(
+  std::string logits = b.AddNode(
       {.op_type = "Gemm",
        .inputs = {pooled, b.AddInitializer(kWeightName, std::move(weights)),
                   b.AddInitializer(kBiasName, std::move(bias))},

@@ -36,7 +36,7 @@ def as_dense(name: str, value: Any) -> Array:
         raise Error(
             f"input '{name}' has the type {array.dtype}, and must hold floats, integers or bools"
         )
-    return np.require(array, array.dtype.name, "CA").view(array.dtype.name)
+    return np.require(array, array.dtype.name, ["C", "A"]).view(array.dtype.name)
 
 
 def as_bfloat16(bits: Array) -> Array:

@@ -82,7 +82,7 @@ void Check(const absl::Status& status) {
 
 nb::str ToText(std::string_view text) {
   PyObject* decoded =
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+      PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace");
   if (decoded == nullptr) nb::raise_python_error();
   return nb::steal<nb::str>(decoded);
 }
