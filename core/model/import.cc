@@ -190,7 +190,9 @@ class Importer : public ImportContext {
     scope_ = &scope;
     ImportNodes(b, graph, names);
     Values outputs;
-    for (const std::string& name : names) outputs.push_back(Lookup(name));
+    for (const std::string& name : names) {
+      if (b.ok()) outputs.push_back(Lookup(name));
+    }
     scope_ = scope.outer;
     b.set_origin(origin);
     return b.ok() ? outputs : Values();

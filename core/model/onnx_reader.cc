@@ -139,7 +139,8 @@ class Reader {
       }
     }
     Model model = {.ir_version = proto.ir_version()};
-    ABSL_ASSIGN_OR_RETURN(model.graph, ReadGraph(*proto.mutable_graph()));
+    ABSL_ASSIGN_OR_RETURN(model.graph,
+                          ReadGraph(*proto.mutable_graph(), /*is_main=*/true));
     ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
     for (const auto& opset : proto.opset_import()) {
       model.opsets[NormalDomain(opset.domain())] = opset.version();
@@ -155,7 +156,9 @@ class Reader {
   }
 
  private:
-  absl::StatusOr<ModelGraph> ReadGraph(onnx::GraphProto& proto) const {
+  // Only the main graph's inputs come from a caller, and so must be tensors.
+  absl::StatusOr<ModelGraph> ReadGraph(onnx::GraphProto& proto,
+                                       bool is_main = false) const {
     if (!proto.sparse_initializer().empty()) {
       return Unsupported("sparse initializers are not supported");
     }
@@ -170,7 +173,7 @@ class Reader {
       return absl::OkStatus();
     };
     ABSL_RETURN_IF_ERROR(
-        read_infos(*proto.mutable_input(), graph.inputs, true));
+        read_infos(*proto.mutable_input(), graph.inputs, is_main));
     ABSL_RETURN_IF_ERROR(
         read_infos(*proto.mutable_output(), graph.outputs, false));
     ABSL_RETURN_IF_ERROR(
