@@ -13,6 +13,7 @@
 #include "core/model/model.h"
 #include "core/plugin/optimizer.h"
 #include "ops/onnx/rule.h"
+#include "ops/onnx/sequences.h"
 
 namespace benday::onnx_ops {
 namespace {
@@ -57,19 +58,6 @@ Types IndexAnd(const Values& state) {
 Values Call(OpBuilder b, const Closure& closure, const Values& arguments) {
   return b.builder().Inline(*closure.region,
                             Chain(arguments, closure.captures));
-}
-
-Values Subgraph(OpBuilder b, const Node& node, std::string_view name,
-                const Values& arguments) {
-  const ModelGraph& graph = *node.attrs().GetGraph(name);
-  ImportContext* context = b.builder().context();
-  if (!Require(b, context != nullptr, "subgraphs need a model") ||
-      !Require(b, graph.inputs.size() >= arguments.size(), name, " has ",
-               graph.inputs.size(), " inputs, but is given ",
-               arguments.size())) {
-    return {};
-  }
-  return context->Inline(b.builder(), graph, arguments);
 }
 
 std::optional<bool> ConstantTruth(OpBuilder b, Value condition) {
@@ -144,6 +132,8 @@ Values Unroll(OpBuilder b, const Node& node, int64_t trips, Value condition) {
   Values state = Part(node.inputs(), 2);
   const int64_t carried = std::ssize(state);
   std::vector<Values> scans;
+  condition = b.Scalar(DType::kBool, static_cast<double>(KnownInt(
+                                         b, condition, "the first condition")));
   for (int64_t i = 0; i < trips && b.ok(); ++i) {
     const std::optional<bool> proceed = ConstantTruth(b, condition);
     if (proceed == false) break;
@@ -191,6 +181,9 @@ Values Loop(OpBuilder b, const Node& node) {
   Value condition =
       node.input(1) ? Condition(b, node.input(1)) : b.Scalar(DType::kBool, 1);
   if (!b.ok()) return {};
+  if (std::ranges::any_of(state, IsSequence)) {
+    return Unroll(b, node, trips, condition);
+  }
 
   // A builder of its own keeps the error, if the body needs a known index.
   Builder trial(b.builder().registry(), b.builder().graph(),
@@ -315,6 +308,21 @@ Closure WithOwnStep(OpBuilder b, Closure closure, Value index) {
 }
 
 }  // namespace
+
+Values Subgraph(OpBuilder b, const Node& node, std::string_view name,
+                const Values& arguments) {
+  const ModelGraph& graph = *node.attrs().GetGraph(name);
+  ImportContext* context = b.builder().context();
+  const size_t needed = graph.RequiredInputs().size();
+  if (!Require(b, context != nullptr, "subgraphs need a model") ||
+      !Require(b, needed == arguments.size(), name, " has ", needed,
+               " inputs, but is given ", arguments.size()) ||
+      !Require(b, std::ranges::count(arguments, Value()) == 0,
+               "an input is missing")) {
+    return {};
+  }
+  return context->Inline(b.builder(), graph, arguments);
+}
 
 Values Recur(OpBuilder b, int64_t count, const Values& initial,
              const Step& step) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {
@@ -153,7 +154,8 @@ Value MelWeightMatrix(OpBuilder b, const Node& node) {
   Value peak = b.SliceAxis(all, 0, 1, bands);
   Value bins = Along(b, b.Cast(b.Iota((length / 2) + 1), DType::kF64), 0, 2);
   const auto flank = [&](Value foot) {
-    return b.Max(b.Div(b.Sub(bins, foot), b.Sub(peak, foot)), 0);
+    Value height = b.Div(b.Sub(bins, foot), b.Sub(peak, foot));
+    return b.Select(b.Equal(peak, foot), 0, b.Max(height, 0));
   };
   Value rising = flank(b.SliceAxis(all, 0, 0, bands));
   Value falling = flank(b.SliceAxis(all, 0, 2, bands));
@@ -255,8 +257,10 @@ Values Dropout(OpBuilder b, const Node& node) {
     return {};
   }
   if (ratio == 0) return {x, b.Full({mask_type, x.shape()}, 1)};
-  Value y = b.Emit(op::kDropout, {x, KeyOf(b, node)},
+  Value real = IsFloat8(x.dtype()) ? b.Cast(x, DType::kF32) : x;
+  Value y = b.Emit(op::kDropout, {real, KeyOf(b, node)},
                    {{"ratio", ratio}, {"stream", StreamOf(node)}});
+  y = Convert(b, node, y, x.dtype());
   if (OutputCount(node) < 2) return y;
   Value kept = b.GreaterEqual(Uniform(b, node, x.shape()), ratio);
   return {y, b.Cast(kept, mask_type)};

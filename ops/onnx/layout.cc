@@ -139,17 +139,7 @@ Values Split(OpBuilder b, const Node& node) {
       sizes.push_back(std::clamp<int64_t>(total - (i * chunk), 0, chunk));
     }
   }
-  Values parts;
-  int64_t start = 0;
-  for (int64_t size : sizes) {
-    if (size < 0 || size > total - start) break;
-    parts.push_back(b.SliceAxis(x, axis, start, size));
-    start += size;
-  }
-  Require(b, parts.size() == sizes.size() && start == total,
-          "cannot split an axis of size ", total, " into ",
-          ShapeToString(sizes));
-  return parts;
+  return SplitAxis(b, x, axis, sizes);
 }
 
 Value Slice(OpBuilder b, const Node& node) {

@@ -1,10 +1,9 @@
-// Matrix products, Einsum, determinants and Fourier transforms.
+// Matrix products, Einsum and determinants.
 
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
-#include <numbers>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -273,115 +272,17 @@ Value Det(OpBuilder b, const Node& node) {
   return b.Cast(b.Reshape(product, batch), x.dtype());
 }
 
-struct Fourier {
-  int64_t length;
-  bool inverse;
-  bool onesided;
-};
-
-// Transforms x: [.., samples, 1 or 2] by one product with a table of cosines
-// and sines. Samples past the length are dropped, and missing ones are zero.
-Value Transform(OpBuilder b, Value x, const Fourier& fourier) {
-  const auto [length, inverse, onesided] = fourier;
-  const int64_t parts = x.dim(-1);
-  const bool to_real = inverse && onesided;
-  if (!RequireFloat(b, x, "the signal") ||
-      !RequireExtent(b, length, 1, "the length of the transform") ||
-      !Require(b, parts == 2 || (parts == 1 && !to_real),
-               "the last axis must hold a real and an imaginary part, or for "
-               "a real signal one value, not ",
-               parts)) {
-    return {};
-  }
-  const int64_t half = (length / 2) + 1;
-  const int64_t samples = std::min(x.dim(-2), to_real ? half : length);
-  const int64_t bins = onesided && !inverse ? half : length;
-  const int64_t out_parts = to_real ? 1 : 2;
-  if (!RequireExtent(b, samples * bins, 0, "samples times frequencies")) {
-    return {};
-  }
-  // The table is [sample, part, bin, part]. An imaginary part is a quarter turn
-  // ahead on the way in, and is read a quarter turn behind on the way out.
-  const auto count = [&](int64_t size, int64_t axis) {
-    return Along(b, b.Cast(b.Iota(size), DType::kF64), axis, 4);
-  };
-  const auto period = static_cast<double>(length);
-  Value sample = count(samples, 0);
-  Value turns = b.Div(b.Rem(b.Mul(sample, count(bins, 2)), period),
-                      inverse ? period : -period);
-  turns = b.Add(turns, b.Div(b.Sub(count(parts, 1), count(out_parts, 3)), 4));
-  Value table = b.Cos(b.Mul(turns, 2 * std::numbers::pi));
-  table = b.Select(b.Less(b.Abs(table), 1e-12), 0, table);
-  if (inverse) table = b.Div(table, period);
-  if (to_real) {  // The other frequencies stand for their mirror images too.
-    Value unpaired = b.Equal(b.Rem(b.Mul(sample, 2), period), 0);
-    table = b.Select(unpaired, table, b.Mul(table, 2));
-  }
-  const int axis = x.rank() - 2;
-  Value rows = ToMatrix(b, b.Widen(b.SliceAxis(x, axis, 0, samples)), axis);
-  Value y = b.MatMul(rows, b.Cast(ToMatrix(b, table, 2), rows.dtype()));
-  return b.Cast(b.Reshape(y, Join({Dims(x, 0, axis), {bins, out_parts}})),
-                x.dtype());
-}
-
-Value DFT(OpBuilder b, const Node& node) {
-  Value x = node.input();
-  const int64_t axis =
-      InputOr(b, node, 2, "axis")
-          ? Axis(b, KnownInt(b, node.input(2), "the axis"), x.rank())
-          : AxisOf(b, node, Opset(node) < 20 ? 1 : -2);
-  Require(b, axis < x.rank() - 1, "the last axis is not one of the signal's");
-  Fourier fourier = {x.dim(axis), node.attrs().GetBool("inverse"),
-                     node.attrs().GetBool("onesided")};
-  if (node.input(1)) {
-    fourier.length = KnownInt(b, node.input(1), "dft_length");
-  } else if (fourier.inverse && fourier.onesided) {
-    fourier.length = 2 * (fourier.length - 1);
-  }
-  const int64_t inner = x.rank() - 2;
-  return b.MoveAxis(Transform(b, b.MoveAxis(x, axis, inner), fourier), inner,
-                    axis);
-}
-
-Value STFT(OpBuilder b, const Node& node) {
-  Value signal = node.input();
-  Value window = node.input(2);
-  // PyTorch leaves out the last axis of a real signal.
-  if (signal.rank() == 2) {
-    signal = b.Reshape(signal, Join({signal.shape(), {1}}));
-  }
-  const int64_t step = KnownInt(b, node.input(1), "frame_step");
-  int64_t length = window ? window.size() : signal.dim(1);
-  if (node.input(3)) length = KnownInt(b, node.input(3), "frame_length");
-  if (!RequireRank(b, signal, 3, 3, "the signal") ||
-      !RequireExtent(b, step, 1, "frame_step") ||
-      !RequireShape(b, window, {length}, "the window") ||
-      !Require(b, length >= 1 && length <= signal.dim(1), "a frame of ", length,
-               " samples does not fit a signal of ", signal.dim(1))) {
-    return {};
-  }
-  Value starts =
-      b.Mul(b.Iota(((signal.dim(1) - length) / step) + 1), b.IntScalar(step));
-  Value frames =
-      b.Gather(signal, b.Add(Along(b, starts, 0, 2), b.Iota(length)), 1);
-  if (window) frames = b.Mul(frames, Along(b, window, 0, 2));
-  return Transform(b, frames,
-                   {length, false, node.attrs().GetBool("onesided", true)});
-}
-
 }  // namespace
 
 OnnxOps LinearAlgebraOps() {
   return {
       {"Det", {1}, "", Det},
-      {"DFT", {1, 3}, "axis:int? inverse:int? onesided:int?", DFT},
       {"Einsum", {1, kVariadic}, "equation:string", Einsum},
       {"Gemm",
        {2, 3},
        "alpha:float? beta:float? broadcast:int? transA:int? transB:int?",
        Gemm},
       {"MatMul", {2}, "", MatMul},
-      {"STFT", {2, 4}, "onesided:int?", STFT},
   };
 }
 

@@ -8,23 +8,33 @@
 
 #include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
+#include "ops/onnx/sequences.h"
 
 namespace benday::onnx_ops {
 namespace {
 
 // The ops that ONNX defines on 8-bit floats or 4-bit integers.
 constexpr std::string_view kOnStorageTypes[] = {
-    "BitCast", "Cast",          "CastLike",      "DequantizeLinear",
-    "Flatten", "Identity",      "IsInf",         "IsNaN",
-    "Loop",    "Pad",           "QLinearMatMul", "QuantizeLinear",
-    "Reshape", "Scan",          "Shape",         "Size",
-    "Squeeze", "TensorScatter", "Transpose",     "Unsqueeze"};
+    "BitCast",        "Cast",    "CastLike",      "DequantizeLinear",
+    "Dropout",        "Flatten", "Identity",      "IsInf",
+    "IsNaN",          "Loop",    "Pad",           "QLinearMatMul",
+    "QuantizeLinear", "Reshape", "Scan",          "Shape",
+    "Size",           "Squeeze", "TensorScatter", "Transpose",
+    "Unsqueeze"};
+
+constexpr std::string_view kOnSequences[] = {
+    "ConcatFromSequence", "Identity",   "Loop",          "OptionalGetElement",
+    "OptionalHasElement", "SequenceAt", "SequenceErase", "SequenceInsert",
+    "SequenceLength",     "SequenceMap"};
 
 OpDef Define(OnnxOp op) {
   const bool on_storage = std::ranges::count(kOnStorageTypes, op.type) > 0;
-  auto decompose = [on_storage, rule = std::move(op.rule)](Builder& b,
-                                                           const Node& node) {
+  const bool on_sequences = std::ranges::count(kOnSequences, op.type) > 0;
+  auto decompose = [on_storage, on_sequences, rule = std::move(op.rule)](
+                       Builder& b, const Node& node) {
     for (Value input : node.inputs()) {
+      Require(b, on_sequences || !IsSequence(input),
+              "needs tensors, not a sequence");
       Require(b, on_storage || !IsStorageOnly(input.dtype()),
               LongDTypeName(input.dtype()),
               " is only for storage; cast or dequantise it first");
@@ -39,12 +49,14 @@ OpDef Define(OnnxOp op) {
 
 void AddOps(Registry& registry) {
   registry.AddOp(BitcastDefinition());
+  registry.AddOp(SequenceDefinition());
   for (const auto family : {
            AttentionOps,
            CastOps,
            ControlFlowOps,
            CreationOps,
            ElementwiseOps,
+           FourierOps,
            IndexingOps,
            LayoutOps,
            LinearAlgebraOps,
@@ -55,6 +67,7 @@ void AddOps(Registry& registry) {
            ReductionOps,
            ResizeOps,
            SamplingOps,
+           SequenceOps,
            WindowOps,
        }) {
     for (OnnxOp& op : family()) registry.AddOp(Define(std::move(op)));

@@ -207,6 +207,21 @@ Value DropAxes(OpBuilder b, Value x, const Ints& axes) {
   return b.Reshape(x, shape);
 }
 
+Values SplitAxis(OpBuilder b, Value x, int64_t axis, const Ints& sizes) {
+  const int64_t total = x.dim(axis);
+  Values parts;
+  int64_t start = 0;
+  for (int64_t size : sizes) {
+    if (size < 0 || size > total - start) break;
+    parts.push_back(b.SliceAxis(x, axis, start, size));
+    start += size;
+  }
+  Require(b, parts.size() == sizes.size() && start == total,
+          "cannot split an axis of size ", total, " into ",
+          ShapeToString(sizes));
+  return parts;
+}
+
 Value Flip(OpBuilder b, Value x, int64_t axis) {
   const int64_t size = x.dim(axis);
   return size > 1 ? b.SliceAxis(x, axis, size - 1, size, -1) : x;

@@ -34,6 +34,7 @@ OnnxOps CastOps();
 OnnxOps ControlFlowOps();
 OnnxOps CreationOps();
 OnnxOps ElementwiseOps();
+OnnxOps FourierOps();
 OnnxOps IndexingOps();
 OnnxOps LayoutOps();
 OnnxOps LinearAlgebraOps();
@@ -44,6 +45,7 @@ OnnxOps RecurrentOps();
 OnnxOps ReductionOps();
 OnnxOps ResizeOps();
 OnnxOps SamplingOps();
+OnnxOps SequenceOps();
 OnnxOps WindowOps();
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -127,6 +129,9 @@ Value Along(OpBuilder b, Value vector, int64_t axis, int rank);
 // Removes axes of size 1.
 Value DropAxes(OpBuilder b, Value x, const Ints& axes);
 
+// Cuts one axis into parts of the given sizes.
+Values SplitAxis(OpBuilder b, Value x, int64_t axis, const Ints& sizes);
+
 // Reverses the order along one axis.
 Value Flip(OpBuilder b, Value x, int64_t axis);
 
@@ -163,6 +168,10 @@ Value ArgExtreme(OpBuilder b, Value x, int64_t axis, bool largest = true,
 
 // Running sums or products along `axis`, for op::kAdd or op::kMul.
 Value Accumulate(OpBuilder b, std::string_view key, Value x, int64_t axis);
+
+// Emits the graph that the attribute `name` holds, and returns its outputs.
+Values Subgraph(OpBuilder b, const Node& node, std::string_view name,
+                const Values& arguments);
 
 // Runs `step(b, index, state)` in a loop, `count` times. It returns the next
 // state and then any further values. The result is the last state and then

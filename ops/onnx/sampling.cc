@@ -77,7 +77,7 @@ Value Reflect(OpBuilder b, Value x, double low, double high) {
 }
 
 Value GridSample(OpBuilder b, const Node& node) {
-  Value x = b.Widen(node.input(0));
+  Value x = AsReal(b, node.input(0));
   Value grid = b.Cast(node.input(1), x.dtype());
   const int64_t count = x.rank() - 2;
   const std::string mode = Choice(
@@ -85,7 +85,7 @@ Value GridSample(OpBuilder b, const Node& node) {
   const std::string padding =
       Choice(b, node, "padding_mode", {"zeros", "border", "reflection"});
   const Shape points = Dims(grid, 1, count + 1);
-  if (!RequireFloat(b, x, "the input") ||
+  if (!RequireFloat(b, node.input(1), "the grid") ||
       !RequireRank(b, x, 3, 2 + kMaxSpatialAxes, "the input") ||
       !RequireRank(b, grid, x.rank(), x.rank(), "the grid") ||
       !RequireShape(b, grid, Join({{x.dim(0)}, points, {count}}), "the grid")) {
