@@ -1,6 +1,7 @@
 #include "frontend/initializer_traits.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -108,6 +109,19 @@ bool IsFrequencies(const Tensor& tensor) {
   });
 }
 
+// The slopes of ALiBi's heads. The first 2^k fall geometrically to 1/256.
+bool IsAlibiSlopes(const Tensor& tensor) {
+  const auto count =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(tensor.size()));
+  for (int64_t i = 0; i < count; ++i) {
+    const double slope =
+        std::exp2(-8 * static_cast<double>(i + 1) / static_cast<double>(count));
+    if (std::abs((tensor.DoubleAt(i) / slope) - 1) > kTableTolerance)
+      return false;
+  }
+  return count > 1;
+}
+
 }  // namespace
 
 NameKind ClassifyName(std::string_view name) {
@@ -117,7 +131,8 @@ NameKind ClassifyName(std::string_view name) {
   if (stem.empty() || stem.starts_with("onnx::")) return NameKind::kFolded;
   if (EndsWithAny(last, {"mask", "inv_freq", "freqs", "freqs_cis", "_cached",
                          "_cache", "running_mean", "running_var", "moving_mean",
-                         "moving_variance", "masked_bias"}) ||
+                         "moving_variance", "masked_bias", "final_logits_bias",
+                         "coords_table"}) ||
       IsOneOf(last, {"mean", "std", "pixel_mean", "pixel_std", "anchors"})) {
     return NameKind::kBuffer;
   }
@@ -149,7 +164,7 @@ bool IsMask(const Tensor& tensor) {
 
 bool IsPositionTable(const Tensor& tensor) {
   return (tensor.shape().size() > 1 && IsSinusoid(tensor)) ||
-         IsFrequencies(tensor);
+         IsFrequencies(tensor) || IsAlibiSlopes(tensor);
 }
 
 bool LooksTransposed(const Tensor& a, const Tensor& b) {

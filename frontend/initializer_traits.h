@@ -32,7 +32,8 @@ bool IsRegular(const Tensor& tensor);
 // Zeros, with either ones or very negative numbers.
 bool IsMask(const Tensor& tensor);
 
-// Rows of sines or cosines of the position, or the frequencies for them.
+// Rows of sines or cosines of the position, the frequencies for them, or the
+// slopes of a linear bias by position.
 bool IsPositionTable(const Tensor& tensor);
 
 // Whether two matrices, judged by a sample, are each other's transpose.

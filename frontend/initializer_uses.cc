@@ -25,8 +25,8 @@ struct Role {
 };
 
 // The roles of the first inputs of some ops, a letter for each: an operand (.),
-// a setting (-), a running statistic (r), or a matrix, filter, table, scale or
-// bias. Further inputs are settings.
+// a setting (-), a running statistic (r), or a matrix, filter, table, scale,
+// bias or learned slope. Further inputs are settings.
 constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"Attention", "...-.."},
     {"BatchNormalization", ".sbrr"},
@@ -47,7 +47,7 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"LayerNormalization", ".sb"},
     {"MatMul", "mm"},
     {"NegativeLogLikelihoodLoss", "."},
-    {"PRelu", ".s"},
+    {"PRelu", ".l"},
     {"Pad", "."},
     {"Pow", "."},
     {"QuantizeLinear", ""},
@@ -71,6 +71,8 @@ Role RoleOfLetter(char letter) {
       return {Kind::kWeight, "the scale"};
     case 'b':
       return {Kind::kWeight, "the bias"};
+    case 'l':
+      return {Kind::kLearned, "the slope"};
     case 'r':
       return {Kind::kStatistic, "a running statistic"};
     case '-':
@@ -107,10 +109,11 @@ Role RoleOfInput(const ModelNode& node, size_t input) {
 }
 
 bool Rearranges(const ModelNode& node) {
-  return !HasNoGradient(node) &&
+  return !HasNoGradient(node) && !node.inputs.empty() &&
          IsOp(&node,
               {"Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape",
-               "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
+               "SequenceAt", "Slice", "Split", "SplitToSequence", "Squeeze",
+               "Tile", "Transpose", "Unsqueeze"});
 }
 
 std::vector<const ModelGraph*> Subgraphs(const ModelNode& node) {
@@ -167,6 +170,10 @@ class UseFinder {
     });
   }
 
+  bool NormalizedFirst(const ModelNode& node) const {
+    return !node.inputs.empty() && normalized_.contains(node.inputs[0]);
+  }
+
   void MarkReached(const ModelNode& node) {
     if (!AnyIn(node.outputs, reached_)) return;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -188,9 +195,13 @@ class UseFinder {
               : AnyIn(node.inputs, varying_)) {
       varying_.insert(node.outputs.begin(), node.outputs.end());
     }
-    if ((moves || IsOp(&node, {"Sub", "Div"})) &&
+    if ((moves || IsOp(&node, {"Sub", "Div"})) && !node.inputs.empty() &&
         raw_.contains(node.inputs[0])) {
       raw_.insert(node.outputs[0]);
+    }
+    if (IsOp(&node, {"InstanceNormalization"}) ||
+        (IsOp(&node, {"Reshape", "Mul"}) && NormalizedFirst(node))) {
+      normalized_.insert(node.outputs[0]);
     }
     if (IsOp(&node, {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})) {
       products_.insert(node.outputs[0]);
@@ -203,6 +214,10 @@ class UseFinder {
     if (!AnyIn(node.outputs, reached_)) return {Kind::kUnreached};
     if (IsOp(&node, {"Add"}) && AnyIn(node.inputs, products_)) {
       return {Kind::kBias, "the bias"};
+    }
+    // Exporters spell a group normalisation this way.
+    if (IsOp(&node, {"Mul", "Add"}) && NormalizedFirst(node)) {
+      return {Kind::kAffine, node.op_type == "Mul" ? "the scale" : "the bias"};
     }
     if (IsOp(&node, {"Sub", "Div"}) && raw_.contains(node.inputs[0])) {
       return {Kind::kPreprocessing};
@@ -232,10 +247,11 @@ class UseFinder {
   }
 
   std::vector<const ModelNode*> nodes_;
-  Names reached_;   // A gradient flows back to these.
-  Names varying_;   // Depend on the elements of an input.
-  Names raw_;       // Inputs, at most rearranged, shifted and scaled.
-  Names products_;  // Of a matrix or a filter.
+  Names reached_;     // A gradient flows back to these.
+  Names varying_;     // Depend on the elements of an input.
+  Names raw_;         // Inputs, at most rearranged, shifted and scaled.
+  Names normalized_;  // By instance, and then at most reshaped and scaled.
+  Names products_;    // Of a matrix or a filter.
 
   // The initializers that a tensor is a rearrangement of.
   std::map<std::string_view, Names> sources_;

@@ -16,7 +16,9 @@ namespace benday {
 // convert it on the way.
 struct InitializerUse {
   enum class Kind : uint8_t {
+    kLearned,        // An input without which the op would not be used.
     kWeight,         // An input that the op has for a learned tensor.
+    kAffine,         // Scales or shifts what InstanceNormalization gives.
     kBias,           // Added to a product.
     kOperand,        // Any other input that has a gradient.
     kPreprocessing,  // Subtracted from or dividing an input of the model.

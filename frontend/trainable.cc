@@ -34,17 +34,29 @@ bool IsFreshVector(const Tensor& tensor) {
          (tensor.DoubleAt(0) == 0 || tensor.DoubleAt(0) == 1);
 }
 
+// Scales start out uniform, so one that is not shows that the model has been
+// trained, which leaves no bias at zero.
+bool HasTrainedScale(const ModelGraph& graph) {
+  return std::ranges::any_of(graph.initializers, [](const Initializer& one) {
+    return one.name.ends_with("weight") && one.tensor.shape().size() == 1 &&
+           !IsUniform(one.tensor);
+  });
+}
+
 // Why a tensor that has a gradient should not follow it; empty if it should.
-std::string_view ReasonToKeep(const Initializer& initializer, Kind use) {
+std::string_view ReasonToKeep(const Initializer& initializer, Kind use,
+                              bool pretrained) {
   const Tensor& values = initializer.tensor;
   const NameKind name = ClassifyName(initializer.name);
   const bool made_up =
       name == NameKind::kGenerated || name == NameKind::kConstant;
   if (values.shape().empty()) return "a scalar";
+  if (use == Kind::kLearned) return "";
   if (name == NameKind::kBuffer) return "a buffer, by its name";
   if (IsPositionTable(values)) return "a fixed table of positions";
+  if (use == Kind::kAffine && !pretrained && IsFreshVector(values)) return "";
   if (made_up && IsRegular(values)) return kExportersConstant;
-  if (use == Kind::kWeight) return "";
+  if (use == Kind::kWeight || use == Kind::kAffine) return "";
 
   // In arithmetic, anything may turn up.
   if (IsMask(values) &&
@@ -58,14 +70,14 @@ std::string_view ReasonToKeep(const Initializer& initializer, Kind use) {
     return kExportersConstant;
   }
   if (name == NameKind::kFolded && IsRegular(values) &&
-      !IsFreshVector(values)) {
+      (!IsFreshVector(values) || (pretrained && use == Kind::kBias))) {
     return kExportersConstant;
   }
   return "";
 }
 
 std::pair<bool, std::string> Decide(const Initializer& initializer,
-                                    const Uses& uses) {
+                                    const Uses& uses, bool pretrained) {
   const Tensor& values = initializer.tensor;
   if (!IsFloat(values.dtype())) return {false, "not floating-point"};
   if (values.size() == 0) return {false, "empty"};
@@ -77,7 +89,8 @@ std::pair<bool, std::string> Decide(const Initializer& initializer,
     return {false, "the loss does not depend on it"};
   }
   if (use->kind == Kind::kSetting) return {false, use->description};
-  const std::string_view reason = ReasonToKeep(initializer, use->kind);
+  const std::string_view reason =
+      ReasonToKeep(initializer, use->kind, pretrained);
   return {reason.empty(),
           reason.empty() ? use->description : std::string(reason)};
 }
@@ -174,10 +187,11 @@ absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
     const ModelGraph& graph, const std::vector<std::string>& roots,
     const WeightSelection& selection) {
   InitializerUses all_uses = FindInitializerUses(graph, roots);
+  const bool pretrained = HasTrainedScale(graph);
   std::vector<WeightChoice> choices;
   for (const Initializer& initializer : graph.initializers) {
     const Uses& uses = all_uses[initializer.name];
-    auto [trains, reason] = Decide(initializer, uses);
+    auto [trains, reason] = Decide(initializer, uses, pretrained);
     const bool noteworthy =
         trains || FindUse(uses, Kind::kStatistic) != nullptr;
     choices.push_back(
