@@ -49,6 +49,7 @@ void AddMovementCases(std::vector<Case>& cases) {
   cases.insert(
       cases.end(),
       {{x, "y = reshape(x) shape=[4,6]"},
+       {x, "s = store(x) y = load(s)"},
        {x, "y = transpose(x) perm=[1,2,0]"},
        {"x: f64[3,1]", "y = broadcast(x) shape=[2,3,4]"},
        {x, "y = slice(x) starts=[1,2,0] sizes=[1,3,2] steps=[1,-1,3]"},
@@ -170,7 +171,8 @@ TEST(GradientsTest, StopAtStopGradient) {
 TEST(GradientsTest, CoverEveryOpThatHasARule) {
   std::set<std::string> covered = {"stop_gradient"};
   for (const Case& each : AllCases()) {
-    covered.emplace(Parse(each.Text())->last_node()->op());
+    const auto graph = Parse(each.Text());
+    for (const Node* node : graph->nodes()) covered.emplace(node->op());
   }
   for (const Registry::Entry& entry : TestRegistry().Entries()) {
     if (entry.kind != "op" || !TestRegistry().FindOp(entry.name)->gradient) {

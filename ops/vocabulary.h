@@ -126,6 +126,15 @@ inline constexpr Key kMatMul = "matmul";
 // of the key, the stream and the element's row-major index alone.
 inline constexpr Key kRandom = "random";
 
+// Between memory spaces. No other op but a view takes a streaming value.
+
+// load(x: streaming, next: streaming?) -> a copy of x in device memory. `next`
+// is a hint: the value that will be loaded after this one.
+inline constexpr Key kLoad = "load";
+
+// store(x) -> a copy of x in streaming memory.
+inline constexpr Key kStore = "store";
+
 // Checks: views of their input that can fail the run.
 
 // check_range(x: i64) low=L high=H what="label" ignore=I: fails unless each

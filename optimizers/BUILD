@@ -14,5 +14,12 @@ benday_library(
     name = "common",
     hdrs = ["common.h"],
     visibility = [":__subpackages__"],
+    deps = [":vocabulary"],
+)
+
+benday_library(
+    name = "vocabulary",
+    hdrs = ["vocabulary.h"],
+    visibility = ["//visibility:public"],
     deps = ["//ops:vocabulary"],
 )

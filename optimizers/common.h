@@ -9,6 +9,7 @@
 #include "core/plugin/optimizer.h"
 #include "ops/op_builder.h"
 #include "ops/type_rules.h"
+#include "optimizers/vocabulary.h"
 
 namespace benday {
 
@@ -20,49 +21,56 @@ inline absl::Status RefuseNegatives(const Hyperparameters& values) {
   return absl::OkStatus();
 }
 
-// An update is one elementwise node, so that a backend can run it in one pass:
-//
-//   key(weight, gradient, state..., coefficients...) -> weight, state...
-//
-// `formula` gets those inputs, widened to at least f32, and its results are
-// rounded once.
-inline OpDef UpdateOp(std::string key, int state_count, int coefficient_count,
+// An op of the form that vocabulary.h gives, which a backend can run in one
+// pass. `formula` gets the weight, g, the state and the coefficients, in at
+// least f32, and its results are rounded once.
+inline OpDef UpdateOp(op::Key key, int state_count, int coefficient_count,
                       Values (*formula)(OpBuilder, const Values&)) {
-  const int tensor_count = 2 + state_count;
+  const int scale = 2 + state_count;  // Its position.
   const auto infer = [=](const Node& node) -> absl::StatusOr<Types> {
     const TensorType& type = node.input().type();
     ABSL_RETURN_IF_ERROR(ExpectFloat(node.input()));
-    const TensorType scalar = {
-        type.dtype == DType::kF64 ? DType::kF64 : DType::kF32, {}};
     for (int i = 1; i < node.input_count(); ++i) {
-      ABSL_RETURN_IF_ERROR(ExpectType(
-          node.input(i), i < tensor_count ? type : scalar, "an operand"));
+      TensorType expected = type;
+      if (i >= scale || (i == 1 && node.input(i).rank() == 0))
+        expected.shape = {};
+      if (i >= scale && type.dtype != DType::kF64) expected.dtype = DType::kF32;
+      ABSL_RETURN_IF_ERROR(ExpectType(node.input(i), expected, "an operand"));
     }
     return Types(1 + state_count, type);
   };
   const auto decompose = [=](OpBuilder b, const Node& node) {
     Values inputs = node.inputs();
     for (Value& input : inputs) input = b.Widen(input);
+    inputs[1] = b.Mul(inputs[scale], inputs[1]);
+    inputs.erase(inputs.begin() + scale);
     Values outputs = formula(b, inputs);
     for (Value& output : outputs) output = b.Cast(output, node.input().dtype());
     return outputs;
   };
-  return {.key = std::move(key),
-          .inputs = {tensor_count + coefficient_count},
+  return {.key = std::string(key),
+          .inputs = {scale + 1 + coefficient_count},
           .infer = infer,
           .decompose = decompose,
           .elementwise = true};
 }
 
-// Emits an UpdateOp(). The `coefficients` are f64 scalars.
-inline Values EmitUpdate(OpBuilder b, std::string_view key,
-                         const UpdateInputs& in, const Values& coefficients) {
-  Values inputs = {in.weight, in.gradient};
+// Emits an UpdateOp(). The `coefficients` are f64 scalars. A last factor of the
+// gradient, as from clipping, becomes the scale and so costs no pass of its
+// own.
+inline Values EmitUpdate(OpBuilder b, op::Key key, const UpdateInputs& in,
+                         const Values& coefficients) {
+  const Node* product = in.gradient.producer();
+  const bool scaled = product != nullptr && product->is(op::kMul) &&
+                      product->input(1).rank() == 0;
+  const DType wide =
+      in.weight.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
+  Values inputs = {in.weight, scaled ? product->input(0) : in.gradient};
   inputs.insert(inputs.end(), in.state.begin(), in.state.end());
-  const bool wide = in.weight.dtype() == DType::kF64;
-  for (Value coefficient : coefficients) {
-    inputs.push_back(wide ? coefficient : b.Cast(coefficient, DType::kF32));
-  }
+  inputs.push_back(scaled ? b.Cast(product->input(1), wide)
+                          : b.Scalar(wide, 1));
+  for (Value coefficient : coefficients)
+    inputs.push_back(b.Cast(coefficient, wide));
   return b.EmitAll(key, std::move(inputs));
 }
 

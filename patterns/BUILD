@@ -10,6 +10,7 @@ benday_library(
         "//patterns/memory",
         "//patterns/recognize",
         "//patterns/simplify",
+        "//patterns/sparse",
         "//patterns/update",
     ],
 )

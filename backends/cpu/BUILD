@@ -20,6 +20,7 @@ benday_plugin(
         "//backends/host:kernel_support",
         "//ops:vocabulary",
         "//ops/convolution:window",
+        "//optimizers:vocabulary",
         "//third_party:onednn",
         "//third_party:openmp",
     ],

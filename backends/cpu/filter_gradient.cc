@@ -65,12 +65,11 @@ class FilterGradient {
         threads);
   }
 
-  // Narrow blocks need no packing, which is worth more than reading dy less
-  // often only if there are few filters.
+  // A block of patches stays in the L2 cache beside its packed copy.
   int64_t BlockWidth(int64_t threads) const {
-    const int64_t widest = filters_ <= 128 ? 128 : 384;
+    constexpr int64_t kWidest = 256;
     return RoundUp(
-        CeilDiv(columns_, RoundUp(CeilDiv(columns_, widest), threads)), 16);
+        CeilDiv(columns_, RoundUp(CeilDiv(columns_, kWidest), threads)), 16);
   }
 
   // Writes `count` columns of one window's patch, from column `first`.

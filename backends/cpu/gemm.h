@@ -26,7 +26,6 @@ class Gemm {
 
  private:
   GemmRoutines routines_;
-  bool uses_onednn_;
 
   // Each thread computes one block of c, on its own.
   int64_t block_rows_;

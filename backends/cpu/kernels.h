@@ -67,6 +67,7 @@ void AddMovementKernels(Registry& registry);
 void AddPoolingKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);
 void AddRowKernels(Registry& registry);
+void AddUpdateKernels(Registry& registry);
 
 // The pass that gives convolutions the layout that their kernels need.
 void AddChannelsLast(Registry& registry);

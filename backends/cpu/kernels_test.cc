@@ -132,10 +132,10 @@ Cases Rows() {
 }
 
 Cases Products() {
-  const std::vector<Ints> sizes = {{0, 3, 2},      {3, 0, 2},     {3, 2, 0},
-                                   {1, 1, 1},      {7, 5, 19},    {1, 300, 129},
-                                   {131, 33, 1},   {32, 64, 128}, {53, 517, 70},
-                                   {139, 141, 290}};
+  const std::vector<Ints> sizes = {
+      {0, 3, 2},     {3, 0, 2},       {3, 2, 0},      {1, 1, 1},
+      {7, 5, 19},    {1, 300, 129},   {131, 33, 1},   {32, 64, 128},
+      {53, 517, 70}, {139, 141, 290}, {1039, 130, 9}, {100, 90, 130}};
   Cases cases;
   for (const bool ta : {false, true}) {
     for (const bool tb : {false, true}) {
@@ -244,10 +244,29 @@ Cases Windows() {
   return cases;
 }
 
+Cases Updates() {
+  Cases cases;
+  for (const char* gradient : {"f32[$0,$1]", "f32[]"}) {
+    const std::string parameters = absl::StrCat(
+        "w: f32[$0,$1], m: f32[$0,$1], a: f32[], b: f32[], c: f32[], d: f32[], "
+        "g: ",
+        gradient);
+    Expand(cases,
+           GraphOf(parameters, R"(w1 = sgd_update(w, g, a, b, c)
+        w2, v2 = momentum_update(w, g, m, a, b, c, d, f32[]{2}, f32[]{0.3})
+        v = abs(m)
+        w3, m3, v3 = adam_update(w, g, m, v, a, b, c, d, f32[]{0.2}, f32[]{0.9},
+                                 f32[]{0.1}, f32[]{0.7}, f32[]{0.01}))",
+                   "w1, w2, v2, w3, m3, v3"),
+           Matrices());
+  }
+  return cases;
+}
+
 Cases AllCases() {
   Cases all;
   for (const auto family :
-       {Elementwise, Movement, Rows, Products, Attention, Windows}) {
+       {Elementwise, Movement, Rows, Products, Attention, Windows, Updates}) {
     for (const std::string& text : family()) all.push_back(text);
   }
   return all;
@@ -288,6 +307,8 @@ TEST(CpuKernelsTest, Products) { ExpectMatches(Products(), 5e-5); }
 TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
+
+TEST(CpuKernelsTest, Updates) { ExpectMatches(Updates(), 5e-6); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
   // The passes make these two from the chains and the sums above.

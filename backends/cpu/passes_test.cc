@@ -1,5 +1,6 @@
 #include <string>
 
+#include "core/ir/builder.h"
 #include "core/testing/testing.h"
 
 namespace benday {
@@ -39,15 +40,24 @@ TEST(FuseTest, NeverFusesAcrossPlacements) {
   EXPECT_TRUE(Rewrites({"cpu_fuse"}, text, text, "cpu"));
 }
 
-TEST(ExpandTest, MakesAnUpdateOneNode) {
-  EXPECT_TRUE(Rewrites({"cpu_expand"}, R"(
-    graph(w: f32[3], g: f32[3], decay: f32[], lr: f32[]) {
-      y = sgd_update(w, g, decay, lr) return y })",
-                       R"(
-    graph(w: f32[3], g: f32[3], decay: f32[], lr: f32[]) {
-      y = cpu.fused(w, g, decay, lr) graph(p0: f32[3], p1: f32[3], p2: f32[], p3: f32[]) {
-        d = mul(p2, p0) s = add(p1, d) c = mul(p3, s) y = sub(p0, c) return y }
-      return y })",
+TEST(ExpandTest, MakesACompositeWithoutAKernelOneNode) {
+  const auto infer = [](const Node& node) -> absl::StatusOr<Types> {
+    return Types(2, node.input().type());
+  };
+  const auto decompose = [](Builder& b, const Node& node) -> Values {
+    return {b.Emit("sin", node.inputs()), b.Emit("cos", node.inputs())};
+  };
+  ASSERT_TRUE(IsOk(TestRegistry().AddPlugin("test", [&](Registry& registry) {
+    registry.AddOp({.key = "sincos",
+                    .infer = infer,
+                    .decompose = decompose,
+                    .elementwise = true});
+  })));
+  EXPECT_TRUE(Rewrites({"cpu_expand"},
+                       "graph(x: f32[3]) { s, c = sincos(x) return s, c }", R"(
+    graph(x: f32[3]) {
+      s, c = cpu.fused(x) graph(p0: f32[3]) { s = sin(p0) c = cos(p0) return s, c }
+      return s, c })",
                        "cpu"));
 }
 

@@ -84,6 +84,7 @@ void AddAll(Registry& registry) {
   AddPoolingKernels(registry);
   AddReductionKernels(registry);
   AddRowKernels(registry);
+  AddUpdateKernels(registry);
 }
 
 }  // namespace

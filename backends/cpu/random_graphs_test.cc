@@ -141,7 +141,8 @@ TEST(RandomGraphsTest, GiveTheSameValuesAndGradients) {
   for (int seed = 0; seed < 1500; ++seed) {
     const RandomGraph graph(seed);
     RunOptions options = {.device = "cpu", .training = &graph.training()};
-    if (seed % 3 == 0) options.arena_target = 0;
+    if (seed % 3 == 0)
+      options.savings = {.arena_target = 0, .streamed = {"p0", "p2"}};
     ASSERT_TRUE(MatchesReference(graph.Text(), options, 2e-4))
         << "seed " << seed;
   }

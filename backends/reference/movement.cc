@@ -12,6 +12,7 @@
 #include "backends/reference/kernels.h"
 #include "backends/reference/wide.h"
 #include "core/base/dtype.h"
+#include "core/base/scratch_file.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -117,9 +118,20 @@ Kernel PrepareScatter(const Node& node) {
                    [&]<typename T>(T) { return PrepareScatterOn<T>(node); });
 }
 
+Kernel Transfer(const Node& node) {
+  const int64_t bytes = node.output().type().bytes();
+  const int64_t next_bytes = node.input(1).type().bytes();
+  return {[=](const KernelArgs& args) {
+    if (args.inputs.size() > 1) PrefetchStreaming(args.inputs[1], next_bytes);
+    return CopyStreaming(args.inputs[0], args.outputs[0], bytes);
+  }};
+}
+
 }  // namespace
 
 void AddMovementKernels(Registry& registry) {
+  AddKernel(registry, op::kLoad, Transfer);
+  AddKernel(registry, op::kStore, Transfer);
   AddKernel(registry, op::kBroadcast, PrepareRead<host::BroadcastSource>);
   AddKernel(registry, op::kTranspose, PrepareRead<host::TransposeSource>);
   AddKernel(registry, op::kSlice, PrepareRead<host::SliceSource>);

@@ -80,7 +80,8 @@ struct KernelArgs {
 
 // The code for one node, with all that its shapes decide worked out.
 struct Kernel {
-  // Fails only if the op is `can_fail`, and allocates nothing otherwise.
+  // Fails on data only if the op is `can_fail`, and allocates nothing
+  // otherwise.
   std::function<absl::Status(const KernelArgs&)> run;
   int64_t scratch_bytes = 0;
 };

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/base/status.h"
@@ -31,13 +32,18 @@ enum class Stage : uint8_t {
   kPlan,
 };
 
+// What the kSaveMemory stage is asked to do.
+struct MemorySavings {
+  std::optional<int64_t> arena_target;  // The working memory to aim for.
+  std::set<std::string> streamed;       // The variables in streaming memory.
+};
+
 struct PassContext {
   const Registry& registry;
   const Backend& backend;
   const Training* training = nullptr;  // Null for inference.
 
-  // The bytes of working memory that the kSaveMemory stage is to aim for.
-  std::optional<int64_t> arena_target;
+  MemorySavings savings;
 };
 
 // A pass maps a verified program to a verified program.

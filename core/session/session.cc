@@ -9,13 +9,14 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/base/scratch_file.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/task_compiler.h"
@@ -86,7 +87,7 @@ class Session::Impl {
     if (!value.is_exclusive()) {
       ABSL_ASSIGN_OR_RETURN(value, value.Clone());
     }
-    weight_bytes_ += value.bytes();
+    weights_.insert(name);
     variables_.emplace(std::move(name), std::move(value));
     return absl::OkStatus();
   }
@@ -118,6 +119,10 @@ class Session::Impl {
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
     ABSL_RETURN_IF_ERROR(ReserveArena(*compiled));
+    for (const std::string& name :
+         streamed_) {  // The caller may have read them.
+      ReleaseStreaming(variables_.at(name).data(), variables_.at(name).bytes());
+    }
     const Graph& graph = *compiled->code->program.graph;
 
     std::vector<Tensor> converted;
@@ -154,14 +159,13 @@ class Session::Impl {
   absl::StatusOr<std::string> DumpIr(TaskId task, const TensorMap& inputs,
                                      std::string_view after_pass) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    std::optional<int64_t> arena_target;
+    MemorySavings savings = {.streamed = streamed_};
     if (tasks_[task].memory_budget) {
       ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-      arena_target = compiled->code->arena_target;
+      savings = compiled->code->savings;
     }
-    ABSL_ASSIGN_OR_RETURN(
-        const std::unique_ptr<CompiledTask> lowered,
-        CompilerFor(task).Lower(inputs, arena_target, after_pass));
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledTask> lowered,
+                          CompilerFor(task).Lower(inputs, savings, after_pass));
     const auto& [graph, plan] = lowered->program;
     return PrintGraph(*graph) + (plan ? PrintPlan(*graph, *plan) : "");
   }
@@ -173,8 +177,8 @@ class Session::Impl {
   }
 
   TaskCompiler CompilerFor(TaskId task) const {
-    return {registry_,  *backend_,     backend_name_, options_.disabled_passes,
-            variables_, weight_bytes_, tasks_[task]};
+    return {registry_,  *backend_, backend_name_, options_.disabled_passes,
+            variables_, weights_,  streamed_,     tasks_[task]};
   }
 
   absl::StatusOr<TensorMap> OptimizerVariables(const Training& training) {
@@ -226,10 +230,26 @@ class Session::Impl {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     Compiled compiled = {.task = task};
     ABSL_ASSIGN_OR_RETURN(compiled.code, CompilerFor(task).Compile(inputs));
+    ABSL_RETURN_IF_ERROR(Stream(compiled.code->savings.streamed));
     ABSL_RETURN_IF_ERROR(Bind(compiled));
     cache_.push_front(std::move(compiled));
     if (std::ssize(cache_) > options_.max_executables) cache_.pop_back();
     return &cache_.front();
+  }
+
+  // Executables that expect these variables in memory must go, and so must the
+  // arena that they needed.
+  absl::Status Stream(const std::set<std::string>& names) {
+    std::vector<Tensor*> moving;
+    for (const std::string& name : names) {
+      if (!streamed_.contains(name)) moving.push_back(&variables_.at(name));
+    }
+    if (moving.empty()) return absl::OkStatus();
+    arena_ = {};
+    ABSL_RETURN_IF_ERROR(MoveToScratchFile(moving));
+    streamed_ = names;
+    cache_.clear();
+    return absl::OkStatus();
   }
 
   absl::Status Bind(Compiled& compiled) {
@@ -245,7 +265,8 @@ class Session::Impl {
         continue;
       }
       ABSL_ASSIGN_OR_RETURN(Tensor * variable, FindVariable(parameter.name()));
-      if (variable->type() != parameter.type()) {
+      if (variable->dtype() != parameter.dtype() ||
+          variable->shape() != parameter.shape()) {
         return Internal("a pass changed the type of '", parameter.name(), "'");
       }
       compiled.parameters[parameter.index()] = variable->mutable_data();
@@ -281,7 +302,8 @@ class Session::Impl {
   std::unique_ptr<Backend> backend_;
   std::mutex mutex_;
   TensorMap variables_;
-  int64_t weight_bytes_ = 0;
+  std::set<std::string> weights_;   // The variables that are the model's.
+  std::set<std::string> streamed_;  // Those that are in a scratch file.
   std::vector<Task> tasks_;
   std::list<Compiled> cache_;  // The most recently used first.
   Tensor arena_;
@@ -296,6 +318,10 @@ std::string MemoryPlan::ToString() const {
         std::pair{"peak", peak_bytes()}}) {
     absl::StrAppendFormat(&table, "%s%-16s %10s", table.empty() ? "" : "\n",
                           name, BytesToString(bytes));
+  }
+  if (streamed_bytes > 0) {
+    absl::StrAppendFormat(&table, "\n%-16s %10s", "in a file",
+                          BytesToString(streamed_bytes));
   }
   return table;
 }

@@ -38,8 +38,9 @@ struct Task {
   // loss is not finite it is refused. The loss is always an output.
   std::optional<Training> training;
 
-  // A bound on MemoryPlan::peak_bytes(). Inputs for which it cannot be met are
-  // refused, with the smallest bound that could.
+  // A bound on MemoryPlan::peak_bytes(), met by recomputing and by moving
+  // variables to a scratch file, where they then stay. Inputs for which it
+  // cannot be met are refused, with the smallest bound that could.
   std::optional<int64_t> memory_budget;
 };
 
@@ -49,6 +50,8 @@ struct MemoryPlan {
   int64_t optimizer_bytes = 0;
   int64_t constant_bytes = 0;  // Frozen weights among them.
   int64_t arena_bytes = 0;
+  int64_t streamed_bytes =
+      0;  // Variables in a file, which the others leave out.
 
   int64_t peak_bytes() const {
     return weight_bytes + optimizer_bytes + constant_bytes + arena_bytes;

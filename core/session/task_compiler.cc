@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/model/import.h"
 #include "core/session/pipeline.h"
@@ -45,19 +46,45 @@ absl::StatusOr<TensorMap> OnePart(TensorMap inputs, int64_t parts) {
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> CompileFor(
     const TaskCompiler& compiler, const TensorMap& inputs,
-    std::optional<int64_t> arena_target) {
+    const MemorySavings& savings) {
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
-                        compiler.Lower(inputs, arena_target, ""));
+                        compiler.Lower(inputs, savings, ""));
   if (!compiled->program.plan) return Invalid("no plugin plans buffers");
   ABSL_ASSIGN_OR_RETURN(compiled->executable,
                         compiler.backend.Compile(compiled->program));
   return compiled;
 }
 
+// Adds variables of about `bytes` to `savings`, and returns how many bytes it
+// found. An optimizer's go first, being read once in a step where weights are
+// read twice.
+int64_t StreamMore(const TaskCompiler& compiler, int64_t bytes,
+                   MemorySavings& savings) {
+  constexpr int64_t kMinBytes = 64 << 10;  // Less is not worth a system call.
+  std::vector<const TensorMap::value_type*> candidates;
+  for (const auto& entry : compiler.variables) {
+    if (entry.second.bytes() >= kMinBytes &&
+        !savings.streamed.contains(entry.first)) {
+      candidates.push_back(&entry);
+    }
+  }
+  std::ranges::stable_sort(candidates, {}, [&](const auto* entry) {
+    return std::pair(compiler.weights.contains(entry->first),
+                     -entry->second.bytes());
+  });
+  int64_t found = 0;
+  for (const auto* entry : candidates) {
+    if (found >= bytes) break;
+    savings.streamed.insert(entry->first);
+    found += entry->second.bytes();
+  }
+  return found;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
-    const TensorMap& inputs, std::optional<int64_t> arena_target,
+    const TensorMap& inputs, const MemorySavings& savings,
     std::string_view stop_after) const {
   const Training* training = task.training ? &*task.training : nullptr;
   ABSL_ASSIGN_OR_RETURN(
@@ -72,51 +99,64 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
   auto compiled = std::make_unique<CompiledTask>();
   compiled->signature = std::move(imported.specialized);
   compiled->program.graph = std::move(imported.graph);
-  compiled->arena_target = arena_target;
+  compiled->savings = savings;
   for (const auto& [name, tensor] : inputs) {
     compiled->signature.emplace(name, Tensor::Placeholder(tensor.type()));
   }
   ABSL_RETURN_IF_ERROR(RunPipeline(compiled->program, backend_name,
-                                   {registry, backend, training, arena_target},
+                                   {registry, backend, training, savings},
                                    {disabled_passes, std::string(stop_after)}));
   return compiled;
 }
 
-// Passes cannot foresee fusion, scratch or fragmentation, so the target is
-// corrected by what each attempt misses by. The last asks for all that they can
-// do, which makes the figure in the error one that works.
+// The first third of the arena is cheap to recompute, as it needs no products.
+// Past that, streaming variables costs less, for as long as there are any.
+// Passes cannot foresee fusion, scratch or fragmentation, so each attempt
+// corrects for what the last missed by. The final one asks for all that they
+// can do, which makes the figure in the error one that works.
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
     const TensorMap& inputs) const {
   constexpr int kAttempts = 8;
-  std::optional<int64_t> target;
+  MemorySavings savings = {.streamed = streamed};
+  int64_t cheap_target = 0;
   for (int attempt = 1;; ++attempt) {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
-                          CompileFor(*this, inputs, target));
+                          CompileFor(*this, inputs, savings));
     if (!task.memory_budget) return compiled;
     const MemoryPlan plan = Measure(*compiled);
     const int64_t excess = plan.peak_bytes() - *task.memory_budget;
     if (excess <= 0) return compiled;
-    if (target == 0) {
+    if (attempt == kAttempts) {
       return absl::ResourceExhaustedError(absl::StrCat(
           "a memory budget of ", BytesToString(*task.memory_budget),
           " is too small for these inputs; the smallest that works is ",
           plan.peak_bytes(), " bytes (", BytesToString(plan.peak_bytes()),
           ")"));
     }
-    const int64_t step = std::max(excess, target.value_or(0) / 32 * attempt);
-    target =
-        attempt + 1 == kAttempts
-            ? 0
-            : std::max<int64_t>(target.value_or(plan.arena_bytes) - step, 0);
+    if (attempt == 1) cheap_target = plan.arena_bytes / 3 * 2;
+    int64_t target = savings.arena_target.value_or(plan.arena_bytes);
+    target -= std::max(excess, target / 32 * (attempt - 1));
+    // An arena that is well over its target will not shrink by asking again.
+    const bool stuck = savings.arena_target &&
+                       plan.arena_bytes > *savings.arena_target / 8 * 9;
+    target += StreamMore(
+        *this, std::max(cheap_target - target, stuck ? excess : 0), savings);
+    if (target <= 0 || attempt + 1 == kAttempts) {
+      StreamMore(*this, std::numeric_limits<int64_t>::max(), savings);
+      target = 0;
+      attempt = kAttempts - 1;
+    }
+    savings.arena_target = target;
   }
 }
 
 MemoryPlan TaskCompiler::Measure(const CompiledTask& compiled) const {
-  MemoryPlan plan = {.weight_bytes = weight_bytes,
-                     .optimizer_bytes = -weight_bytes,
-                     .arena_bytes = compiled.executable->arena_bytes()};
+  MemoryPlan plan = {.arena_bytes = compiled.executable->arena_bytes()};
   for (const auto& [name, variable] : variables) {
-    plan.optimizer_bytes += variable.bytes();
+    int64_t& resident =
+        weights.contains(name) ? plan.weight_bytes : plan.optimizer_bytes;
+    (compiled.savings.streamed.contains(name) ? plan.streamed_bytes
+                                              : resident) += variable.bytes();
   }
   std::map<const void*, int64_t> constants;
   for (const Initializer& stored : task.model->graph.initializers) {

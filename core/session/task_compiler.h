@@ -3,9 +3,8 @@
 #ifndef BENDAY_CORE_SESSION_TASK_COMPILER_H_
 #define BENDAY_CORE_SESSION_TASK_COMPILER_H_
 
-#include <cstdint>
 #include <memory>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
 #include "core/plugin/backend.h"
+#include "core/plugin/pass.h"
 #include "core/session/session.h"
 
 namespace benday {
@@ -23,7 +23,7 @@ struct CompiledTask {
   TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
   Program program;
   std::unique_ptr<Executable> executable;
-  std::optional<int64_t> arena_target;  // What met the task's memory budget.
+  MemorySavings savings;  // What met the task's memory budget.
 };
 
 // Holds references only, and lives for one call of the session's.
@@ -35,7 +35,7 @@ struct TaskCompiler {
 
   // Imports the task, and runs the pipeline up to `stop_after`.
   absl::StatusOr<std::unique_ptr<CompiledTask>> Lower(
-      const TensorMap& inputs, std::optional<int64_t> arena_target,
+      const TensorMap& inputs, const MemorySavings& savings,
       std::string_view stop_after) const;
 
   MemoryPlan Measure(const CompiledTask& compiled) const;
@@ -45,7 +45,8 @@ struct TaskCompiler {
   std::string_view backend_name;
   const std::vector<std::string>& disabled_passes;
   const TensorMap& variables;
-  int64_t weight_bytes;  // Those of the variables that are the model's.
+  const std::set<std::string>& weights;   // The variables that are the model's.
+  const std::set<std::string>& streamed;  // Those that are in a file already.
   const Task& task;
 };
 

@@ -47,7 +47,7 @@ class TestProgram {
     program_.graph = std::move(graph);
     ABSL_RETURN_IF_ERROR(RunPipeline(
         program_, options.device,
-        {TestRegistry(), *backend_, options.training, options.arena_target},
+        {TestRegistry(), *backend_, options.training, options.savings},
         pipeline));
     ABSL_ASSIGN_OR_RETURN(executable_, backend_->Compile(program_));
     return absl::OkStatus();

@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,7 +63,7 @@ struct RunOptions {
   int threads = 0;
   const Training* training = nullptr;
   bool required_passes_only = false;
-  std::optional<int64_t> arena_target;
+  MemorySavings savings;
 };
 
 // Takes text IR through the pipeline and runs it once, on copies of `inputs`.

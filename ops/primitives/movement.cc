@@ -156,6 +156,22 @@ absl::StatusOr<Types> InferSame(const Node& node) {
   return Types{node.input().type()};
 }
 
+absl::StatusOr<Types> InferTransfer(const Node& node) {
+  const bool loads = node.is(op::kLoad);
+  for (Value input : node.inputs()) {
+    if ((input.type().space == MemorySpace::kStreaming) != loads) {
+      return Invalid("it takes values in ", loads ? "streaming" : "device",
+                     " memory");
+    }
+  }
+  return Types{{node.input().dtype(), node.input().shape(),
+                loads ? MemorySpace::kDevice : MemorySpace::kStreaming}};
+}
+
+Value TransferGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  return b.Emit(node.is(op::kLoad) ? op::kStore : op::kLoad, c.dy[0]);
+}
+
 Value PassGradient(Builder& /*b*/, const Node& /*node*/, const Cotangents& c) {
   return c.dy[0];
 }
@@ -178,6 +194,13 @@ void AddMovementOps(Registry& registry) {
                   .gradient = PassGradient,
                   .view = ViewsWholeInput,
                   .can_fail = true});
+  registry.AddOp({.key = std::string(op::kLoad),
+                  .inputs = {1, 2},
+                  .infer = InferTransfer,
+                  .gradient = TransferGradient});
+  registry.AddOp({.key = std::string(op::kStore),
+                  .infer = InferTransfer,
+                  .gradient = TransferGradient});
   registry.AddOp({.key = std::string(op::kTranspose),
                   .attributes = "perm:ints",
                   .infer = InferTranspose,

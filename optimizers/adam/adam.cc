@@ -14,27 +14,18 @@
 namespace benday {
 namespace {
 
-constexpr int kCoefficientCount = 7;
-
-// Both bias corrections are folded into `rate` and `eps`.
-Values Step(OpBuilder b, Value w, Value g, const Values& in) {
-  const Value beta1 = in[5], gain1 = in[6], beta2 = in[7], gain2 = in[8];
-  const Value rate = in[9], eps = in[10];
+Values Formula(OpBuilder b, const Values& in) {
+  const Value w = in[0], decay = in[4], kept = in[5];
+  const Value beta1 = in[6], gain1 = in[7], beta2 = in[8], gain2 = in[9];
+  const Value rate = in[10], eps = in[11];
+  Value g = b.Add(in[1], b.Mul(decay, w));
   Value m = b.Add(b.Mul(beta1, in[2]), b.Mul(gain1, g));
   Value v = b.Add(b.Mul(beta2, in[3]), b.Mul(b.Mul(gain2, g), g));
-  return {b.Sub(w, b.Mul(rate, b.Div(m, b.Add(b.Sqrt(v), eps)))), m, v};
+  Value change = b.Mul(rate, b.Div(m, b.Add(b.Sqrt(v), eps)));
+  return {b.Sub(b.Mul(kept, w), change), m, v};
 }
 
-Values AdamFormula(OpBuilder b, const Values& in) {
-  const Value w = in[0], g = in[1], decay = in[4];
-  return Step(b, w, b.Add(g, b.Mul(decay, w)), in);
-}
-
-Values AdamWFormula(OpBuilder b, const Values& in) {
-  const Value w = in[0], g = in[1], kept = in[4];
-  return Step(b, b.Mul(kept, w), g, in);
-}
-
+// Both bias corrections are folded into the rate and eps.
 Values Coefficients(OpBuilder b, const UpdateInputs& in, bool decoupled) {
   const Value lr = in.hyperparameter(kLearningRate);
   const Value decay = in.hyperparameter("weight_decay");
@@ -43,7 +34,8 @@ Values Coefficients(OpBuilder b, const UpdateInputs& in, bool decoupled) {
   Value t = b.Add(b.Cast(in.step, DType::kF64), 1);
   Value correction1 = b.Sub(1, b.Pow(beta1, t));
   Value root_correction2 = b.Sqrt(b.Sub(1, b.Pow(beta2, t)));
-  return {decoupled ? b.Sub(1, b.Mul(lr, decay)) : decay,
+  return {decoupled ? b.Scalar(DType::kF64, 0) : decay,
+          decoupled ? b.Sub(1, b.Mul(lr, decay)) : b.Scalar(DType::kF64, 1),
           beta1,
           b.Sub(1, beta1),
           beta2,
@@ -62,9 +54,6 @@ absl::Status Validate(const Hyperparameters& values) {
 }
 
 void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
-  const std::string key = name + "_update";
-  registry.AddOp(UpdateOp(key, 2, kCoefficientCount,
-                          decoupled ? AdamWFormula : AdamFormula));
   registry.AddOptimizer(
       {.name = name,
        .defaults = {{kLearningRate, 1e-3},
@@ -79,7 +68,8 @@ void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
            },
        .update =
            [=](OpBuilder b, const UpdateInputs& in) {
-             return EmitUpdate(b, key, in, Coefficients(b, in, decoupled));
+             return EmitUpdate(b, op::kAdamUpdate, in,
+                               Coefficients(b, in, decoupled));
            }});
 }
 
@@ -87,6 +77,8 @@ void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
 }  // namespace benday
 
 BENDAY_PLUGIN(registry) {
+  registry.AddOp(
+      benday::UpdateOp(benday::op::kAdamUpdate, 2, 8, benday::Formula));
   benday::AddAdam(registry, "adam", /*decoupled=*/false);
   benday::AddAdam(registry, "adamw", /*decoupled=*/true);
 }

@@ -13,9 +13,6 @@
 namespace benday {
 namespace {
 
-constexpr char kPlainUpdate[] = "sgd_update";
-constexpr char kMomentumUpdate[] = "sgd_momentum_update";
-
 Values PlainFormula(OpBuilder b, const Values& in) {
   const Value w = in[0], g = in[1], decay = in[2], lr = in[3];
   return b.Sub(w, b.Mul(lr, b.Add(g, b.Mul(decay, w))));
@@ -34,13 +31,13 @@ Values MomentumFormula(OpBuilder b, const Values& in) {
 Values Update(OpBuilder b, const UpdateInputs& in) {
   const Value lr = in.hyperparameter(kLearningRate);
   const Value decay = in.hyperparameter("weight_decay");
-  if (in.state.empty()) return EmitUpdate(b, kPlainUpdate, in, {decay, lr});
+  if (in.state.empty()) return EmitUpdate(b, op::kSgdUpdate, in, {decay, lr});
 
   const Value momentum = in.hyperparameter("momentum");
   Value gain = b.Select(b.Equal(in.step, 0), 1,
                         b.Sub(1, in.hyperparameter("dampening")));
   Value nesterov = b.Equal(in.hyperparameter("nesterov"), 1);
-  return EmitUpdate(b, kMomentumUpdate, in,
+  return EmitUpdate(b, op::kMomentumUpdate, in,
                     {decay, momentum, gain, b.Select(nesterov, lr, 0),
                      b.Select(nesterov, b.Mul(lr, momentum), lr)});
 }
@@ -61,8 +58,8 @@ std::vector<std::string> State(const Hyperparameters& values) {
 }
 
 void AddSgd(Registry& registry) {
-  registry.AddOp(UpdateOp(kPlainUpdate, 0, 2, PlainFormula));
-  registry.AddOp(UpdateOp(kMomentumUpdate, 1, 5, MomentumFormula));
+  registry.AddOp(UpdateOp(op::kSgdUpdate, 0, 2, PlainFormula));
+  registry.AddOp(UpdateOp(op::kMomentumUpdate, 1, 5, MomentumFormula));
   registry.AddOptimizer({.name = "sgd",
                          .defaults = {{kLearningRate, 1e-3},
                                       {"momentum", 0},

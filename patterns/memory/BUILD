@@ -10,6 +10,7 @@ benday_plugin(
         exclude = ["*_test.cc"],
     ),
     visibility = ["//visibility:public"],
+    deps = ["//ops:vocabulary"],
 )
 
 benday_test(

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/strings/substitute.h"
+#include "core/ir/text.h"
 #include "core/session/pipeline.h"
 #include "core/testing/testing.h"
 
@@ -18,7 +19,7 @@ Program Planned(std::string_view text, const Training* training = nullptr,
       *(*TestRegistry().GetBackend("reference"))->create(TestRegistry(), {});
   EXPECT_TRUE(
       IsOk(RunPipeline(program, "reference",
-                       {TestRegistry(), *backend, training, arena_target})));
+                       {TestRegistry(), *backend, training, {arena_target}})));
   if (!program.plan) program.plan.emplace();
   return program;
 }
@@ -91,9 +92,8 @@ TEST(RecomputeTest, LowersThePeakAndKeepsEveryBit) {
   for (const int64_t target : {whole * 3 / 4, whole / 2, whole / 3}) {
     EXPECT_LE(Planned(text, &training, target).plan->arena_bytes,
               target + whole / 16);
-    EXPECT_EQ(
-        RunIr(text, inputs, {.training = &training, .arena_target = target}),
-        expected);
+    EXPECT_EQ(RunIr(text, inputs, {.training = &training, .savings = {target}}),
+              expected);
   }
 }
 
@@ -108,6 +108,21 @@ TEST(RecomputeTest, AddsNoMoreWorkThanTheTargetNeeds) {
   const Program whole = Planned(text, &training);
   EXPECT_EQ(products(Planned(text, &training, whole.plan->arena_bytes * 7 / 8)),
             products(whole));
+}
+
+TEST(StreamTest, LoadsBeforeReadingAndStoresInPlace) {
+  Program program = {Parse(R"(graph(variable a: f32[64], variable b: f32[64]) {
+    e = exp(a) s = add(e, b) return s into b })")};
+  const std::unique_ptr<Backend> backend =
+      *(*TestRegistry().GetBackend("reference"))->create(TestRegistry(), {});
+  ASSERT_TRUE(IsOk(RunPipeline(
+      program, "reference",
+      {TestRegistry(), *backend, nullptr, {.streamed = {"a", "b"}}})));
+  EXPECT_EQ(PrintGraph(*program.graph), PrintGraph(*Parse(R"(
+    graph(variable a: f32[64]@streaming, variable b: f32[64]@streaming) {
+      x = load(a, b) e = exp(x) y = load(b) s = add(e, y) t = store(s)
+      return t into b })")));
+  EXPECT_EQ(program.plan->streaming_arena_bytes, 0);
 }
 
 }  // namespace

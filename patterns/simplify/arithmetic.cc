@@ -16,8 +16,8 @@ Value Spread(OpBuilder b, Value value, const Node& node) {
 }
 
 // f(broadcast(x), y) = broadcast(f(x, y)).
-Value DelayBroadcast(OpBuilder b, const Node& node) {
-  if (!node.def().elementwise || node.output_count() != 1) return {};
+Values DelayBroadcast(OpBuilder b, const Node& node) {
+  if (!node.def().elementwise) return {};
   Values inputs = node.inputs();
   for (int i = 0; i < node.input_count(); ++i) {
     if (const Node* broadcast = node.ProducerOf(i, op::kBroadcast)) {
@@ -25,10 +25,14 @@ Value DelayBroadcast(OpBuilder b, const Node& node) {
     }
   }
   if (inputs == node.inputs()) return {};
-  // Some elementwise ops, such as updates, insist on equal shapes.
+  // Some elementwise ops, such as updates, take only certain shapes.
   const Node trial(node.def(), inputs, node.attrs(), node.regions(), {});
   if (!node.def().infer(trial).ok()) return {};
-  return Spread(b, b.builder().Clone(node, inputs).Get(0), node);
+  Values outputs = b.builder().Clone(node, inputs);
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    outputs[i] = b.Broadcast(outputs[i], node.output(i).shape());
+  }
+  return outputs;
 }
 
 // For an op that gives its first operand when the second is `neutral`.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/simd/targets.h"
@@ -30,9 +31,9 @@ constexpr int64_t kTileColumns = kTileVectors * kLanes;
 constexpr int64_t kMaxDepth = 512;
 constexpr int64_t kLineFloats = 16;
 
-// A transposed a is packed this many rows at a time: whole cache lines, and
-// whole tiles.
-constexpr int64_t kBandRows = 48;
+// A transposed a is packed for this many rows at once, which then serve every
+// block of b.
+constexpr int64_t kBandRows = 1032;
 
 // The floats in a block of b: what is left of the cache holds a and c.
 int64_t BlockSize() {
@@ -135,15 +136,29 @@ void PackB(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
   }
 }
 
-// Writes [depth, kBandRows] from a transposed a.
-void PackA(const Matrix& a, int64_t depth, int64_t rows, float* band) {
-  constexpr int64_t kRowsAhead = 16;
-  for (int64_t p = 0; p < depth; ++p) {
-    const float* row = a.data + p * a.stride;
-    ForEachVector(rows, [&](int64_t i, auto part) HWY_ATTR {
-      hwy::Prefetch(row + kRowsAhead * a.stride + i);
-      Whole::Store(part.Load(row + i), band + p * kBandRows + i);
-    });
+// Writes panels of [depth, kTileRows] from a transposed a.
+void PackA(const Matrix& a, int64_t depth, int64_t rows, float* panels) {
+  constexpr int64_t kRowsAtOnce =
+      8;  // No more streams than the L1 cache has ways.
+  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, depth - first);
+    for (int64_t i = 0; i < rows; i += kTileRows) {
+      const float* from = a.data + first * a.stride + i;
+      float* to = panels + i * depth + first * kTileRows;
+      if (i + kTileRows <= rows && count == kRowsAtOnce) {
+        hwy::Prefetch(from + (kRowsAtOnce + i / kTileRows % 8) * a.stride);
+#pragma GCC unroll 8
+        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
+          std::memcpy(to + p * kTileRows, from + p * a.stride,
+                      kTileRows * sizeof(float));
+        }
+        continue;
+      }
+      for (int64_t p = 0; p < count; ++p) {
+        std::copy_n(from + p * a.stride, std::min<int64_t>(kTileRows, rows - i),
+                    to + p * kTileRows);
+      }
+    }
   }
 }
 
@@ -214,65 +229,78 @@ constexpr auto TileTable(std::index_sequence<kIndex...> /*indices*/) {
       &MultiplyTile<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
 }
 
-// `panels` holds the packed b, or is null.
-void MultiplyBand(const Product& band, const float* panels) {
+// Each of `a_panels` and `b_panels` holds that operand packed, or is null.
+void MultiplyBlock(const Product& block, const float* a_panels,
+                   const float* b_panels) {
   static constexpr auto kTiles =
       TileTable(std::make_index_sequence<kTileRows * kTileVectors>());
-  for (int64_t i = 0; i < band.m; i += kTileRows) {
-    for (int64_t j = 0; j < band.n; j += kTileColumns) {
-      Product tile = band.From(i, j);
-      tile.m = std::min<int64_t>(tile.m, kTileRows);
+  for (int64_t i = 0; i < block.m; i += kTileRows) {
+    Product row = block.From(i, 0);
+    row.m = std::min<int64_t>(row.m, kTileRows);
+    if (a_panels != nullptr) row.a = {a_panels + i * block.k, kTileRows, true};
+    for (int64_t j = 0; j < block.n; j += kTileColumns) {
+      Product tile = row.From(0, j);
       tile.n = std::min(tile.n, kTileColumns);
-      if (panels != nullptr) tile.b = {panels + j * band.k, kTileColumns};
+      if (b_panels != nullptr) tile.b = {b_panels + j * block.k, kTileColumns};
       kTiles[(tile.m - 1) * kTileVectors + (tile.n - 1) / kLanes](tile);
     }
   }
 }
 
-// Operands with rows this close spread evenly over the L1 cache as they are.
-bool IsCompact(const Matrix& matrix) { return matrix.stride <= 128; }
+// Whether `depth` rows fit the L1 cache as they are.
+bool IsCompact(const Matrix& matrix, int64_t depth) {
+  constexpr int64_t kCacheFloats = 8 << 10;
+  return matrix.stride * depth <= kCacheFloats;
+}
 
-void MultiplyBlock(const Product& block, float* scratch) {
-  float* panels = scratch + kBandRows * block.k;
-  if (!block.b.transposed && IsCompact(block.b) && block.n % kLanes == 0) {
-    panels = nullptr;
-  } else {
-    PackB(block.b, block.k, block.n, panels);
-  }
-  if (!block.a.transposed || IsCompact(block.a)) {
-    return MultiplyBand(block, panels);
-  }
-  for (int64_t i = 0; i < block.m; i += kBandRows) {
-    Product band = block.From(i, 0);
-    band.m = std::min(band.m, kBandRows);
+// In whole cache lines.
+int64_t PackedASize(int64_t rows, int64_t depth) {
+  return ((rows + kTileRows) * depth / kLineFloats + 1) * kLineFloats;
+}
+
+// For a product of at most one band and one depth.
+void MultiplyBand(const Product& band, float* scratch) {
+  const float* a_panels = nullptr;
+  if (band.a.transposed && !IsCompact(band.a, band.k)) {
     PackA(band.a, band.k, band.m, scratch);
-    band.a = {scratch, kBandRows, /*transposed=*/true};
-    MultiplyBand(band, panels);
+    a_panels = scratch;
+    scratch += PackedASize(band.m, band.k);
+  }
+  const bool packs_b =
+      band.b.transposed || !IsCompact(band.b, band.k) || band.n % kLanes != 0;
+  const int64_t width = EvenBlock(
+      band.n, BlockSize() / std::max<int64_t>(band.k, 1), kTileColumns);
+  for (int64_t j = 0; j < band.n; j += width) {
+    Product block = band.From(0, j);
+    block.n = std::min(block.n, width);
+    if (packs_b) PackB(block.b, block.k, block.n, scratch);
+    MultiplyBlock(block, a_panels, packs_b ? scratch : nullptr);
   }
 }
 
 void Multiply(const Product& product, float* scratch) {
   const int64_t depth = EvenBlock(product.k, kMaxDepth, kLineFloats);
-  const int64_t width = EvenBlock(product.n, BlockSize() / depth, kTileColumns);
-  for (int64_t j = 0; j < product.n; j += width) {
-    Product block = product.From(0, j);
-    block.n = std::min(block.n, width);
+  const int64_t height = EvenBlock(product.m, kBandRows, kTileRows);
+  for (int64_t i = 0; i < product.m; i += height) {
+    Product band = product.From(i, 0);
+    band.m = std::min(band.m, height);
     int64_t p = 0;
     do {  // Once even if k is zero, to write c.
-      block.k = std::min(depth, product.k - p);
-      block.a = product.a.From(0, p);
-      block.b = product.b.From(p, j);
-      MultiplyBlock(block, scratch);
-      block.bias = nullptr;
-      block.addend = {block.c, block.c_stride};
+      band.k = std::min(depth, product.k - p);
+      band.a = product.a.From(i, p);
+      band.b = product.b.From(p, 0);
+      MultiplyBand(band, scratch);
+      band.bias = nullptr;
+      band.addend = {band.c, band.c_stride};
       p += depth;
     } while (p < product.k);
   }
 }
 
-int64_t ScratchSize(int64_t k, int64_t n) {
+int64_t ScratchSize(int64_t m, int64_t k, int64_t n) {
   const int64_t depth = std::min(k, kMaxDepth);
-  return depth * kBandRows + std::min(depth * (n + kTileColumns), BlockSize());
+  return PackedASize(std::min(m, kBandRows), depth) +
+         std::min(depth * (n + kTileColumns), BlockSize());
 }
 
 }  // namespace

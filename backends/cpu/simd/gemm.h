@@ -58,9 +58,8 @@ struct GemmRoutines {
   int64_t tile_columns;
 
   // How many floats `multiply` needs for any product up to these sizes.
-  int64_t (*scratch_size)(int64_t k, int64_t n);
+  int64_t (*scratch_size)(int64_t m, int64_t k, int64_t n);
 
-  // The bits of an element depend on k, but not on m, n or its position.
   void (*multiply)(const Product& product, float* scratch);
 
   // to[j][i] = from[i][j], for any elements of four bytes.

@@ -1,0 +1,75 @@
+#include "backends/cpu/simd/updates.h"
+
+#include <array>
+#include <cstdint>
+
+#include "backends/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/updates.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// Must follow foreach_target.h.
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace benday::cpu::HWY_NAMESPACE {
+namespace {
+
+// The weight and then its state.
+template <size_t kCount>
+using Vectors = std::array<Vec, kCount>;
+
+// Each formula gets g with the decay already added, and the later coefficients.
+HWY_INLINE Vectors<1> Sgd(Vectors<1> old, Vec g, const float* k) {
+  return {hn::NegMulAdd(Splat(k[0]), g, old[0])};
+}
+
+HWY_INLINE Vectors<2> Momentum(Vectors<2> old, Vec g, const float* k) {
+  const Vec v = hn::MulAdd(Splat(k[0]), old[1], Splat(k[1]) * g);
+  return {old[0] - hn::MulAdd(Splat(k[2]), g, Splat(k[3]) * v), v};
+}
+
+HWY_INLINE Vectors<3> Adam(Vectors<3> old, Vec g, const float* k) {
+  const Vec m = hn::MulAdd(Splat(k[1]), old[1], Splat(k[2]) * g);
+  const Vec v = hn::MulAdd(Splat(k[3]), old[2], Splat(k[4]) * g * g);
+  const Vec direction = m / (hn::Sqrt(v) + Splat(k[6]));
+  return {hn::NegMulAdd(Splat(k[5]), direction, Splat(k[0]) * old[0]), m, v};
+}
+
+template <size_t kCount, auto kFormula>
+void Update(const UpdateRun& given) {
+  const UpdateRun run = given;  // Or each store would force a reload.
+  ForEachVector(run.count, [&](int64_t i, auto part) HWY_ATTR {
+    Vectors<kCount> values;
+    for (size_t j = 0; j < kCount; ++j)
+      values[j] = part.Load(run.old_values[j] + i);
+    const Vec raw = run.gradient_is_scalar ? Splat(*run.gradient)
+                                           : part.Load(run.gradient + i);
+    const Vec g = hn::MulAdd(Splat(run.scalars[1]), values[0],
+                             Splat(run.scalars[0]) * raw);
+    values = kFormula(values, g, run.scalars.data() + 2);
+    for (size_t j = 0; j < kCount; ++j)
+      part.Store(values[j], run.new_values[j] + i);
+  });
+}
+
+}  // namespace
+
+UpdateRoutines MakeUpdateRoutines() {
+  return {Update<1, Sgd>, Update<2, Momentum>, Update<3, Adam>};
+}
+
+}  // namespace benday::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace benday::cpu {
+
+HWY_EXPORT(MakeUpdateRoutines);
+
+UpdateRoutines GetUpdateRoutines() {
+  return HWY_DYNAMIC_DISPATCH(MakeUpdateRoutines)();
+}
+
+}  // namespace benday::cpu
+#endif

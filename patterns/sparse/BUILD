@@ -1,0 +1,28 @@
+load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+
+benday_plugin(
+    name = "sparse",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//ops:vocabulary",
+        "//patterns:matchers",
+    ],
+)
+
+benday_test(
+    name = "sparse_test",
+    deps = [
+        "//backends/cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//optimizers",
+        "//patterns",
+    ],
+)
