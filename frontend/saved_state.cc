@@ -4,12 +4,17 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "core/session/checkpoint.h"
+#include "frontend/loss.h"
+#include "frontend/loss_ops.h"
 
 namespace benday {
 namespace {
@@ -53,6 +58,45 @@ class Digest {
  private:
   absl::crc32c_t crc_{0};
 };
+
+void AddGraph(const ModelGraph& graph, Digest& digest);
+
+void AddAttribute(std::string_view name, const Attribute& attribute,
+                  Digest& digest) {
+  const auto add = [&]<typename T>(const T& value) {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      digest.Add(name, value);
+    } else if constexpr (std::is_same_v<T, std::shared_ptr<const ModelGraph>>) {
+      AddGraph(*value, digest);
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      digest.Add(name, Tensor::Of<T>({}, {value}));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      digest.Add(absl::StrCat(name, "=", value));
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      digest.Add(absl::StrCat(name, "=", absl::StrJoin(value, ",")));
+    } else {
+      digest.Add(
+          name, Tensor::Of<typename T::value_type>({std::ssize(value)}, value));
+    }
+  };
+  std::visit(add, attribute);
+}
+
+// Leaves out what a stock loss adds, so that its form may change without
+// turning away the checkpoints that exist.
+void AddGraph(const ModelGraph& graph, Digest& digest) {
+  for (const ModelNode& node : graph.nodes) {
+    if (node.domain == loss_op::kDomain) continue;
+    digest.Add(node.OpKey());
+    for (const std::string& input : node.inputs) digest.Add(input);
+    for (const auto& [name, value] : node.attrs)
+      AddAttribute(name, value, digest);
+  }
+  for (const Initializer& initializer : graph.initializers) {
+    if (initializer.name != kRealRows)
+      digest.Add(initializer.name, initializer.tensor);
+  }
+}
 
 std::string Checksum(const Checkpoint& checkpoint) {
   Digest digest;
@@ -141,15 +185,7 @@ absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
 
 TrainerIdentity Identify(const ModelGraph& graph, const Training& training) {
   Digest model;
-  for (const ModelNode& node : graph.nodes) {
-    model.Add(node.op_type);
-    for (const std::string& input : node.inputs) model.Add(input);
-    if (const Tensor* value = node.attrs.GetTensor("value"))
-      model.Add("", *value);
-  }
-  for (const Initializer& initializer : graph.initializers) {
-    model.Add(initializer.name, initializer.tensor);
-  }
+  AddGraph(graph, model);
   Digest groups;
   for (const WeightGroup& group : training.groups) {
     for (const std::string& weight : group.weights) groups.Add(weight);

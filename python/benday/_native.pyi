@@ -13,7 +13,7 @@ _Value = tuple[str, str, list[int | str] | None]
 # Name, type, shape, whether it trains, why, and a note.
 _Choice = tuple[str, str, list[int], bool, str, str]
 # The fields of benday.Plan.
-_Plan = tuple[int, int, int, int, int, str]
+_Plan = tuple[int, int, int, int, int, int, str]
 
 def load_plugin(path: bytes, /) -> None: ...
 def registry_entries() -> list[tuple[str, str, str]]:

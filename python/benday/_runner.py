@@ -43,6 +43,7 @@ class Plan:
     optimizer_bytes: int
     constant_bytes: int
     arena_bytes: int
+    streamed_bytes: int
     _table: str = field(repr=False)
 
     def __str__(self) -> str:

@@ -45,7 +45,7 @@ class Trainer:
         seed: Decides dropout, shuffling and the weights of a new layer.
         threads: By default, the physical cores that the process may use.
         accumulate: Cuts each batch into this many parts, which the model sees in turn.
-        memory_budget: A bound in bytes on `plan().peak_bytes`, met by recomputing activations.
+        memory_budget: A bound in bytes on `plan().peak_bytes`.
         replicas, distributed: Only the defaults are supported.
     """
 

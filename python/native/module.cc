@@ -150,7 +150,7 @@ nb::list ToList(const std::vector<WeightChoice>& choices) {
 nb::tuple ToTuple(const MemoryPlan& plan) {
   return nb::make_tuple(plan.peak_bytes(), plan.weight_bytes,
                         plan.optimizer_bytes, plan.constant_bytes,
-                        plan.arena_bytes, plan.ToString());
+                        plan.arena_bytes, plan.streamed_bytes, plan.ToString());
 }
 
 // NOLINTNEXTLINE: the macro's own declarations.

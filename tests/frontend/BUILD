@@ -14,7 +14,10 @@ benday_pytest(
         "runner_test.py",
         "trainer_test.py",
     ],
-    data = ["models.py"],
+    data = [
+        "models.py",
+        "version_1.safetensors",
+    ],
 )
 
 benday_pytest(

@@ -1,5 +1,7 @@
 """Saving and restoring a trainer."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors
@@ -92,6 +94,19 @@ def test_other_files_are_refused(tmp_path):
 )
 def test_checkpoint_of_another_run_is_refused(saved, options, message):
     assert_refused(saved, message, **options)
+
+
+def test_an_attribute_tells_models_apart(tmp_path):
+    make_trainer(mlp("LeakyRelu<alpha = 0.1>")).save(tmp_path / "state")
+    assert_refused(tmp_path / "state", "another model", model=mlp("LeakyRelu<alpha = 0.2>"))
+
+
+def test_a_file_of_format_version_1_opens():
+    path = Path(__file__).with_name("version_1.safetensors")
+    trainer, stored = make_trainer(), safetensors.numpy.load_file(path)
+    trainer.restore(path)
+    assert trainer.steps == 3
+    assert_same_bits(trainer.parameters(), {name: stored[name] for name in mlp_weights()})
 
 
 def test_weights_that_are_not_finite_replace_no_file(saved):

@@ -1,0 +1,77 @@
+"""The PyTorch models that docs/performance.md gives figures for. Each maps a batch to its loss."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+ADAMW = "AdamW", {"lr": 1e-4, "weight_decay": 0.01}
+MOMENTUM = "SGD", {"lr": 0.01, "momentum": 0.9}
+
+
+class WithLoss(nn.Module):
+    """Gives the scores themselves if there are no labels."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x, labels=None):
+        result = self.network(x)
+        scores = result if torch.is_tensor(result) else result.logits
+        return scores if labels is None else functional.cross_entropy(scores, labels)
+
+
+class AttentionBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project, self.merge = nn.Linear(768, 3 * 768), nn.Linear(768, 768)
+        self.norm = nn.LayerNorm(768)
+
+    def forward(self, x):
+        heads = self.project(x).unflatten(-1, (3, 12, 64)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+        return self.norm(x + self.merge(mixed)).abs().sum() / 10
+
+
+def labelled(network, x, classes, optimizer):
+    return WithLoss(network), {"x": x, "labels": torch.randint(classes, x.shape[:1])}, optimizer
+
+
+def mlp():
+    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
+    return labelled(nn.Sequential(*layers), torch.randn(32, 64), 10, ADAMW)
+
+
+def attention():
+    return AttentionBlock(), {"x": torch.randn(1, 128, 768) / 50}, MOMENTUM
+
+
+def bert(depth, width):
+    import transformers
+
+    config = transformers.BertConfig(hidden_size=width, intermediate_size=4 * width)
+    config.num_hidden_layers, config.num_attention_heads = depth, width // 64
+    config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
+    network = transformers.BertForSequenceClassification(config)
+    return labelled(network, torch.randint(config.vocab_size, (8, 128)), 2, ADAMW)
+
+
+def resnet18():
+    import transformers
+
+    config = transformers.ResNetConfig(depths=[2] * 4, layer_type="basic", num_labels=10)
+    config.hidden_sizes = [64 << stage for stage in range(4)]
+    network = transformers.ResNetForImageClassification(config)
+    return labelled(network, torch.randn(8, 3, 224, 224), 10, MOMENTUM)
+
+
+def build(name):
+    """The model, a batch and the optimizer, the same each time."""
+    torch.manual_seed(0)
+    others = {"mlp": mlp, "attention": attention, "resnet18": resnet18}
+    sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}
+    model, batch, optimizer = bert(*sizes[name]) if name in sizes else others[name]()
+    with torch.no_grad():  # Or the exporter would merge equal weights.
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight), alpha=1e-3)
+    return model, batch, optimizer
