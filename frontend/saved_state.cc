@@ -100,8 +100,10 @@ void AddGraph(const ModelGraph& graph, Digest& digest) {
 
 std::string Checksum(const Checkpoint& checkpoint) {
   Digest digest;
-  for (const auto& [name, tensor] : checkpoint.tensors)
+  for (const auto& [name, tensor] : checkpoint.tensors) {
     digest.Add(name, tensor);
+    checkpoint.release_pages();
+  }
   for (const auto& [key, value] : checkpoint.metadata) {
     if (key == kChecksumKey) continue;
     digest.Add(key);
@@ -127,14 +129,15 @@ absl::Status CheckIntact(const Checkpoint& file) {
 }
 
 SavedState Unpack(Checkpoint file) {
-  SavedState state;
+  SavedState state = {.release_pages = file.release_pages};
   state.identity = {file.metadata[kModelKey], file.metadata[kOptimizerKey],
                     file.metadata[kGroupsKey]};
   state.schedule.name = file.metadata[kScheduleKey];
   for (const auto& [key, value] : file.metadata) {
     std::string_view note = key;
-    if (absl::ConsumePrefix(&note, kNotePrefix))
+    if (absl::ConsumePrefix(&note, kNotePrefix)) {
       state.notes.emplace(note, value);
+    }
   }
   for (auto& [name, tensor] : file.tensors) {
     std::string_view key = name;

@@ -32,8 +32,9 @@ struct SavedState {
   TrainerIdentity identity;
   TensorMap variables;
   Schedule schedule;
-  std::vector<double> own_rates;  // See LearningRates.
-  Metadata notes;                 // The caller's.
+  std::vector<double> own_rates;        // See LearningRates.
+  Metadata notes;                       // The caller's.
+  std::function<void()> release_pages;  // See Checkpoint.
 };
 
 absl::Status WriteState(const SavedState& state, const std::string& path);

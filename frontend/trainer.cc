@@ -426,6 +426,7 @@ absl::Status Trainer::Restore(
                                               std::move(state.own_rates)));
   for (const auto& [name, value] : state.variables) {
     ABSL_RETURN_IF_ERROR(session_->WriteVariable(name, value));
+    state.release_pages();
   }
   steps_ = steps;
   seed_ = state.variables[kSeedVariable].ToInts()[0];

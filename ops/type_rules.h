@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "absl/types/span.h"
 #include "core/base/status.h"
@@ -48,6 +49,20 @@ inline absl::Status ExpectType(Value value, const TensorType& type,
 inline absl::Status ExpectAxis(Value value, int64_t axis) {
   if (axis >= 0 && axis < value.rank()) return absl::OkStatus();
   return Invalid(value.type().ToString(), " has no axis ", axis);
+}
+
+// For an op that reduces its first input over the attribute "axes".
+inline absl::StatusOr<Types> InferReduce(const Node& node) {
+  Shape shape = node.input().shape();
+  int64_t previous = -1;
+  for (int64_t axis : node.attrs().GetInts("axes")) {
+    ABSL_RETURN_IF_ERROR(ExpectAxis(node.input(), axis));
+    if (axis <= std::exchange(previous, axis)) {
+      return Invalid("the axes must ascend, without repeats");
+    }
+    shape[axis] = 1;
+  }
+  return Types{{node.input().dtype(), shape}};
 }
 
 // For OpDef::may_overwrite.

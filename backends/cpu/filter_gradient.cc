@@ -5,6 +5,7 @@
 #include "backends/cpu/filter_gradient.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/gemm.h"
@@ -20,13 +21,77 @@ namespace {
 using host::CeilDiv;
 using host::RoundUp;
 
+// Copies out what windows see, as rows of (tap, channel), with zeros for
+// padding.
+class Patcher {
+ public:
+  Patcher(const Window& window, int64_t channels) : channels_(channels) {
+    std::ranges::copy_backward(window, axes_.end());
+  }
+
+  // For `rows` windows from `first`, counted over all images, and `count`
+  // columns from `column`.
+  void Copy(const float* x, int64_t first, int64_t rows, int64_t column,
+            int64_t count, float* patches, int64_t stride) const {
+    const auto& [depth, height, width] = axes_;
+    // Along the last axis, undilated taps are adjacent in x.
+    const int64_t run = (width.dilation == 1 ? width.kernel : 1) * channels_;
+    for (int64_t row = 0; row < rows;) {
+      const int64_t line = (first + row) / width.count();
+      const int64_t begin = (first + row) % width.count();
+      const int64_t end = std::min(width.count(), begin + rows - row);
+      const int64_t plane = line / height.count();
+      for (int64_t from = column; from < column + count;) {
+        const int64_t size = std::min(run - from % run, column + count - from);
+        const int64_t tap = from / channels_;
+        const int64_t z = depth.Position(plane % depth.count(),
+                                         tap / width.kernel / height.kernel);
+        const int64_t y = height.Position(line % height.count(),
+                                          tap / width.kernel % height.kernel);
+        const bool inside =
+            z >= 0 && z < depth.size && y >= 0 && y < height.size;
+        const int64_t pixel =
+            ((plane / depth.count() * depth.size + z) * height.size + y) *
+            width.size;
+        CopyAlongLine(inside ? x + pixel * channels_ : x,
+                      inside ? width.size * channels_ : 0,
+                      width.Position(begin, tap % width.kernel) * channels_ +
+                          from % channels_,
+                      end - begin, size,
+                      patches + row * stride + (from - column), stride);
+        from += size;
+      }
+      row += end - begin;
+    }
+  }
+
+ private:
+  // `size` elements for each of `windows` neighbours, the first from `start` in
+  // a line of the image that has `limit` elements.
+  void CopyAlongLine(const float* line, int64_t limit, int64_t start,
+                     int64_t windows, int64_t size, float* to,
+                     int64_t stride) const {
+    for (; windows > 0;
+         --windows, start += axes_.back().stride * channels_, to += stride) {
+      const int64_t low = std::clamp<int64_t>(-start, 0, size);
+      const int64_t high = std::clamp(limit - start, low, size);
+      if (high - low < size) std::fill_n(to, size, 0.0F);
+      if (high > low)
+        std::copy(line + (start + low), line + (start + high), to + low);
+    }
+  }
+
+  std::array<WindowAxis, kMaxSpatialAxes> axes_;
+  int64_t channels_;
+};
+
 class FilterGradient {
  public:
   FilterGradient(const Node& node, int threads)
-      : walker_(*WindowOf(node)),
+      : patcher_(*WindowOf(node), node.output().dim(1)),
         filters_(node.output().dim(0)),
         channels_(node.output().dim(1)),
-        columns_(walker_.tap_count() * channels_),
+        columns_(node.output().size() / filters_),
         windows_(node.input(1).size() / filters_),
         shares_(Shares(threads)),
         width_(BlockWidth(CeilDiv(threads, shares_))),
@@ -72,39 +137,6 @@ class FilterGradient {
         CeilDiv(columns_, RoundUp(CeilDiv(columns_, kWidest), threads)), 16);
   }
 
-  // Writes `count` columns of one window's patch, from column `first`.
-  void CopyPatch(const float* x, int64_t window, int64_t first, int64_t count,
-                 float* patch) const {
-    const int64_t per_image = walker_.window_count();
-    const float* image =
-        x + window / per_image * walker_.image_size() * channels_;
-    // A run of columns that are adjacent in x, and are yet to be copied.
-    int64_t start = 0;
-    int64_t end = 0;
-    int64_t shift = 0;  // From a column to its place in the image.
-    int64_t done = first;
-    const auto flush = [&] {
-      const int64_t from = std::max(start, first);
-      const int64_t to = std::min(end, first + count);
-      if (from >= to) return;
-      std::fill(patch + (done - first), patch + (from - first), 0.0F);
-      std::copy(image + from + shift, image + to + shift,
-                patch + (from - first));
-      done = to;
-    };
-    walker_.ForEachTapOf(
-        window % per_image, [&](int64_t, int64_t tap, int64_t at) {
-          if (tap * channels_ != end || (at - tap) * channels_ != shift) {
-            flush();
-            start = tap * channels_;
-            shift = (at - tap) * channels_;
-          }
-          end = (tap + 1) * channels_;
-        });
-    flush();
-    std::fill(patch + (done - first), patch + count, 0.0F);
-  }
-
   void SumBlock(const KernelArgs& args, int part, int64_t share,
                 int64_t column) const {
     const int64_t count = std::min(width_, columns_ - column);
@@ -115,10 +147,8 @@ class FilterGradient {
     float* sums = sums_.In(args.scratch, share) + column;
     for (int64_t first = begin; first < end; first += depth) {
       const int64_t rows = std::min(depth, end - first);
-      for (int64_t i = 0; i < rows; ++i) {
-        CopyPatch(args.in<float>(0), first + i, column, count,
-                  patches + i * width_);
-      }
+      patcher_.Copy(args.in<float>(0), first, rows, column, count, patches,
+                    width_);
       gemm_.Run({.m = filters_,
                  .k = rows,
                  .n = count,
@@ -139,13 +169,13 @@ class FilterGradient {
 #pragma omp simd
       for (int64_t i = 0; i < columns_; ++i) total[i] += sums[i];
     }
-    const int64_t taps = walker_.tap_count();
+    const int64_t taps = columns_ / channels_;
     transpose_(total, channels_, taps, channels_,
                args.out<float>() + filter * columns_, taps);
   }
 
   decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
-  WindowWalker walker_;
+  Patcher patcher_;
   int64_t filters_;
   int64_t channels_;
   int64_t columns_;

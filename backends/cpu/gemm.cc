@@ -22,7 +22,7 @@ using host::RoundUp;
 // too much.
 bool OneDnnWins(const Product& p) {
   constexpr int64_t kFew = 128;
-  constexpr int64_t kMinTerms = 1 << 20;
+  constexpr int64_t kMinTerms = 1 << 18;
   const bool deep_transposed = p.a.transposed && p.k > 2 * kFew;
   return std::min(p.m, p.k) <= kFew && !deep_transposed &&
          (p.m + 8) * p.k * p.n >= kMinTerms;

@@ -27,6 +27,9 @@ inline constexpr std::string_view kFused = "cpu.fused";
 // a tensor of its own size, or one of each. May overwrite that tensor.
 inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
 
+// sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
+inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
+
 inline bool IsF32(const Node& node) {
   return node.output().dtype() == DType::kF32;
 }
@@ -75,6 +78,7 @@ void AddChannelsLast(Registry& registry);
 // Each adds an op above, and the passes that make it.
 void AddFusion(Registry& registry);
 void AddMatMulFolding(Registry& registry);
+void AddSumFolding(Registry& registry);
 
 }  // namespace benday::cpu
 

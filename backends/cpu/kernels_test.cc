@@ -116,6 +116,12 @@ Cases Rows() {
              Matrices());
     }
   }
+  for (const char* axes : {"[0]", "[1]", "[0,1]"}) {
+    Expand(cases,
+           GraphOf("x: f32[$0,$1], z: f32[$0,$1]",
+                   absl::StrCat("y = cpu.sum_of_products(x, z) axes=", axes)),
+           Matrices());
+  }
   const std::string parameters =
       "x: f32[$0,$1], dy: f32[$0,$1], g: f32[$1], l: i64[$0], d: f32[$0]";
   for (const char* node :

@@ -22,6 +22,15 @@ TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {
   EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, text, text, "cpu"));
 }
 
+TEST(FoldSumsTest, NeverStoresTheProducts) {
+  EXPECT_TRUE(Rewrites(
+      {"cpu_fold_sums"},
+      "graph(x: f32[2,3]) { p = mul(x, x) y = reduce_sum(p) axes=[0] return y "
+      "}",
+      "graph(x: f32[2,3]) { y = cpu.sum_of_products(x, x) axes=[0] return y }",
+      "cpu"));
+}
+
 TEST(FuseTest, MakesAChainOnePassAndComputesASmallOperandOnce) {
   EXPECT_TRUE(Rewrites({"cpu_fuse"}, R"(graph(x: f32[2,3], b: f32[3]) {
       e = exp(b) s = add(x, e) t = tanh(s) y = mul(t, s) return y, s })",

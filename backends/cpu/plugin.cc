@@ -76,6 +76,7 @@ void AddAll(Registry& registry) {
   AddChannelsLast(registry);
   AddFusion(registry);
   AddMatMulFolding(registry);
+  AddSumFolding(registry);
   AddAttentionKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);

@@ -38,19 +38,20 @@ class Shrink {
   int64_t chunks() const { return chunks_; }
   int64_t output_size() const { return size_; }
 
-  void Run(const Reducer& reducer, const float* x, float* y) const {
+  void Run(const Reducer& reducer, const float* x, const float* z,
+           float* y) const {
     split_.Run([&](int, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t out_row = task / strips_;
         const int64_t column = task % strips_ * kStrip;
         const int64_t start = out_row % chunks_ * chunk_;
         const int64_t count = std::min(chunk_, length_ - start);
-        const float* from =
-            x + (out_row / chunks_ * length_ + start) * inner_ + column;
+        const int64_t from =
+            (out_row / chunks_ * length_ + start) * inner_ + column;
         if (inner_ == 1) {
-          y[out_row] = reducer.row(from, count);
+          y[out_row] = reducer.row(x + from, z + from, count);
         } else {
-          reducer.columns(from, inner_, count,
+          reducer.columns(x + from, z + from, inner_, count,
                           std::min(kStrip, inner_ - column),
                           y + out_row * inner_ + column);
         }
@@ -97,6 +98,8 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   Reducer reducer = rows.sum;
   if (node.is(op::kReduceMax)) reducer = rows.max;
   if (node.is(op::kReduceMin)) reducer = rows.min;
+  const Reducer first =
+      node.is(kSumOfProducts) ? rows.sum_of_products : reducer;
   const std::vector<Shrink> stages = StagesOf(node, context.threads);
   host::ScratchLayout layout;
   std::vector<host::ScratchArray<float>> partials;
@@ -105,11 +108,12 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   }
   const auto run = [=](const KernelArgs& args) {
     const float* x = args.in<float>();
+    const auto* z = static_cast<const float*>(args.inputs.back());
     for (size_t i = 0; i < stages.size(); ++i) {
       float* y = i < partials.size() ? partials[i].In(args.scratch)
                                      : args.out<float>();
-      stages[i].Run(reducer, x, y);
-      x = y;
+      stages[i].Run(i == 0 ? first : reducer, x, z, y);
+      x = z = y;
     }
     return absl::OkStatus();
   };
@@ -119,7 +123,8 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
 }  // namespace
 
 void AddReductionKernels(Registry& registry) {
-  for (op::Key key : {op::kReduceSum, op::kReduceMax, op::kReduceMin}) {
+  for (op::Key key :
+       {op::kReduceSum, op::kReduceMax, op::kReduceMin, kSumOfProducts}) {
     AddKernel(registry, key, Prepare, HasF32Elements);
   }
 }

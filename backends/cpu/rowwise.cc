@@ -128,8 +128,9 @@ Kernel PrepareLayerNormGrad(const Node& node, const KernelContext& context) {
                                  row.In(4), row.Out(), mine, mine + size, size);
       }
     });
-    routines.sum.columns(sums, 2 * size, chunks, size, args.out<float>(1));
-    routines.sum.columns(sums + size, 2 * size, chunks, size,
+    routines.sum.columns(sums, nullptr, 2 * size, chunks, size,
+                         args.out<float>(1));
+    routines.sum.columns(sums + size, nullptr, 2 * size, chunks, size,
                          args.out<float>(2));
     return absl::OkStatus();
   };

@@ -1,7 +1,11 @@
 #include "core/session/checkpoint.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -94,13 +98,24 @@ absl::StatusOr<Checkpoint> Read(const InputFile& file) {
     return Invalid("it is truncated or damaged: it has ", file.size() - start,
                    " bytes of data, not ", end);
   }
+  const int64_t size = file.size();
+  void* mapped =
+      mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (mapped == MAP_FAILED)
+    return absl::ErrnoToStatus(errno, "it cannot be mapped");
+  const std::shared_ptr<void> owner(mapped,
+                                    [size](void* at) { munmap(at, size); });
+  checkpoint.release_pages = [=] { madvise(owner.get(), size, MADV_DONTNEED); };
   for (const Stored& stored : tensors) {
     // Through bytes, since any but 0 and 1 would not be valid as bool.
     TensorType type = stored.type;
     if (type.dtype == DType::kBool) type.dtype = DType::kU8;
-    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
-    ABSL_RETURN_IF_ERROR(
-        file.Read(start + stored.begin, tensor.bytes(), tensor.mutable_data()));
+    const int64_t offset = start + stored.begin;
+    Tensor tensor =
+        Tensor::Borrow(type, static_cast<char*>(mapped) + offset, owner);
+    if (offset % ByteWidth(type.dtype) != 0) {
+      ABSL_ASSIGN_OR_RETURN(tensor, tensor.Clone());
+    }
     ABSL_ASSIGN_OR_RETURN(checkpoint.tensors[stored.name],
                           tensor.Cast(stored.type.dtype));
   }

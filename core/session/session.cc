@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -382,8 +381,7 @@ absl::Status Session::WriteVariable(std::string_view name,
         "'", name, "' is ", variable->type().ToString(), ", and cannot take ",
         value.has_data() ? value.type().ToString() : "a placeholder");
   }
-  std::memmove(variable->mutable_data(), value.data(), value.bytes());
-  return absl::OkStatus();
+  return CopyStreaming(value.data(), variable->mutable_data(), value.bytes());
 }
 
 absl::StatusOr<TensorMap> Session::Run(TaskId task, const TensorMap& inputs) {

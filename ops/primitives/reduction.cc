@@ -12,19 +12,6 @@
 namespace benday {
 namespace {
 
-absl::StatusOr<Types> InferReduce(const Node& node) {
-  Shape shape = node.input().shape();
-  int64_t previous = -1;
-  for (int64_t axis : node.attrs().GetInts("axes")) {
-    ABSL_RETURN_IF_ERROR(ExpectAxis(node.input(), axis));
-    if (axis <= std::exchange(previous, axis)) {
-      return Invalid("the axes must ascend, without repeats");
-    }
-    shape[axis] = 1;
-  }
-  return Types{{node.input().dtype(), shape}};
-}
-
 Value SumGradient(OpBuilder b, const Node& node, const Cotangents& c) {
   return b.Broadcast(c.dy[0], node.input().shape());
 }

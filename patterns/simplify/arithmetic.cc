@@ -126,6 +126,13 @@ Value MultiplyForSum(OpBuilder b, const Node& sum) {
   return Spread(b, b.Mul(broadcast->input(), count), sum);
 }
 
+// The gradient of subtracting a mean then needs no negated copy.
+Value NegateAfterSum(OpBuilder b, const Node& sum) {
+  const Node* negation = SoleProducer(sum, 0, op::kNeg);
+  if (negation == nullptr) return {};
+  return b.Neg(b.builder().Clone(sum, negation->input()).Get(0));
+}
+
 }  // namespace
 
 void AddArithmeticRules(Rules& rules) {
@@ -145,6 +152,7 @@ void AddArithmeticRules(Rules& rules) {
                              {op::kDropout, DropIdleDropout},
                              {op::kReduceSum, DropIdleReduction},
                              {op::kReduceSum, MultiplyForSum},
+                             {op::kReduceSum, NegateAfterSum},
                              {op::kReduceProd, DropIdleReduction},
                              {op::kReduceMax, DropIdleReduction},
                              {op::kReduceMin, DropIdleReduction}});

@@ -92,6 +92,15 @@ TEST(ArithmeticTest, SimplifiesConditions) {
               "y = select(c, z, x) return y"));
 }
 
+TEST(ArithmeticTest, SumsNeitherCopiesNorNegations) {
+  EXPECT_TRUE(
+      Becomes("x: f32[]",
+              "b = broadcast(x) shape=[5] y = reduce_sum(b) axes=[0] return y",
+              "p = mul(x, f32[]{5}) y = reshape(p) shape=[1] return y"));
+  EXPECT_TRUE(Becomes(kX, "n = neg(x) y = reduce_sum(n) axes=[1] return y",
+                      "s = reduce_sum(x) axes=[1] y = neg(s) return y"));
+}
+
 TEST(LayoutTest, AppliesTheInnerPermutationFirst) {
   EXPECT_TRUE(Becomes(
       kX,

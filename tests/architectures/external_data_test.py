@@ -31,6 +31,7 @@ before = peak()
 trainer = benday.Trainer(source, loss="mse", optimizer=benday.optim.SGD(lr=0.01), threads=1)
 trainer.step(batch)
 trainer.save(folder / "state")
+trainer.restore(folder / "state")
 trainer.export(folder / "tuned.onnx")
 print(peak() - before)
 """

@@ -22,3 +22,13 @@ sh_test(
     srcs = [":backends"],
     args = ["--benchmark_dry_run"],
 )
+
+benday_binary(
+    name = "fma_peak",
+    srcs = ["fma_peak.cc"],
+    copts = ["-O3"],
+    deps = [
+        "//third_party:benchmark",
+        "//third_party:highway",
+    ],
+)

@@ -3,4 +3,5 @@ channels:
   - conda-forge
 dependencies:
   - clang-tools=21.1.8
+  - clang-21=21.1.8 # For its built-in headers.
   - buildifier

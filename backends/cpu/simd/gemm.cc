@@ -182,7 +182,7 @@ void MultiplyTile(const Product& tile) {
   const int64_t b_step = tile.b.stride;
   const float* a = tile.a.data;
   const float* b = tile.b.data;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t p = tile.k; p > 0; --p, a += a_step, b += b_step) {
     std::array<Vec, kVectors> row;
 #pragma GCC unroll 4
@@ -247,9 +247,9 @@ void MultiplyBlock(const Product& block, const float* a_panels,
   }
 }
 
-// Whether `depth` rows fit the L1 cache as they are.
+// Whether `depth` rows are so few and so close that packing would not pay.
 bool IsCompact(const Matrix& matrix, int64_t depth) {
-  constexpr int64_t kCacheFloats = 8 << 10;
+  constexpr int64_t kCacheFloats = 16 << 10;
   return matrix.stride * depth <= kCacheFloats;
 }
 

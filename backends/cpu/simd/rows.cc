@@ -67,23 +67,35 @@ HWY_INLINE HWY_FLATTEN float Fold(int64_t size, const Term& term) {
   return Rule::Finish(total);
 }
 
+template <bool kProducts, typename Part>
+HWY_INLINE Vec TermAt(const float* x, const float* z, int64_t i, Part part) {
+  return kProducts ? part.Load(x + i) * part.Load(z + i) : part.Load(x + i);
+}
+
+template <typename Rule, bool kProducts>
+float ReduceTerms(const float* x, const float* z, int64_t size) {
+  return Fold<Rule>(size, [=](int64_t i, auto part) HWY_ATTR {
+    return TermAt<kProducts>(x, z, i, part);
+  });
+}
+
 template <typename Rule>
 float ReduceRow(const float* x, int64_t size) {
-  return Fold<Rule>(
-      size, [=](int64_t i, auto part) HWY_ATTR { return part.Load(x + i); });
+  return ReduceTerms<Rule, false>(x, nullptr, size);
 }
 
 // Reads a few rows at a time from start to end, which memory streams well.
-template <typename Rule>
-void ReduceColumns(const float* x, int64_t stride, int64_t rows,
+template <typename Rule, bool kProducts>
+void ReduceColumns(const float* x, const float* z, int64_t stride, int64_t rows,
                    int64_t columns, float* out) {
-  constexpr int64_t kRowsAtOnce = 8;
+  constexpr int64_t kRowsAtOnce = kProducts ? 4 : 8;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t end = std::min(rows, first + kRowsAtOnce);
     ForEachVector(columns, [=](int64_t i, auto part) HWY_ATTR {
-      Vec total = part.Load(x + first * stride + i);
+      Vec total = TermAt<kProducts>(x, z, first * stride + i, part);
       for (int64_t row = first + 1; row < end; ++row) {
-        total = Rule::Combine(total, part.Load(x + row * stride + i));
+        total = Rule::Combine(total,
+                              TermAt<kProducts>(x, z, row * stride + i, part));
       }
       if (first > 0) total = Rule::Combine(total, part.Load(out + i));
       part.Store(total, out + i);
@@ -91,9 +103,9 @@ void ReduceColumns(const float* x, int64_t stride, int64_t rows,
   }
 }
 
-template <typename Rule>
+template <typename Rule, bool kProducts = false>
 Reducer ReducerFor() {
-  return {ReduceRow<Rule>, ReduceColumns<Rule>};
+  return {ReduceTerms<Rule, kProducts>, ReduceColumns<Rule, kProducts>};
 }
 
 // Writes y = exp(x - shift), and returns its sum.
@@ -236,6 +248,7 @@ void Dropout(host::RandomStream stream, int64_t first, double ratio,
 
 RowRoutines MakeRowRoutines() {
   return {.sum = ReducerFor<SumOf>(),
+          .sum_of_products = ReducerFor<SumOf, true>(),
           .max = ReducerFor<ExtremeOf<true>>(),
           .min = ReducerFor<ExtremeOf<false>>(),
           .softmax = Softmax,

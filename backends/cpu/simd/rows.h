@@ -9,13 +9,14 @@
 
 namespace benday::cpu {
 
+// Only the sum of products reads `z`, which has the layout of `x`.
 struct Reducer {
   // Of one row, in many separate chains.
-  float (*row)(const float* x, int64_t size);
+  float (*row)(const float* x, const float* z, int64_t size);
 
   // Of each column of at least one row.
-  void (*columns)(const float* x, int64_t stride, int64_t rows, int64_t columns,
-                  float* out);
+  void (*columns)(const float* x, const float* z, int64_t stride, int64_t rows,
+                  int64_t columns, float* out);
 };
 
 struct Moments {
@@ -26,6 +27,7 @@ struct Moments {
 // Rows have `size` elements. An output may be the same memory as an input.
 struct RowRoutines {
   Reducer sum;
+  Reducer sum_of_products;
   Reducer max;
   Reducer min;
 
