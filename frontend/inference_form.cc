@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/model/model_builder.h"
 #include "frontend/model_queries.h"
 
 namespace benday {
@@ -64,17 +64,12 @@ void RemoveOrphans(ModelGraph& graph, Names unused) {
 }
 
 void SwitchToInference(ModelGraph& graph, int64_t opset) {
+  ChangeSubgraphs(graph,
+                  [&](ModelGraph& inner) { SwitchToInference(inner, opset); });
   const Names used = UsedTensors(graph);
   Names dropped;
   std::vector<ModelNode> nodes;
   for (ModelNode& node : graph.nodes) {
-    for (const auto& [name, value] : Attributes(node.attrs)) {
-      if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
-        auto copy = std::make_shared<ModelGraph>(*subgraph);
-        SwitchToInference(*copy, opset);
-        node.attrs.Set(name, std::shared_ptr<const ModelGraph>(copy));
-      }
-    }
     if (opset < 7 && IsOp(&node, {"Dropout", "BatchNormalization"})) {
       node.attrs.Set("is_test", 1);
     }
@@ -92,6 +87,22 @@ void SwitchToInference(ModelGraph& graph, int64_t opset) {
   RemoveOrphans(graph, std::move(dropped));
 }
 
+// The tensors that training-mode norms update, here or in any subgraph.
+void AddStatistics(const ModelGraph& graph, Names& names) {
+  for (const ModelNode& node : graph.nodes) {
+    Names read;
+    if (IsTrainingNorm(node))
+      read = {node.inputs[kMeanInput], node.inputs[kVarianceInput]};
+    for (const auto& [name, value] : node.attrs) {
+      if (const ModelGraph* inner = node.attrs.GetGraph(name))
+        AddStatistics(*inner, read);
+    }
+    for (const std::string& name : read) {
+      names.insert(TraceBack(graph, name, {"Identity", "Cast"}));
+    }
+  }
+}
+
 }  // namespace
 
 Model InferenceForm(Model model) {
@@ -103,14 +114,10 @@ Model InferenceForm(Model model) {
 
 std::vector<std::string> RunningStatistics(const ModelGraph& graph) {
   Names names;
-  for (const ModelNode& node : graph.nodes) {
-    if (!IsTrainingNorm(node)) continue;
-    for (size_t input : {kMeanInput, kVarianceInput}) {
-      if (graph.FindInitializer(node.inputs[input]) != nullptr) {
-        names.insert(node.inputs[input]);
-      }
-    }
-  }
+  AddStatistics(graph, names);
+  std::erase_if(names, [&](const std::string& name) {
+    return graph.FindInitializer(name) == nullptr;
+  });
   return {names.begin(), names.end()};
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "frontend/loss.h"
 
 namespace benday {
@@ -48,12 +49,34 @@ absl::StatusOr<Tensor> Padded(const Tensor& tensor, int64_t rows) {
 }  // namespace
 
 std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs) {
+  std::optional<int64_t> size;
   for (const ValueInfo& input : inputs) {
-    if (input.shape && !input.shape->empty() && input.shape->front().size > 0) {
-      return input.shape->front().size;
+    if (!input.shape || input.shape->empty()) continue;
+    const int64_t first = input.shape->front().size;
+    if (first < 1 || size.value_or(first) != first) return std::nullopt;
+    size = first;
+  }
+  return size;
+}
+
+absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs) {
+  const auto names_batch = [](const Dim& dim) {
+    return absl::StrContainsIgnoreCase(dim.symbol, "batch");
+  };
+  for (const ValueInfo& input : inputs) {
+    if (input.shape && std::ranges::any_of(*input.shape, names_batch) &&
+        !names_batch(input.shape->front())) {
+      return Invalid("accumulate cuts each input along its first axis, but '",
+                     input.name, "' is ", input.TypeToString());
     }
   }
-  return std::nullopt;
+  return absl::OkStatus();
+}
+
+absl::Status Parts::Explain(const absl::Status& status) const {
+  if (count == 1) return status;
+  return InContext(absl::StrCat("in one of the ", count, " parts of the batch"),
+                   status);
 }
 
 TensorMap Parts::At(int64_t index) const {
@@ -74,18 +97,14 @@ absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
   ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(batch));
   if (rows == 0) return Parts{batch};
   int64_t size = rule.rows.value_or(CeilDiv(rows, std::min(rule.count, rows)));
-  while (!rule.may_pad && !rule.rows && rows % size != 0) --size;
+  while (!rule.can_mask && !rule.rows && rows % size != 0) --size;
   Parts parts = {batch, CeilDiv(rows, size)};
   if (rows % size == 0) return parts;
-  if (!rule.may_pad) {
-    return Invalid("the model fixes the batch size at ", size, ", and only a ",
-                   "stock loss can ignore the padding that a batch of ", rows,
-                   " needs; use whole multiples of ", size, " rows");
-  }
   for (auto& [name, tensor] : parts.batch) {
     if (tensor.shape().empty()) continue;
     ABSL_ASSIGN_OR_RETURN(tensor, Padded(tensor, parts.count * size));
   }
+  if (!rule.can_mask) return parts;
   Tensor& real = parts.batch[kRealRows];
   ABSL_ASSIGN_OR_RETURN(real,
                         Tensor::Zeros({DType::kBool, {parts.count * size}}));

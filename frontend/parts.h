@@ -13,27 +13,33 @@
 
 namespace benday {
 
-// The size of the first axis, if any of these inputs fixes it.
+// The size of the first axis, if all inputs that have one fix it alike.
 std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs);
+
+// Refuses inputs whose names for their axes put the batch elsewhere.
+absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs);
 
 struct PartRule {
   int64_t count = 1;            // How many to aim for.
   std::optional<int64_t> rows;  // Of each part. Overrides `count`.
 
   // Whether the loss ignores the rows that kRealRows marks as padding.
-  bool may_pad = false;
+  bool can_mask = false;
 };
 
 struct Parts {
   // Shares the elements of `batch`, and holds only as long as that does.
   TensorMap At(int64_t index) const;
 
+  // Says that the shapes and positions in an error are those of a part.
+  absl::Status Explain(const absl::Status& status) const;
+
   TensorMap batch;  // With any padding, and then kRealRows.
   int64_t count = 1;
 };
 
-// Scalars belong to every part. Without padding there may be more parts than
-// the rule asks for, so that they come out equal.
+// Scalars belong to every part. To avoid padding that the loss would count,
+// there may be more parts than `count`.
 absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
                                    const PartRule& rule);
 

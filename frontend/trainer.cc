@@ -1,10 +1,7 @@
 #include "frontend/trainer.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <mutex>
@@ -16,7 +13,6 @@
 #include <vector>
 
 #include "core/model/model_builder.h"
-#include "core/model/onnx_file.h"
 #include "frontend/classifier.h"
 #include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
@@ -32,26 +28,6 @@ DType MasterType(DType dtype) {
 Tensor TakeTensor(Initializer& initializer) {
   return std::exchange(initializer.tensor,
                        Tensor::Placeholder(initializer.tensor.type()));
-}
-
-absl::Status CheckFinite(std::string_view name, const Tensor& tensor) {
-  if (!IsFloat(tensor.dtype())) return absl::OkStatus();
-  std::array<double, 1024> chunk;
-  const int64_t size = tensor.size();
-  for (int64_t start = 0; start < size; start += std::ssize(chunk)) {
-    const int64_t count = std::min(std::ssize(chunk), size - start);
-    CastElements(tensor.dtype(),
-                 static_cast<const char*>(tensor.data()) +
-                     start * ByteWidth(tensor.dtype()),
-                 DType::kF64, chunk.data(), count);
-    if (!std::all_of(chunk.begin(), chunk.begin() + count,
-                     [](double value) { return std::isfinite(value); })) {
-      return Invalid("'", name, "' is not finite in ",
-                     LongDTypeName(tensor.dtype()),
-                     ", so nothing was written; try a lower learning rate");
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
@@ -178,6 +154,7 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   }
   ABSL_RETURN_IF_ERROR(MoveToSession(model, std::move(variables)));
   inputs_ = model.graph.RequiredInputs();
+  if (options.accumulate > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
   if (stock_loss_) AcceptPadding(model.graph, loss_);
   inference_model_ = std::make_shared<const Model>(InferenceForm(model));
   training_model_ = std::make_shared<const Model>(std::move(model));
@@ -201,9 +178,17 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
   return training_tasks_[{parts, updates}] = id;
 }
 
+absl::StatusOr<TensorMap> Trainer::Train(const Parts& parts, bool updates) {
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, updates));
+  absl::StatusOr<TensorMap> results = session_->Run(task, parts.batch);
+  ABSL_RETURN_IF_ERROR(parts.Explain(results.status()));
+  return results;
+}
+
 absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) const {
   PartRule rule = {.count = training_.micro_batches,
-                   .may_pad = stock_loss_.has_value()};
+                   .can_mask = stock_loss_.has_value()};
   if (rows == Rows::kAny) rule.rows = FixedBatchSize(inputs_);
   return CutIntoParts(batch, rule);
 }
@@ -245,9 +230,7 @@ absl::Status Trainer::WriteRates() {
 absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch, Rows rows) {
   ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
-                        TrainingTask(parts.count, /*updates=*/true));
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(task, parts.batch));
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, Train(parts, /*updates=*/true));
   ++steps_;
   ABSL_RETURN_IF_ERROR(WriteRates());
   return ReadMeasurement(batch, results);
@@ -256,9 +239,7 @@ absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch, Rows rows) {
 absl::StatusOr<TensorMap> Trainer::Gradients(const TensorMap& batch) {
   ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, Rows::kAsModel));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
-                        TrainingTask(parts.count, /*updates=*/false));
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, session_->Run(task, parts.batch));
+  ABSL_ASSIGN_OR_RETURN(TensorMap results, Train(parts, /*updates=*/false));
   TensorMap gradients;
   for (const WeightChoice& weight : choices_) {
     if (!weight.trains) continue;
@@ -374,64 +355,6 @@ absl::StatusOr<std::string> Trainer::DumpIr(const TensorMap& batch,
   ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
                         TrainingTask(parts.count, /*updates=*/true));
   return session_->DumpIr(task, parts.batch, after_pass);
-}
-
-absl::Status Trainer::Export(const std::string& path,
-                             const Metadata& metadata) const {
-  const std::scoped_lock lock(mutex_);
-  const TensorMap variables = session_->VariableTypes();
-  Model model = exported_;
-  for (Initializer& initializer : model.graph.initializers) {
-    if (!variables.contains(initializer.name)) continue;
-    ABSL_ASSIGN_OR_RETURN(Tensor value,
-                          session_->ReadVariable(initializer.name));
-    ABSL_ASSIGN_OR_RETURN(initializer.tensor,
-                          value.Cast(initializer.tensor.dtype()));
-    ABSL_RETURN_IF_ERROR(CheckFinite(initializer.name, initializer.tensor));
-  }
-  for (const auto& [key, value] : metadata) model.metadata[key] = value;
-  return WriteOnnx(model, path);
-}
-
-absl::Status Trainer::Save(const std::string& path,
-                           const Metadata& notes) const {
-  const std::scoped_lock lock(mutex_);
-  SavedState state = {Identify(training_model_->graph, training_),
-                      session_->VariableTypes(), rates_->schedule(),
-                      rates_->own(), notes};
-  for (auto& [name, value] : state.variables) {
-    ABSL_ASSIGN_OR_RETURN(value, session_->ReadVariable(name));
-    ABSL_RETURN_IF_ERROR(CheckFinite(name, value));
-  }
-  return WriteState(state, path);
-}
-
-absl::Status Trainer::Restore(
-    const std::string& path,
-    const std::function<absl::Status(Metadata notes)>& accept) {
-  const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(
-      SavedState state,
-      ReadState(path, Identify(training_model_->graph, training_),
-                session_->VariableTypes()));
-  const std::string context = absl::StrCat("cannot restore '", path, "'");
-  if (accept) ABSL_RETURN_IF_ERROR(InContext(context, accept(state.notes)));
-  const int64_t steps = state.variables[kStepVariable].ToInts()[0];
-  if (steps < 0 || steps == std::numeric_limits<int64_t>::max() ||
-      state.own_rates.size() != training_.groups.size()) {
-    return Invalid(context, ": it contradicts itself");
-  }
-  ABSL_ASSIGN_OR_RETURN(*rates_,
-                        LearningRates::Create(registry_, state.schedule,
-                                              std::move(state.own_rates)));
-  for (const auto& [name, value] : state.variables) {
-    ABSL_RETURN_IF_ERROR(session_->WriteVariable(name, value));
-    state.release_pages();
-  }
-  steps_ = steps;
-  seed_ = state.variables[kSeedVariable].ToInts()[0];
-  written_rates_.clear();
-  return WriteRates();
 }
 
 double Trainer::learning_rate() const {

@@ -152,6 +152,7 @@ class Trainer {
 
   // These need the lock.
   absl::StatusOr<Session::TaskId> TrainingTask(int64_t parts, bool updates);
+  absl::StatusOr<TensorMap> Train(const Parts& parts, bool updates);
   absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
                                   const TensorMap& inputs);
   absl::StatusOr<Parts> CutWithLabels(const TensorMap& batch) const;

@@ -12,6 +12,7 @@ benday_library(
         "//patterns/simplify",
         "//patterns/sparse",
         "//patterns/update",
+        "//patterns/widen",
     ],
 )
 

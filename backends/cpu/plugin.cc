@@ -68,7 +68,7 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
                    ", but is ", options.threads);
   }
   return std::make_unique<CpuBackend>(
-      registry, options.threads > 0 ? options.threads : PhysicalCores());
+      registry, options.threads > 0 ? options.threads : DefaultThreads());
 }
 
 void AddAll(Registry& registry) {

@@ -23,7 +23,7 @@ struct Pool {
                 ->function) {}
 
   double WindowCycles() const {
-    return static_cast<double>(walker.tap_count() * (10 + channels / 4));
+    return static_cast<double>(walker.tap_count() * (40 + channels)) / 4;
   }
 
   // Of the first `count` channels from `image`. Zeros if all is padding.

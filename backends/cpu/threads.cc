@@ -4,12 +4,17 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <fstream>
 #include <set>
 #include <string>
 
+#include "absl/strings/numbers.h"
+
 namespace benday::cpu {
+namespace {
 
 int PhysicalCores() {
   cpu_set_t allowed;
@@ -28,6 +33,31 @@ int PhysicalCores() {
     cores.insert(std::getline(file, siblings) ? siblings : number);
   }
   return std::max(1, static_cast<int>(cores.size()));
+}
+
+// Threads that spin past a quota get the whole process throttled.
+int QuotaInCores() {
+  std::ifstream both("/sys/fs/cgroup/cpu.max");
+  std::ifstream old_quota("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
+  std::ifstream old_period("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
+  double quota = 0;
+  double period = 0;
+  const bool found =
+      (both >> quota >> period) || (old_quota >> quota && old_period >> period);
+  if (!found || quota <= 0 || period <= 0) return CPU_SETSIZE;
+  return static_cast<int>(
+      std::clamp<double>(std::round(quota / period), 1, CPU_SETSIZE));
+}
+
+}  // namespace
+
+int DefaultThreads() {
+  const char* given = std::getenv("OMP_NUM_THREADS");
+  if (int count = 0;
+      given != nullptr && absl::SimpleAtoi(given, &count) && count > 0) {
+    return std::min(count, CPU_SETSIZE);
+  }
+  return std::min(PhysicalCores(), QuotaInCores());
 }
 
 ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {

@@ -12,8 +12,10 @@ namespace benday::cpu {
 // The rough cost of reading or writing a byte that is in cache.
 inline constexpr double kCyclesPerByte = 0.06;
 
-// The cores that the calling thread may run on, counting hyperthreads once.
-int PhysicalCores();
+// OMP_NUM_THREADS if that is set. Otherwise the cores that the calling thread
+// may run on, counting hyperthreads once, and within any quota of its
+// container.
+int DefaultThreads();
 
 // Sets the calling thread's OpenMP team size, which oneDNN follows, and
 // restores it afterwards.

@@ -154,19 +154,31 @@ class Importer : public ImportContext {
   }
 
   void Assign(Value variable, Value value) override {
-    const auto found = variables_.find(variable.id());
-    if (!options_.assign || variable.graph() != imported_.graph.get() ||
+    Value source = variable;  // The model may have converted it on the way.
+    while (!variables_.contains(source.id()) && source.producer() != nullptr &&
+           source.producer()->input_count() == 1) {
+      source = source.producer()->input();
+    }
+    const auto found = variables_.find(source.id());
+    if (!options_.assign || source.graph() != imported_.graph.get() ||
         found == variables_.end()) {
       return;
     }
     const Value parameter = found->second;
-    if (value.graph() != variable.graph()) {
+    if (value.graph() != source.graph()) {
       root_.FailWith(Unsupported("cannot update '", parameter.name(),
                                  "' from inside a loop or branch"));
       return;
     }
     assigned_[parameter.name()] = {.value = Convert(value, parameter.dtype()),
                                    .tied_to = parameter};
+    // A module that is called again goes on from the new value.
+    variables_[value.id()] = parameter;
+    for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+      for (auto& [name, known] : scope->values) {
+        if (known == variable) known = value;
+      }
+    }
   }
 
   Values Inline(Builder& b, const ModelGraph& graph,

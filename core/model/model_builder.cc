@@ -1,6 +1,8 @@
 #include "core/model/model_builder.h"
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -96,6 +98,19 @@ std::string ModelBuilder::Constant(Tensor tensor) {
 absl::StatusOr<Model> ModelBuilder::Build() && {
   ABSL_RETURN_IF_ERROR(SortAndCheck(model_.graph));
   return std::move(model_);
+}
+
+void ChangeSubgraphs(ModelGraph& graph,
+                     const std::function<void(ModelGraph&)>& change) {
+  for (ModelNode& node : graph.nodes) {
+    for (const auto& [name, value] : Attributes(node.attrs)) {
+      if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
+        auto copy = std::make_shared<ModelGraph>(*subgraph);
+        change(*copy);
+        node.attrs.Set(name, std::shared_ptr<const ModelGraph>(copy));
+      }
+    }
+  }
 }
 
 void RemoveUnused(ModelGraph& graph) {

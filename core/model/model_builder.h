@@ -65,6 +65,11 @@ class ModelBuilder {
   std::map<std::string, int, std::less<>> last_suffix_;
 };
 
+// Replaces each subgraph of the nodes of `graph` with a copy that `change` has
+// been given. Other models may share the originals.
+void ChangeSubgraphs(ModelGraph& graph,
+                     const std::function<void(ModelGraph&)>& change);
+
 // Removes the nodes and initializers that no output of `graph` depends on, and
 // what is declared about them. Inputs that a caller gives stay.
 void RemoveUnused(ModelGraph& graph);

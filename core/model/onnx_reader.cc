@@ -14,6 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "core/base/file.h"
+#include "core/model/hoist_weights.h"
 #include "core/model/onnx_file.h"
 #include "onnx/inliner/inliner.h"
 #include "onnx/onnx_pb.h"
@@ -142,6 +143,7 @@ class Reader {
     ABSL_ASSIGN_OR_RETURN(model.graph,
                           ReadGraph(*proto.mutable_graph(), /*is_main=*/true));
     ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
+    HoistWeights(model.graph);
     for (const auto& opset : proto.opset_import()) {
       model.opsets[NormalDomain(opset.domain())] = opset.version();
     }

@@ -81,6 +81,31 @@ int64_t StreamMore(const TaskCompiler& compiler, int64_t bytes,
   return found;
 }
 
+// Tries all or nothing of each saving, since more of one is not always less
+// memory. These do not depend on the budget, so the figure in the error is one
+// that works.
+absl::StatusOr<std::unique_ptr<CompiledTask>> CompileExtremes(
+    const TaskCompiler& compiler, const TensorMap& inputs) {
+  const int64_t budget = compiler.task.memory_budget.value_or(0);
+  int64_t smallest = std::numeric_limits<int64_t>::max();
+  for (const bool streams : {false, true}) {
+    for (const bool recomputes : {false, true}) {
+      MemorySavings savings = {.streamed = compiler.streamed};
+      if (streams)
+        StreamMore(compiler, std::numeric_limits<int64_t>::max(), savings);
+      if (recomputes) savings.arena_target = 0;
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
+                            CompileFor(compiler, inputs, savings));
+      smallest = std::min(smallest, compiler.Measure(*compiled).peak_bytes());
+      if (smallest <= budget) return compiled;
+    }
+  }
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "a memory budget of ", BytesToString(budget),
+      " is too small for these inputs; the smallest that is sure to work is ",
+      smallest, " bytes (", BytesToString(smallest), ")"));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
@@ -112,42 +137,31 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
 // The first third of the arena is cheap to recompute, as it needs no products.
 // Past that, streaming variables costs less, for as long as there are any.
 // Passes cannot foresee fusion, scratch or fragmentation, so each attempt
-// corrects for what the last missed by. The final one asks for all that they
-// can do, which makes the figure in the error one that works.
+// corrects for what the last missed by.
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
     const TensorMap& inputs) const {
-  constexpr int kAttempts = 8;
+  constexpr int kAttempts = 7;
   MemorySavings savings = {.streamed = streamed};
   int64_t cheap_target = 0;
-  for (int attempt = 1;; ++attempt) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
                           CompileFor(*this, inputs, savings));
     if (!task.memory_budget) return compiled;
     const MemoryPlan plan = Measure(*compiled);
     const int64_t excess = plan.peak_bytes() - *task.memory_budget;
     if (excess <= 0) return compiled;
-    if (attempt == kAttempts) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "a memory budget of ", BytesToString(*task.memory_budget),
-          " is too small for these inputs; the smallest that works is ",
-          plan.peak_bytes(), " bytes (", BytesToString(plan.peak_bytes()),
-          ")"));
-    }
-    if (attempt == 1) cheap_target = plan.arena_bytes / 3 * 2;
+    if (attempt == 0) cheap_target = plan.arena_bytes / 3 * 2;
     int64_t target = savings.arena_target.value_or(plan.arena_bytes);
-    target -= std::max(excess, target / 32 * (attempt - 1));
+    target -= std::max(excess, target / 32 * attempt);
     // An arena that is well over its target will not shrink by asking again.
     const bool stuck = savings.arena_target &&
                        plan.arena_bytes > *savings.arena_target / 8 * 9;
     target += StreamMore(
         *this, std::max(cheap_target - target, stuck ? excess : 0), savings);
-    if (target <= 0 || attempt + 1 == kAttempts) {
-      StreamMore(*this, std::numeric_limits<int64_t>::max(), savings);
-      target = 0;
-      attempt = kAttempts - 1;
-    }
+    if (target <= 0) break;
     savings.arena_target = target;
   }
+  return CompileExtremes(*this, inputs);
 }
 
 MemoryPlan TaskCompiler::Measure(const CompiledTask& compiled) const {

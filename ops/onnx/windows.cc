@@ -134,6 +134,10 @@ Value ConvTranspose(OpBuilder b, const Node& node) {
     axis.after = std::max<int64_t>(axis.after, 0);
     reached.push_back(Spread(axis) - axis.before - axis.after);
   }
+  if (std::ranges::min(reached) <
+      0) {  // The pads crop all that any tap reaches.
+    return AddBias(b, b.Full({x.dtype(), whole}, 0), node.input(2));
+  }
   Value y =
       b.Emit(op::kConvInputGrad, {x, filters},
              AttributesOf(window).Set("groups", groups).Set("shape", reached));

@@ -77,7 +77,7 @@ absl::StatusOr<Types> InferLoop(const Node& node) {
   if (node.attrs().GetInt("count") < 0) return Invalid("its count is negative");
   Types arguments = TypesOf(node.inputs());
   arguments.insert(arguments.begin(), {DType::kI64, {}});
-  ABSL_ASSIGN_OR_RETURN(const Types types, InferRegions(node, 1, arguments));
+  ABSL_ASSIGN_OR_RETURN(Types types, InferRegions(node, 1, arguments));
   const Graph& body = *node.regions()[0];
   for (size_t i = 0; i < types.size(); ++i) {
     const Value carried = body.parameters().Get(i + 1);

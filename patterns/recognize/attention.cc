@@ -47,7 +47,8 @@ std::optional<Scores> AsScores(OpBuilder b, const Node& user, int input,
       if (scores) scores->Add(b, node->input(1 - side));
     } else if (node->is(op::kSelect) &&
                node->input(2 - side).scalar() == kHidden) {
-      // A finite filler is no sum: a row of it would have no gradient.
+      // Equal to a sum wherever the scores are finite. A finite filler is not:
+      // a row of it would have no gradient.
       scores = AsScores(b, *node, 1 + side, depth - 1);
       Values choice = node->inputs();
       choice[1 + side] = b.Scalar(node->output().dtype(), 0);

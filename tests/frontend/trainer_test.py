@@ -237,6 +237,27 @@ def test_dropout_follows_the_seed_and_the_step_and_only_trains(tmp_path):
     assert_close(onnx_runtime(tmp_path / "out.onnx", examples()), expected)
 
 
+def test_weights_inside_branches_train(tmp_path):
+    def branch(name, values):
+        return (
+            f"{name} () => (float[2] out) <float[2] weight = {values}> {{ out = Mul(x, weight) }}"
+        )
+
+    first, second = branch("first", "{0.3, 0.7}"), branch("second", "{1.1, 1.3}")
+    model = parse(
+        f"""(bool c, float[2] x) => (float loss) {{
+            y = If<then_branch = {first}, else_branch = {second}>(c)
+            loss = ReduceSum<keepdims = 0>(y)
+        }}"""
+    )
+    trainer, x = make_trainer(model, loss="loss", optimizer=SGD(1)), np.float32([1, 2])
+    trainer.step({"c": np.True_, "x": x})
+    trainer.export(tmp_path / "tuned.onnx")
+    for taken, loss in [(True, 1.7 - 5), (False, 3.7)]:
+        outputs = onnx_runtime(tmp_path / "tuned.onnx", {"c": np.array(taken), "x": x})
+        assert outputs["loss"] == pytest.approx(loss)
+
+
 def test_half_precision_weights_have_masters(tmp_path):
     model = parse(
         "(float16[1, 2] x) => (float16[1, 1] y) {y = MatMul(x, weight)}",

@@ -70,12 +70,47 @@ def test_another_loss_is_the_mean_over_equal_parts():
     assert trainer.step({"x": x}) == pytest.approx(network(torch.tensor(x)).mean().item(), 1e-5)
 
 
-def test_another_loss_cannot_pad_a_fixed_batch():
-    model = export(tagger(), normal(4, 4), dynamic=False)
+def test_another_loss_fills_a_fixed_batch_with_repeated_rows():
+    network, x = tagger(), normal(6, 4)
+    model = export(network, x[:4], dynamic=False)
     trainer = benday.Trainer(model, loss=mean_output, optimizer=SGD())
-    assert len(trainer.fit({"x": normal(12, 4)}, batch_size=8, progress=False)) == 1
-    with pytest.raises(benday.Error, match="whole multiples of 4"):
-        trainer.fit({"x": normal(6, 4)}, progress=False)
+    expected = network(torch.tensor(x[[0, 1, 2, 3, 4, 5, 0, 1]])).mean().item()
+    assert trainer.fit([{"x": x}], progress=False)[0]["loss"] == pytest.approx(expected, 1e-5)
+
+
+def parse(signature, body):
+    header = '<ir_version: 8, opset_import: ["" : 17]> graph'
+    return onnx.parser.parse_model(f"{header} {signature} {{ {body} }}")
+
+
+def test_a_batch_axis_that_is_not_first_is_refused():
+    model = parse(
+        "(float[time, batch, 2] x) => (float[time, batch, 2] y) <float[2] weight = {0.3, 0.7}>",
+        "y = Mul(x, weight)",
+    )
+    with pytest.raises(benday.Error, match="first axis, but 'x'"):
+        benday.Trainer(model, loss="mse", optimizer=SGD(), accumulate=2)
+
+
+def test_one_input_with_a_fixed_first_axis_fixes_no_batch_size():
+    model = parse(
+        "(float[1] t, float[n, 2] x) => (float[n, 2] y) <float[2] weight = {0.3, 0.7}>",
+        "p = Mul(x, weight) y = Div(p, t)",
+    )
+    batch = {"t": [2.0], "x": normal(3, 2), "labels": np.zeros((3, 2))}
+    record = benday.Trainer(model, loss="mse", optimizer=SGD()).fit([batch], progress=False)[0]
+    assert record["loss"] == pytest.approx(np.mean((batch["x"] * [0.15, 0.35]) ** 2), 1e-5)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("error", [2**-7, 2.0])
+def test_half_precision_gradients_neither_vanish_nor_overflow(parts, error):
+    network = nn.Conv1d(1, 1, 1, bias=False).half()
+    nn.init.ones_(network.weight)
+    x = np.ones((4, 1, 2**18), np.float16)
+    trainer = benday.Trainer(export(network, x), loss="mse", optimizer=SGD(), accumulate=parts)
+    gradients = trainer.gradients({"x": x, "labels": np.float32(x) - error})
+    assert gradients["weight"].item() == pytest.approx(2 * error, 1e-3)
 
 
 def test_a_batch_size_fixed_at_one_trains_in_real_batches():
@@ -88,16 +123,31 @@ def test_a_batch_size_fixed_at_one_trains_in_real_batches():
     assert_close(trainer.parameters(), expected)
 
 
-def test_running_statistics_follow_each_part(tmp_path):
-    network, x = seeded(nn.BatchNorm1d(4)), normal(12, 4)
+@pytest.mark.parametrize("calls", [1, 2])
+def test_running_statistics_follow_each_part_and_each_call(calls, tmp_path):
+    network, x = seeded(*[nn.BatchNorm1d(4)] * calls), normal(12, 4)
     trainer = benday.Trainer(export(network, x), loss="mse", optimizer=SGD(0), accumulate=3)
     trainer.step({"x": x, "labels": x})
     for part in torch.tensor(x).chunk(3):
         network(part)
     trainer.export(tmp_path / "trained.onnx")
-    stored = {t.name: t for t in onnx.load(tmp_path / "trained.onnx").graph.initializer}
-    mean = onnx.numpy_helper.to_array(stored["0.running_mean"])
+    stored = onnx.load(tmp_path / "trained.onnx").graph.initializer
+    (mean,) = (onnx.numpy_helper.to_array(t) for t in stored if t.name.endswith("running_mean"))
     np.testing.assert_allclose(mean, network[0].running_mean, rtol=1e-5)
+
+
+def test_running_statistics_update_through_a_cast(tmp_path):
+    model = parse(
+        """(float[n, 1] x) => (float[n, 1] y)
+        <float[1] weight = {2}, float[1] bias = {1}, double[1] mean = {0}, float[1] var = {1}>""",
+        """m = Cast<to = 1>(mean) v = Identity(var)
+        y, m1, v1 = BatchNormalization<training_mode = 1, momentum = 0.5>(x, weight, bias, m, v)""",
+    )
+    trainer, x = benday.Trainer(model, loss="mse", optimizer=SGD()), np.float32([[1], [7]])
+    trainer.step({"x": x, "labels": x})
+    trainer.export(tmp_path / "trained.onnx")
+    stored = onnx.load(tmp_path / "trained.onnx").graph.initializer
+    assert [onnx.numpy_helper.to_array(t).item() for t in stored[2:]] == [2, 5]
 
 
 def test_each_part_has_its_own_dropout_mask():

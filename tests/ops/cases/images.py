@@ -22,6 +22,9 @@ def convolutions():
     yield case("Conv", X(1, 2, 3, 3, 4), X(2, 2, 2, 1, 2), strides=[1, 2, 2])
     yield case("ConvTranspose", X(2, 4, 3), X(4, 3, 2), X(6), group=2, strides=[3])
     yield case("ConvTranspose", X(1, 2, 2, 2, 2), X(2, 1, 2, 1, 2), strides=[1, 2, 2])
+    yield case(
+        "ConvTranspose", X(1, 1, 1), X(1, 1, 1), X(1), strides=[5], output_padding=[4], pads=[2, 0]
+    )
     filters = X(2, 1, 3, 3)
     yield case("ConvTranspose", IMAGE, filters, strides=[2, 2], output_padding=[1, 0], pads=[1] * 4)
     yield case("ConvTranspose", IMAGE, filters, strides=[2, 2], output_shape=[10, 7])

@@ -1,0 +1,100 @@
+// The members of Trainer that write and read files.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/model/onnx_file.h"
+#include "frontend/trainer.h"
+
+namespace benday {
+namespace {
+
+absl::Status CheckFinite(std::string_view name, const Tensor& tensor) {
+  if (!IsFloat(tensor.dtype())) return absl::OkStatus();
+  std::array<double, 1024> chunk;
+  const int64_t size = tensor.size();
+  for (int64_t start = 0; start < size; start += std::ssize(chunk)) {
+    const int64_t count = std::min(std::ssize(chunk), size - start);
+    CastElements(tensor.dtype(),
+                 static_cast<const char*>(tensor.data()) +
+                     start * ByteWidth(tensor.dtype()),
+                 DType::kF64, chunk.data(), count);
+    if (!std::all_of(chunk.begin(), chunk.begin() + count,
+                     [](double value) { return std::isfinite(value); })) {
+      return Invalid("'", name, "' is not finite in ",
+                     LongDTypeName(tensor.dtype()),
+                     ", so nothing was written; try a lower learning rate");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Trainer::Export(const std::string& path,
+                             const Metadata& metadata) const {
+  const std::scoped_lock lock(mutex_);
+  const TensorMap variables = session_->VariableTypes();
+  Model model = exported_;
+  for (Initializer& initializer : model.graph.initializers) {
+    if (!variables.contains(initializer.name)) continue;
+    ABSL_ASSIGN_OR_RETURN(Tensor value,
+                          session_->ReadVariable(initializer.name));
+    ABSL_ASSIGN_OR_RETURN(initializer.tensor,
+                          value.Cast(initializer.tensor.dtype()));
+    ABSL_RETURN_IF_ERROR(CheckFinite(initializer.name, initializer.tensor));
+  }
+  for (const auto& [key, value] : metadata) model.metadata[key] = value;
+  return WriteOnnx(model, path);
+}
+
+absl::Status Trainer::Save(const std::string& path,
+                           const Metadata& notes) const {
+  const std::scoped_lock lock(mutex_);
+  SavedState state = {Identify(training_model_->graph, training_),
+                      session_->VariableTypes(), rates_->schedule(),
+                      rates_->own(), notes};
+  for (auto& [name, value] : state.variables) {
+    ABSL_ASSIGN_OR_RETURN(value, session_->ReadVariable(name));
+    ABSL_RETURN_IF_ERROR(CheckFinite(name, value));
+  }
+  return WriteState(state, path);
+}
+
+absl::Status Trainer::Restore(
+    const std::string& path,
+    const std::function<absl::Status(Metadata notes)>& accept) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(
+      SavedState state,
+      ReadState(path, Identify(training_model_->graph, training_),
+                session_->VariableTypes()));
+  const std::string context = absl::StrCat("cannot restore '", path, "'");
+  if (accept) ABSL_RETURN_IF_ERROR(InContext(context, accept(state.notes)));
+  const int64_t steps = state.variables[kStepVariable].ToInts()[0];
+  if (steps < 0 || steps == std::numeric_limits<int64_t>::max() ||
+      state.own_rates.size() != training_.groups.size()) {
+    return Invalid(context, ": it contradicts itself");
+  }
+  ABSL_ASSIGN_OR_RETURN(*rates_,
+                        LearningRates::Create(registry_, state.schedule,
+                                              std::move(state.own_rates)));
+  for (const auto& [name, value] : state.variables) {
+    ABSL_RETURN_IF_ERROR(session_->WriteVariable(name, value));
+    state.release_pages();
+  }
+  steps_ = steps;
+  seed_ = state.variables[kSeedVariable].ToInts()[0];
+  written_rates_.clear();
+  return WriteRates();
+}
+
+}  // namespace benday
