@@ -35,7 +35,7 @@ def benday_test(name, srcs = None, deps = [], copts = [], size = "small", **kwar
         **kwargs
     )
 
-def benday_plugin(name, srcs = [], deps = [], copts = [], visibility = None, **kwargs):
+def benday_plugin(name, srcs = None, deps = [], copts = [], visibility = None, **kwargs):
     """A shared library that one BENDAY_PLUGIN in `srcs` makes a plugin.
 
     The file is libbenday_NAME.so, which LoadPlugin() opens. A program that has
@@ -43,7 +43,7 @@ def benday_plugin(name, srcs = [], deps = [], copts = [], visibility = None, **k
 
     Args:
       name: Unique among the plugins of a program.
-      srcs: Sources and private headers.
+      srcs: Sources and private headers; by default the package's, tests apart.
       deps: Libraries besides the core.
       copts: Further compiler options.
       visibility: Who may depend on the plugin.
@@ -52,7 +52,7 @@ def benday_plugin(name, srcs = [], deps = [], copts = [], visibility = None, **k
     file = "libbenday_{}.so".format(name)
     benday_binary(
         name = file,
-        srcs = srcs,
+        srcs = srcs or native.glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
         copts = ["-fvisibility=hidden"] + copts,
         linkopts = ["-Wl,-soname," + file, "-Wl,--no-undefined"],
         linkshared = True,

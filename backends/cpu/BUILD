@@ -2,13 +2,6 @@ load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin", "ben
 
 benday_plugin(
     name = "cpu",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["*_test.cc"],
-    ),
     copts = [
         "-O2",
         "-fopenmp",

@@ -2,13 +2,6 @@ load("//bazel:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "composites",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["*_test.cc"],
-    ),
     visibility = ["//visibility:public"],
     deps = ["//ops:vocabulary"],
 )

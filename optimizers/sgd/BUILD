@@ -2,13 +2,6 @@ load("//bazel:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "sgd",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["*_test.cc"],
-    ),
     visibility = ["//visibility:public"],
     deps = ["//optimizers:common"],
 )

@@ -2,12 +2,5 @@ load("//bazel:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "lower",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["*_test.cc"],
-    ),
     visibility = ["//visibility:public"],
 )
