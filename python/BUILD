@@ -21,7 +21,10 @@ benday_binary(
 sh_binary(
     name = "python",
     srcs = ["run_python.sh"],
-    data = glob(["benday/**/*.py"]) + [
+    data = glob([
+        "benday/**/*.py",
+        "popart/*.py",
+    ]) + [
         "benday/_native.so",
         "bin/benday",
         "run_python.sh",

@@ -1,0 +1,45 @@
+"""PopART's exceptions."""
+
+import contextlib
+from collections.abc import Iterator
+
+import benday
+
+
+class popart_exception(Exception):
+    """A model, option or buffer was refused. The message is `args[0]`."""
+
+    __module__ = "popart"
+
+
+class popart_runtime_error(popart_exception):
+    """A failure while a session runs."""
+
+    __module__ = "popart"
+
+
+class popart_internal_exception(popart_exception):
+    """A fault in the library itself."""
+
+    __module__ = "popart"
+
+
+class OutOfMemoryException(popart_exception):
+    """The model does not fit on the device."""
+
+    __module__ = "popart"
+
+
+class poplar_exception(Exception):
+    """A failure of the device's own software. It is no `popart_exception`."""
+
+    __module__ = "popart"
+
+
+@contextlib.contextmanager
+def translated(kind: type[popart_exception] = popart_exception) -> Iterator[None]:
+    """Turns benday.Error into `kind`. Use `with translated():` or `@translated()`."""
+    try:
+        yield
+    except benday.Error as error:
+        raise kind(str(error)) from None

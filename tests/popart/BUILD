@@ -1,0 +1,17 @@
+# The `popart` package. Each test file is a target.
+
+load("//python:defs.bzl", "benday_pytest")
+
+SUPPORT = glob(
+    ["*.py"],
+    allow_empty = True,
+    exclude = ["*_test.py"],
+)
+
+[
+    benday_pytest(
+        name = test.removesuffix(".py"),
+        data = SUPPORT,
+    )
+    for test in glob(["*_test.py"])
+]
