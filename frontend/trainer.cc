@@ -20,6 +20,8 @@
 namespace benday {
 namespace {
 
+constexpr int64_t kMaxReplicas = 1024;
+
 // Updates are too small for half precision to register.
 DType MasterType(DType dtype) {
   return dtype == DType::kF64 ? dtype : DType::kF32;
@@ -73,6 +75,13 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
     const Registry& registry, Model model, const TrainerOptions& options) {
   if (options.accumulate < 1) {
     return Invalid("accumulate must be at least 1, not ", options.accumulate);
+  }
+  if (options.replicas < 1 || options.replicas > kMaxReplicas) {
+    return Invalid("replicas must be from 1 to ", kMaxReplicas, ", not ",
+                   options.replicas);
+  }
+  if (options.strategy.parts() != 1) {
+    return Invalid("a Trainer's parts are set by accumulate and replicas");
   }
   if (options.memory_budget.value_or(1) < 1) {
     return Invalid("memory_budget must be a positive number of bytes");
@@ -143,9 +152,17 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
                         GroupWeights(registry_, options.optimizer, variables));
   rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
-  training_ = {
-      loss_.loss,        std::move(grouped.groups), options.optimizer.name,
-      options.clip_norm, options.accumulate,        loss_.count};
+  training_ = {.loss = loss_.loss,
+               .groups = std::move(grouped.groups),
+               .optimizer = options.optimizer.name,
+               .part_weight = loss_.count};
+  if (options.clip_norm) {  // The epsilon is PyTorch's.
+    training_.clip_groups = {{variables, *options.clip_norm, 1e-6}};
+  }
+  strategy_ = options.strategy;
+  strategy_.micro_batches = options.accumulate;
+  strategy_.replicas = static_cast<int>(options.replicas);
+  ABSL_RETURN_IF_ERROR(strategy_.Validate());
   memory_budget_ = options.memory_budget;
   seed_ = options.session.seed;
 
@@ -154,13 +171,13 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   }
   ABSL_RETURN_IF_ERROR(MoveToSession(model, std::move(variables)));
   inputs_ = model.graph.RequiredInputs();
-  if (options.accumulate > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
+  if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
   if (stock_loss_) AcceptPadding(model.graph, loss_);
   inference_model_ = std::make_shared<const Model>(InferenceForm(model));
   training_model_ = std::make_shared<const Model>(std::move(model));
   // Adds the optimizer's variables, and refuses unsupported ops.
   ABSL_RETURN_IF_ERROR(
-      TrainingTask(options.accumulate, /*updates=*/true).status());
+      TrainingTask(strategy_.parts(), /*updates=*/true).status());
   return WriteRates();
 }
 
@@ -169,12 +186,19 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
   const auto known = training_tasks_.find({parts, updates});
   if (known != training_tasks_.end()) return known->second;
   Training training = training_;
-  training.micro_batches = parts;
   if (!updates) training.optimizer.clear();
+  // A short batch may have parts for only some of the replicas, and too few for
+  // a pipeline.
+  Strategy strategy = strategy_;
+  while (parts % strategy.replicas != 0) --strategy.replicas;
+  strategy.micro_batches = parts / strategy.replicas;
+  strategy.pipeline &= strategy.micro_batches >= strategy_.micro_batches;
+  std::vector<std::string> outputs = ListTensors(loss_);
+  std::erase(outputs, loss_.loss);
   ABSL_ASSIGN_OR_RETURN(
       const Session::TaskId id,
-      session_->AddTask({training_model_, ListTensors(loss_), training,
-                         updates ? memory_budget_ : std::nullopt}));
+      session_->AddTask({training_model_, outputs, training,
+                         updates ? memory_budget_ : std::nullopt, strategy}));
   return training_tasks_[{parts, updates}] = id;
 }
 
@@ -187,7 +211,7 @@ absl::StatusOr<TensorMap> Trainer::Train(const Parts& parts, bool updates) {
 }
 
 absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) const {
-  PartRule rule = {.count = training_.micro_batches,
+  PartRule rule = {.count = strategy_.parts(),
                    .can_mask = stock_loss_.has_value()};
   if (rows == Rows::kAny) rule.rows = FixedBatchSize(inputs_);
   return CutIntoParts(batch, rule);
@@ -300,7 +324,8 @@ absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch,
 
 absl::StatusOr<Measurement> Trainer::ReadMeasurement(
     const TensorMap& batch, const TensorMap& results) const {
-  const Tensor& loss = results.at(loss_.loss);
+  const Tensor& loss =
+      results.at(results.contains(kLossResult) ? kLossResult : loss_.loss);
   if (loss.size() != 1) {
     return Invalid("the loss '", loss_.loss,
                    "' must have one element, but has ", "shape ",

@@ -56,6 +56,12 @@ struct TrainerOptions {
   int64_t accumulate = 1;
 
   std::optional<int64_t> memory_budget;  // A bound on a step's peak_bytes().
+
+  // Divides each batch among this many copies of the model, and so into
+  // `replicas` times `accumulate` parts.
+  int64_t replicas = 1;
+
+  Strategy strategy;  // All but its numbers of parts.
 };
 
 // What a batch may hold if the model fixes the batch size.
@@ -171,6 +177,7 @@ class Trainer {
   std::optional<StockLoss> stock_loss_;
   LossTensors loss_;
   Training training_;
+  Strategy strategy_;
   std::optional<int64_t> memory_budget_;
 
   // Each output of the model, and the inputs that it depends on.

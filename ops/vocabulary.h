@@ -78,6 +78,10 @@ inline constexpr Key kReshape = "reshape";
 // stop_gradient(x): a view through which no gradient flows.
 inline constexpr Key kStopGradient = "stop_gradient";
 
+// mark(x) watched="name": a view that no rewrite sees through. The attribute is
+// optional, and asks autodiff for the gradient.
+inline constexpr Key kMark = "mark";
+
 // transpose(x) perm=[..]: axis i of the result is axis perm[i] of x.
 inline constexpr Key kTranspose = "transpose";
 
@@ -92,6 +96,10 @@ inline constexpr Key kSlice = "slice";
 // unslice(x) starts=[..] steps=[..] shape=[..]: zeros of `shape`, with x where
 // that slice would read. It pads, and it is the gradient of slice.
 inline constexpr Key kUnslice = "unslice";
+
+// update_slice(x, y) starts=[..]: x, with y in place of the elements from
+// `starts` on. May overwrite x.
+inline constexpr Key kUpdateSlice = "update_slice";
 
 // concat(x...) axis=A
 inline constexpr Key kConcat = "concat";
@@ -122,11 +130,12 @@ inline constexpr Key kReduceMin = "reduce_min";
 // last two axes, which the flags swap first. The other axes broadcast.
 inline constexpr Key kMatMul = "matmul";
 
-// random(key: i64[]) stream=S shape=[..]: f32 values in [0, 1), each a function
-// of the key, the stream and the element's row-major index alone.
+// random(key: i64[]) stream=S shape=[..] offset=0: f32 values in [0, 1), each a
+// function of the key, the stream and the element's row-major index plus the
+// offset alone. So a slice of a batch can get the values that the whole would.
 inline constexpr Key kRandom = "random";
 
-// Between memory spaces. No other op but a view takes a streaming value.
+// Between memories. No other op but a view or a loop takes a streaming value.
 
 // load(x: streaming, next: streaming?) -> a copy of x in device memory. `next`
 // is a hint: the value that will be loaded after this one.
@@ -134,6 +143,38 @@ inline constexpr Key kLoad = "load";
 
 // store(x) -> a copy of x in streaming memory.
 inline constexpr Key kStore = "store";
+
+// copy(x): x, on the device of this node.
+inline constexpr Key kCopy = "copy";
+
+// zeros() to="f32" shape=[..] streaming=0: a new buffer, in either space.
+inline constexpr Key kZeros = "zeros";
+
+// stash(ring: [N,..], index: i64[], x: [..]): the ring, with x in entry index
+// modulo N. May overwrite it. restore(ring, index): that entry. A ring may be
+// in streaming memory.
+inline constexpr Key kStash = "stash";
+inline constexpr Key kRestore = "restore";
+
+// Between replicas. Each op has the attribute replicas=R, and works within
+// groups of group_size=R replicas that are group_stride=1 apart. A piece of N
+// elements is a vector of ceil(N / group size) of them, flattened, where the
+// last ones are padded with zeros. Values are combined in the replicas' order.
+
+// all_reduce(x) combine="add": the group's sum. Also "mul", "max" and "min".
+inline constexpr Key kAllReduce = "all_reduce";
+
+// reduce_scatter(x) combine="add": for member r, piece r of that result.
+inline constexpr Key kReduceScatter = "reduce_scatter";
+
+// all_gather(piece) shape=[..]: the whole that the group has the pieces of.
+inline constexpr Key kAllGather = "all_gather";
+
+// shard(x): for member r, piece r of its own x.
+inline constexpr Key kShard = "shard";
+
+// replica_index() -> i64[]: the position in the group.
+inline constexpr Key kReplicaIndex = "replica_index";
 
 // Checks: views of their input that can fail the run.
 
@@ -154,6 +195,10 @@ inline constexpr Key kCall = "call";
 // value i. Output i may overwrite input i.
 inline constexpr Key kLoop = "loop";
 
+// stage(carried..., fixed..., index: i64[]) count=N {body}: as a loop, but runs
+// body(index, carried..., fixed...) once if the index is in [0, N), else never.
+inline constexpr Key kStage = "stage";
+
 // branch(condition: bool[], x...) {then} {else}: both take the x.
 inline constexpr Key kBranch = "branch";
 
@@ -169,8 +214,9 @@ inline constexpr Key kReluGrad = "relu_grad";
 inline constexpr Key kGelu = "gelu";
 inline constexpr Key kGeluGrad = "gelu_grad";
 
-// dropout(x, key) ratio=R stream=S: x / (1 - R) where random(key) >= f32(R),
-// else 0. It is its own gradient, so no mask is stored. May overwrite x.
+// dropout(x, key) ratio=R stream=S offset=0: x / (1 - R) where random(key) >=
+// f32(R), else 0. It is its own gradient, so no mask is stored. May overwrite
+// x.
 inline constexpr Key kDropout = "dropout";
 
 // softmax(x), softmax_grad(y, dy) and log_softmax(x), over the last axis. Each
@@ -194,7 +240,7 @@ inline constexpr Key kCrossEntropy = "cross_entropy";
 inline constexpr Key kCrossEntropyGrad = "cross_entropy_grad";
 
 // attention(q: [B,S,H,D], k: [B,T,H,D], v: [B,T,H,E], mask, key) -> [B,S,H,E]
-//     scale=F ratio=R stream=N zero_masked_rows=0
+//     scale=F ratio=R stream=N offset=0 zero_masked_rows=0
 // attention_grad(q, k, v, mask, key, dy) -> dq, dk, dv, with those attributes.
 // For each batch and head, dropout(softmax(scale * q k' + mask)) v. The mask
 // has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. A row

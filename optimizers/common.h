@@ -55,20 +55,14 @@ inline OpDef UpdateOp(op::Key key, int state_count, int coefficient_count,
           .elementwise = true};
 }
 
-// Emits an UpdateOp(). The `coefficients` are f64 scalars. A last factor of the
-// gradient, as from clipping, becomes the scale and so costs no pass of its
-// own.
+// Emits an UpdateOp(). The `coefficients` are f64 scalars.
 inline Values EmitUpdate(OpBuilder b, op::Key key, const UpdateInputs& in,
                          const Values& coefficients) {
-  const Node* product = in.gradient.producer();
-  const bool scaled = product != nullptr && product->is(op::kMul) &&
-                      product->input(1).rank() == 0;
   const DType wide =
       in.weight.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
-  Values inputs = {in.weight, scaled ? product->input(0) : in.gradient};
+  Values inputs = {in.weight, in.raw_gradient};
   inputs.insert(inputs.end(), in.state.begin(), in.state.end());
-  inputs.push_back(scaled ? b.Cast(product->input(1), wide)
-                          : b.Scalar(wide, 1));
+  inputs.push_back(b.Cast(in.gradient_scale, wide));
   for (Value coefficient : coefficients)
     inputs.push_back(b.Cast(coefficient, wide));
   return b.EmitAll(key, std::move(inputs));

@@ -8,7 +8,13 @@ benday_library(
         "//patterns/autodiff",
         "//patterns/lower",
         "//patterns/memory",
+        "//patterns/offload",
+        "//patterns/pipeline",
+        "//patterns/place",
         "//patterns/recognize",
+        "//patterns/recompute",
+        "//patterns/replicate",
+        "//patterns/shard",
         "//patterns/simplify",
         "//patterns/sparse",
         "//patterns/update",
@@ -19,6 +25,23 @@ benday_library(
 benday_library(
     name = "matchers",
     hdrs = ["matchers.h"],
+    visibility = [":__subpackages__"],
+    deps = ["//ops:vocabulary"],
+)
+
+benday_library(
+    name = "step",
+    srcs = [
+        "runs.cc",
+        "step.cc",
+        "step_loop.cc",
+    ],
+    hdrs = [
+        "runs.h",
+        "step.h",
+        "step_loop.h",
+    ],
+    copts = ["-fvisibility=hidden"],
     visibility = [":__subpackages__"],
     deps = ["//ops:vocabulary"],
 )

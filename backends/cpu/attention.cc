@@ -43,6 +43,7 @@ class Attention {
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),
+        offset_(node.attrs().GetInt("offset")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         has_mask_(node.input(kMask).scalar() != 0.0),
         mask_has_rows_(node.input(kMask).dim(3) == keys_),
@@ -159,7 +160,7 @@ class Attention {
   void Drop(const Block& block, float* scores) const {
     if (ratio_ == 0) return;
     rows_.dropout(host::RandomStream(*block.args.in<int64_t>(kKey), stream_),
-                  FirstScore(block), ratio_, scores, scores,
+                  offset_ + FirstScore(block), ratio_, scores, scores,
                   block.rows * keys_);
   }
 
@@ -231,6 +232,7 @@ class Attention {
   float scale_;
   double ratio_;
   int64_t stream_;
+  int64_t offset_;
   bool zero_masked_rows_;
   bool has_mask_;
   bool mask_has_rows_;

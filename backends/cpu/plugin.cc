@@ -6,7 +6,6 @@
 #include <memory>
 #include <utility>
 
-#include "absl/types/span.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/host_backend.h"
@@ -22,11 +21,13 @@ class CpuExecutable final : public Executable {
       : kernels_(std::move(kernels)), threads_(threads) {}
 
   int64_t arena_bytes() const override { return kernels_->arena_bytes(); }
+  int64_t streaming_arena_bytes() const override {
+    return kernels_->streaming_arena_bytes();
+  }
 
-  absl::Status Run(absl::Span<void* const> parameters,
-                   absl::Span<void* const> results, void* arena) override {
+  absl::Status Run(const RunArgs& args) override {
     const ThreadScope scope(threads_);
-    return kernels_->Run(parameters, results, arena);
+    return kernels_->Run(args);
   }
 
  private:

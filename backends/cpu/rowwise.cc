@@ -142,10 +142,11 @@ constexpr double kCyclesPerDraw = 1;
 Kernel PrepareRandom(const Node& node, const KernelContext& context) {
   const Split split(node.output().size(), kCyclesPerDraw, context.threads);
   return {[split, random = GetRowRoutines().random,
+           offset = node.attrs().GetInt("offset"),
            number = node.attrs().GetInt("stream")](const KernelArgs& args) {
     const host::RandomStream stream(*args.in<int64_t>(), number);
     split.Run([&](int, int64_t begin, int64_t end) {
-      random(stream, begin, args.out<float>() + begin, end - begin);
+      random(stream, offset + begin, args.out<float>() + begin, end - begin);
     });
     return absl::OkStatus();
   }};
@@ -155,10 +156,11 @@ Kernel PrepareDropout(const Node& node, const KernelContext& context) {
   const Split split(node.output().size(), kCyclesPerDraw, context.threads);
   return {[split, dropout = GetRowRoutines().dropout,
            ratio = node.attrs().GetFloat("ratio"),
+           offset = node.attrs().GetInt("offset"),
            number = node.attrs().GetInt("stream")](const KernelArgs& args) {
     const host::RandomStream stream(*args.in<int64_t>(1), number);
     split.Run([&](int, int64_t begin, int64_t end) {
-      dropout(stream, begin, ratio, args.in<float>() + begin,
+      dropout(stream, offset + begin, ratio, args.in<float>() + begin,
               args.out<float>() + begin, end - begin);
     });
     return absl::OkStatus();

@@ -7,6 +7,8 @@ package(default_visibility = ["//backends:__subpackages__"])
 benday_library(
     name = "host_backend",
     srcs = [
+        "block.cc",
+        "block.h",
         "executable.cc",
         "host_backend.cc",
         "profile.cc",

@@ -4,17 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <cstring>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/types/span.h"
+#include "backends/host/block.h"
 #include "backends/host/profile.h"
-#include "backends/host/scratch.h"
 #include "core/base/status.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/buffer_plan.h"
@@ -25,115 +22,18 @@
 namespace benday::host {
 namespace {
 
-void Move(const void* from, void* to, int64_t bytes) {
-  if (bytes > 0 && from != to) std::memmove(to, from, bytes);
-}
+using Kind = Block::Step::Kind;
 
-// The working memory of one run of a graph.
-struct Frame {
-  std::byte* arena;
-  std::byte* streaming_arena;
-  void* scratch;
-};
-
-// The code for one graph. Calls of one callee share it, as they never overlap.
-class Block {
- public:
-  absl::Status Run(const Frame& frame) {
-    bases_[kArenaBase] = frame.arena;
-    bases_[kStreamingBase] = frame.streaming_arena;
-    for (Step& step : steps_) {
-      for (size_t i = 0; i < step.operands.size(); ++i) {
-        pointers_[i] = Resolve(step.operands[i]);
-      }
-      const absl::Span<void* const> all(pointers_.data(), step.operands.size());
-      const KernelArgs args = {{all.data(), step.input_count},
-                               all.subspan(step.input_count),
-                               frame.scratch};
-      if (step.control != nullptr) {
-        ABSL_RETURN_IF_ERROR(step.control(args, frame));
-      } else if (absl::Status status = step.kernel(args); !status.ok()) {
-        return InContext(step.node->origin().source, status);
-      }
-    }
-    for (const Copy& copy : epilogue_) {
-      Move(Resolve(copy.from), Resolve(copy.to), copy.bytes);
-    }
-    return absl::OkStatus();
-  }
-
-  // The plan writes to a parameter only if a result is tied to it.
-  void Bind(size_t parameter, const void* memory) {
-    bases_[kFirstParameterBase + parameter] = const_cast<void*>(memory);
-  }
-
-  void CopyResult(size_t result, void* to) const {
-    Move(Resolve(results_[result].from), to, results_[result].bytes);
-  }
-
- private:
-  friend class BlockCompiler;
-
-  static constexpr size_t kArenaBase = 0;
-  static constexpr size_t kStreamingBase = 1;
-  static constexpr size_t kFirstParameterBase = 2;  // Constants follow them.
-
-  struct Address {
-    size_t base = 0;
-    int64_t offset = 0;
-  };
-
-  struct Copy {
-    Address from;
-    Address to;
-    int64_t bytes = 0;
-  };
-
-  // Has either a kernel or control flow.
-  struct Step {
-    const Node* node;
-    size_t input_count;
-    std::vector<Address> operands;  // The inputs, and then the outputs.
-    std::function<absl::Status(const KernelArgs&)> kernel;
-    std::function<absl::Status(const KernelArgs&, const Frame&)> control;
-  };
-
-  void* Resolve(Address address) const {
-    return static_cast<std::byte*>(bases_[address.base]) + address.offset;
-  }
-
-  std::vector<void*> bases_;
-  std::vector<void*> pointers_;  // For the step that is running.
-  std::vector<Step> steps_;
-  std::vector<Copy> epilogue_;
-  std::vector<Copy> results_;
-};
-
-absl::Status RunCall(Block& callee, absl::Span<const void* const> inputs,
-                     absl::Span<void* const> outputs, const Frame& frame) {
-  for (size_t i = 0; i < inputs.size(); ++i) callee.Bind(i, inputs[i]);
-  ABSL_RETURN_IF_ERROR(callee.Run(frame));
-  for (size_t i = 0; i < outputs.size(); ++i) callee.CopyResult(i, outputs[i]);
-  return absl::OkStatus();
-}
-
-// The carried values live in the loop's outputs, where the body updates them.
-absl::Status RunLoop(Block& body, int64_t count, const Ints& carried_bytes,
-                     const KernelArgs& args, const Frame& frame) {
-  for (size_t i = 0; i < args.inputs.size(); ++i) {
-    const bool carried = i < carried_bytes.size();
-    if (carried) Move(args.inputs[i], args.outputs[i], carried_bytes[i]);
-    body.Bind(i + 1, carried ? args.outputs[i] : args.inputs[i]);
-  }
-  for (int64_t index = 0; index < count; ++index) {
-    body.Bind(0, &index);
-    ABSL_RETURN_IF_ERROR(body.Run(frame));
-  }
-  return absl::OkStatus();
+Kind KindOf(const Node& node) {
+  if (node.is(op::kCall)) return Kind::kCall;
+  if (node.is(op::kBranch)) return Kind::kBranch;
+  if (node.is(op::kLoop)) return Kind::kLoop;
+  if (node.is(op::kStage)) return Kind::kStage;
+  return node.def().collective ? Kind::kCollective : Kind::kKernel;
 }
 
 bool IsControlFlow(const Node& node) {
-  return node.is(op::kCall) || node.is(op::kLoop) || node.is(op::kBranch);
+  return KindOf(node) != Kind::kKernel && KindOf(node) != Kind::kCollective;
 }
 
 bool HasNoEffect(const Node& node) {
@@ -142,26 +42,31 @@ bool HasNoEffect(const Node& node) {
          !CanFail(node);
 }
 
+using Blocks = std::map<std::pair<const Graph*, const BufferPlan*>,
+                        std::unique_ptr<Block>>;
+
 // What the blocks of one executable share while they are compiled.
 struct Compilation {
   const KernelFactory& prepare;
   Profile* profile;  // Or null.
-  std::map<std::pair<const Graph*, const BufferPlan*>, std::shared_ptr<Block>>
-      blocks;
+  int replicas;
+  Blocks blocks;
   int64_t scratch_bytes = 0;
 };
 
 class BlockCompiler {
  public:
-  static absl::StatusOr<std::shared_ptr<Block>> Compile(
-      const Graph& graph, const BufferPlan& plan, Compilation& compilation) {
-    std::shared_ptr<Block>& block = compilation.blocks[{&graph, &plan}];
+  static absl::StatusOr<Block*> Compile(const Graph& graph,
+                                        const BufferPlan& plan,
+                                        Compilation& compilation) {
+    std::unique_ptr<Block>& block = compilation.blocks[{&graph, &plan}];
     if (block == nullptr) {
-      block = std::make_shared<Block>();
+      block = std::make_unique<Block>(graph.parameters().size(),
+                                      compilation.replicas);
       ABSL_RETURN_IF_ERROR(
           BlockCompiler(plan, compilation, *block).AddGraph(graph));
     }
-    return block;
+    return block.get();
   }
 
  private:
@@ -169,29 +74,26 @@ class BlockCompiler {
       : plan_(plan), compilation_(compilation), block_(block) {}
 
   absl::Status AddGraph(const Graph& graph) {
-    block_.bases_.resize(Block::kFirstParameterBase +
-                         graph.parameters().size());
     for (const Node* node : graph.nodes()) {
       for (Value input : node->inputs()) NoteIfConstant(input);
       ABSL_RETURN_IF_ERROR(AddNode(*node));
     }
     for (const Result& result : graph.results()) NoteIfConstant(result.value);
     for (const BufferPlan::Copy& copy : plan_.epilogue) {
-      block_.epilogue_.push_back(
+      block_.AddEpilogue(
           {AddressOf(copy.from), AddressOf(copy.to), copy.bytes});
     }
     for (size_t i = 0; i < graph.results().size(); ++i) {
-      block_.results_.push_back(
-          {.from = AddressOf(plan_.results[i]),
-           .bytes = graph.results()[i].value.type().bytes()});
+      block_.AddResult(AddressOf(plan_.results[i]),
+                       graph.results()[i].value.type().bytes());
     }
     return absl::OkStatus();
   }
 
   void NoteIfConstant(Value value) {
-    if (value.constant() != nullptr &&
-        constant_bases_.emplace(value.id(), block_.bases_.size()).second) {
-      block_.bases_.push_back(const_cast<void*>(value.constant()->data()));
+    if (value.constant() != nullptr && !constant_bases_.contains(value.id())) {
+      constant_bases_[value.id()] =
+          block_.AddConstant(value.constant()->data());
     }
   }
 
@@ -212,7 +114,7 @@ class BlockCompiler {
 
   absl::Status AddNode(const Node& node) {
     if (HasNoEffect(node)) return absl::OkStatus();
-    Block::Step step = {&node, node.inputs().size()};
+    Block::Step step = {&node, KindOf(node)};
     if (IsControlFlow(node)) {
       ABSL_RETURN_IF_ERROR(SetControl(node, step));
     } else if (NeedsKernel(node)) {
@@ -221,18 +123,22 @@ class BlockCompiler {
     } else {
       return absl::OkStatus();
     }
-    for (const Values* values : {&node.inputs(), &node.outputs()}) {
-      for (Value value : *values) {
-        step.operands.push_back(AddressOf(plan_.Of(value)));
-      }
+    for (Value input : node.inputs()) {
+      step.inputs.push_back(AddressOf(plan_.Of(input)));
     }
-    block_.pointers_.resize(
-        std::max(block_.pointers_.size(), step.operands.size()));
-    block_.steps_.push_back(std::move(step));
+    for (Value output : node.outputs()) {
+      step.outputs.push_back(AddressOf(plan_.Of(output)));
+    }
+    block_.AddStep(std::move(step));
     return absl::OkStatus();
   }
 
   absl::Status SetKernel(const Node& node, Block::Step& step) {
+    if (const int64_t replicas = node.attrs().GetInt("replicas");
+        node.def().collective && replicas != compilation_.replicas) {
+      return Invalid(node.op(), " is for ", replicas, " replicas, not ",
+                     compilation_.replicas);
+    }
     ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
     if (compilation_.profile != nullptr) {
       compilation_.profile->Instrument(node, kernel);
@@ -250,37 +156,14 @@ class BlockCompiler {
       return Internal("the regions of a ", node.op(), " have no buffer plan");
     }
     const BufferPlan::Nested& nested = found->second;
-    std::vector<std::shared_ptr<Block>> regions;
     for (size_t i = 0; i < nested.plans.size(); ++i) {
       ABSL_ASSIGN_OR_RETURN(
-          regions.emplace_back(),
+          step.regions.emplace_back(),
           Compile(*node.regions()[i], *nested.plans[i], compilation_));
     }
-    const auto inner = [&nested](const Frame& outer) {
-      return Frame{outer.arena + nested.offset,
-                   outer.streaming_arena + nested.streaming_offset,
-                   outer.scratch};
-    };
-
-    if (node.is(op::kCall)) {
-      step.control = [=](const KernelArgs& args, const Frame& frame) {
-        return RunCall(*regions[0], args.inputs, args.outputs, inner(frame));
-      };
-    } else if (node.is(op::kBranch)) {
-      step.control = [=](const KernelArgs& args, const Frame& frame) {
-        return RunCall(*regions[*args.in<bool>() ? 0 : 1],
-                       args.inputs.subspan(1), args.outputs, inner(frame));
-      };
-    } else {
-      const int64_t count = node.attrs().GetInt("count");
-      Ints bytes;
-      for (Value output : node.outputs()) {
-        bytes.push_back(output.type().bytes());
-      }
-      step.control = [=](const KernelArgs& args, const Frame& frame) {
-        return RunLoop(*regions[0], count, bytes, args, inner(frame));
-      };
-    }
+    step.arena_offset = nested.offset;
+    step.streaming_offset = nested.streaming_offset;
+    step.count = node.attrs().GetInt("count");
     return absl::OkStatus();
   }
 
@@ -290,52 +173,73 @@ class BlockCompiler {
   std::map<int, size_t> constant_bases_;  // By value id.
 };
 
+int64_t Aligned(int64_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+// The arena holds those of the replicas, and then the scratch that they share.
 class HostExecutable final : public Executable {
  public:
-  HostExecutable(const Graph& graph, const BufferPlan& plan,
-                 std::shared_ptr<Block> block, int64_t scratch_bytes,
-                 std::unique_ptr<Profile> profile)
-      : graph_(graph), profile_(std::move(profile)), block_(std::move(block)) {
-    device_ = layout_.Add<std::byte>(plan.arena_bytes);
-    streaming_ = layout_.Add<std::byte>(plan.streaming_arena_bytes);
-    scratch_ = layout_.Add<std::byte>(scratch_bytes);
-  }
+  HostExecutable(const Program& program, const BufferPlan& plan, Block& block,
+                 Compilation compilation, std::unique_ptr<Profile> profile)
+      : graph_(*program.graph),
+        replicas_(program.replicas),
+        arena_stride_(Aligned(plan.arena_bytes)),
+        streaming_stride_(Aligned(plan.streaming_arena_bytes)),
+        scratch_bytes_(Aligned(compilation.scratch_bytes)),
+        profile_(std::move(profile)),
+        blocks_(std::move(compilation.blocks)),
+        block_(block) {}
 
   ~HostExecutable() override {
     if (profile_ != nullptr) std::fputs(profile_->Table().c_str(), stderr);
   }
 
-  int64_t arena_bytes() const override { return layout_.bytes(); }
+  int64_t arena_bytes() const override {
+    return replicas_ * arena_stride_ + scratch_bytes_;
+  }
+  int64_t streaming_arena_bytes() const override {
+    return replicas_ * streaming_stride_;
+  }
 
-  absl::Status Run(absl::Span<void* const> parameters,
-                   absl::Span<void* const> results, void* arena) override {
-    if (parameters.size() != graph_.parameters().size() ||
-        results.size() != graph_.results().size()) {
-      return Invalid("the program has ", graph_.parameters().size(),
-                     " parameters and ", graph_.results().size(),
-                     " results, but was given ", parameters.size(), " and ",
-                     results.size());
+  absl::Status Run(const RunArgs& args) override {
+    const size_t parameters = graph_.parameters().size();
+    const size_t results = graph_.results().size();
+    if (args.parameters.size() != replicas_ * parameters ||
+        args.results.size() != replicas_ * results) {
+      return Invalid("the program has ", replicas_ * parameters,
+                     " parameters and ", replicas_ * results,
+                     " results, but was given ", args.parameters.size(),
+                     " and ", args.results.size());
     }
     if (profile_ != nullptr) profile_->StartRun();
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      block_->Bind(i, parameters[i]);
+    for (int r = 0; r < replicas_; ++r) {
+      for (size_t i = 0; i < parameters; ++i) {
+        block_.Bind(r, i, args.parameters[r * parameters + i]);
+      }
     }
-    ABSL_RETURN_IF_ERROR(block_->Run(
-        {device_.In(arena), streaming_.In(arena), scratch_.In(arena)}));
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!graph_.results()[i].tied_to) block_->CopyResult(i, results[i]);
+    auto* arena = static_cast<std::byte*>(args.arena);
+    ABSL_RETURN_IF_ERROR(block_.Run(
+        {arena, static_cast<std::byte*>(args.streaming_arena), arena_stride_,
+         streaming_stride_, arena + replicas_ * arena_stride_, 0, replicas_}));
+    for (int r = 0; r < replicas_; ++r) {
+      for (size_t i = 0; i < results; ++i) {
+        if (graph_.results()[i].tied_to) continue;
+        block_.CopyResult(r, i, args.results[r * results + i]);
+      }
     }
     return absl::OkStatus();
   }
 
  private:
   const Graph& graph_;
+  int replicas_;
+  int64_t arena_stride_;
+  int64_t streaming_stride_;
+  int64_t scratch_bytes_;
   std::unique_ptr<Profile> profile_;
-  std::shared_ptr<Block> block_;
-  ScratchLayout layout_;
-  ScratchArray<std::byte> device_;
-  ScratchArray<std::byte> streaming_;
-  ScratchArray<std::byte> scratch_;
+  Blocks blocks_;
+  Block& block_;
 };
 
 }  // namespace
@@ -351,13 +255,13 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
   }
   std::unique_ptr<Profile> profile;
   if (Profile::IsRequested()) profile = std::make_unique<Profile>();
-  Compilation compilation = {prepare, profile.get()};
+  Compilation compilation = {prepare, profile.get(), program.replicas};
   ABSL_ASSIGN_OR_RETURN(
-      std::shared_ptr<Block> block,
+      Block * block,
       BlockCompiler::Compile(*program.graph, *program.plan, compilation));
-  return std::make_unique<HostExecutable>(
-      *program.graph, *program.plan, std::move(block),
-      compilation.scratch_bytes, std::move(profile));
+  return std::make_unique<HostExecutable>(program, *program.plan, *block,
+                                          std::move(compilation),
+                                          std::move(profile));
 }
 
 }  // namespace benday::host

@@ -50,7 +50,8 @@ Strided SliceSource(const Node& slice) {
 }
 
 Strided UnsliceTarget(const Node& unslice) {
-  return Window(unslice, unslice.input().shape(), unslice.output().shape());
+  return Window(unslice, unslice.inputs().back().shape(),
+                unslice.output().shape());
 }
 
 std::vector<Strided> ConcatTargets(const Node& concat) {

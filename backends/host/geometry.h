@@ -17,7 +17,7 @@ Strided TransposeSource(const Node& transpose);
 Strided SliceSource(const Node& slice);
 
 // From an index into an input to the output's offset.
-Strided UnsliceTarget(const Node& unslice);
+Strided UnsliceTarget(const Node& unslice);  // Or of an update_slice.
 std::vector<Strided> ConcatTargets(const Node& concat);
 
 // Of gather and scatter: x is [outer, rows, inner], and what is read from it or

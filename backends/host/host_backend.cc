@@ -51,6 +51,10 @@ absl::Status CheckOptions(std::string_view backend,
     return Invalid("device '", backend, "' has no variant '", options.variant,
                    "'; use '", backend, "' alone");
   }
+  if (!options.settings.empty()) {
+    return Invalid("device '", backend, "' has no setting '",
+                   options.settings.begin()->first, "'");
+  }
   if (options.threads < 0) {
     return Invalid("the number of threads must be positive, but is ",
                    options.threads);

@@ -171,9 +171,10 @@ Kernel PrepareIota(const Node& node) {
 
 Kernel PrepareRandom(const Node& node) {
   return {[stream = node.attrs().GetInt("stream"),
+           offset = node.attrs().GetInt("offset"),
            size = node.output().size()](const KernelArgs& args) {
     host::RandomStream(*args.in<int64_t>(), stream)
-        .Fill(0, size, args.out<float>());
+        .Fill(offset, size, args.out<float>());
     return absl::OkStatus();
   }};
 }

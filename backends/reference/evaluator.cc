@@ -66,7 +66,7 @@ absl::Status RunKernel(const Registry& registry, const Node& node,
                        absl::Span<const Tensor> inputs, Tensors& outputs) {
   const KernelDef* def =
       host::FindKernelFor(registry, host::kReferenceBackend, node);
-  if (def == nullptr) {
+  if (def == nullptr || node.def().collective) {
     return Unsupported(node.op(), " cannot be computed at compile time");
   }
   if (!node.def().can_fail &&

@@ -28,11 +28,13 @@ inline void AddKernel(Registry& registry, std::string_view op,
 }
 
 void AddCheckKernels(Registry& registry);
+void AddCollectiveKernels(Registry& registry);
 void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);
 void AddMovementKernels(Registry& registry);
 void AddOrderingKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);
+void AddTransferKernels(Registry& registry);
 
 void AddEvaluator(Registry& registry);
 

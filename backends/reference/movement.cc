@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "backends/host/geometry.h"
@@ -12,7 +11,6 @@
 #include "backends/reference/kernels.h"
 #include "backends/reference/wide.h"
 #include "core/base/dtype.h"
-#include "core/base/scratch_file.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -37,6 +35,18 @@ Kernel PrepareUnslice(const Node& node) {
            bytes = node.output().type().bytes()](const KernelArgs& args) {
     std::memset(args.outputs[0], 0, bytes);
     target.Write(width, args.inputs[0], 0, target.size(), args.outputs[0]);
+    return absl::OkStatus();
+  }};
+}
+
+Kernel PrepareUpdateSlice(const Node& node) {
+  return {[target = host::UnsliceTarget(node),
+           width = ByteWidth(node.input().dtype()),
+           bytes = node.output().type().bytes()](const KernelArgs& args) {
+    if (args.outputs[0] != args.inputs[0]) {
+      std::memcpy(args.outputs[0], args.inputs[0], bytes);
+    }
+    target.Write(width, args.inputs[1], 0, target.size(), args.outputs[0]);
     return absl::OkStatus();
   }};
 }
@@ -74,15 +84,6 @@ Kernel PrepareGather(const Node& node) {
   }};
 }
 
-template <typename T>
-auto Combiner(std::string_view name) -> T (*)(T, T) {
-  if (name == "add") return Add<T>;
-  if (name == "mul") return Mul<T>;
-  if (name == "max") return Max<T>;
-  if (name == "min") return Min<T>;
-  return [](T, T update) { return update; };
-}
-
 // Works on a wide copy, so that repeated indices round only once.
 template <typename T>
 Kernel PrepareScatterOn(const Node& node) {
@@ -118,20 +119,10 @@ Kernel PrepareScatter(const Node& node) {
                    [&]<typename T>(T) { return PrepareScatterOn<T>(node); });
 }
 
-Kernel Transfer(const Node& node) {
-  const int64_t bytes = node.output().type().bytes();
-  const int64_t next_bytes = node.input(1).type().bytes();
-  return {[=](const KernelArgs& args) {
-    if (args.inputs.size() > 1) PrefetchStreaming(args.inputs[1], next_bytes);
-    return CopyStreaming(args.inputs[0], args.outputs[0], bytes);
-  }};
-}
-
 }  // namespace
 
 void AddMovementKernels(Registry& registry) {
-  AddKernel(registry, op::kLoad, Transfer);
-  AddKernel(registry, op::kStore, Transfer);
+  AddKernel(registry, op::kUpdateSlice, PrepareUpdateSlice);
   AddKernel(registry, op::kBroadcast, PrepareRead<host::BroadcastSource>);
   AddKernel(registry, op::kTranspose, PrepareRead<host::TransposeSource>);
   AddKernel(registry, op::kSlice, PrepareRead<host::SliceSource>);

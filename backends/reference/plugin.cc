@@ -26,6 +26,8 @@ void AddAll(Registry& registry) {
   registry.AddBackend({host::kReferenceBackend, Create});
   AddEvaluator(registry);
   AddCheckKernels(registry);
+  AddCollectiveKernels(registry);
+  AddTransferKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);
   AddMovementKernels(registry);

@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <type_traits>
 
 #include "backends/host/strided.h"
@@ -82,6 +83,16 @@ T Max(T x, T y) {
 template <typename T>
 T Min(T x, T y) {
   return std::isnan(y) ? y : std::min(x, y);
+}
+
+// By the value of an attribute "combine".
+template <typename T>
+auto Combiner(std::string_view name) -> T (*)(T, T) {
+  if (name == "add") return Add<T>;
+  if (name == "mul") return Mul<T>;
+  if (name == "max") return Max<T>;
+  if (name == "min") return Min<T>;
+  return [](T, T update) { return update; };
 }
 
 }  // namespace benday::reference

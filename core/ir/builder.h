@@ -36,6 +36,9 @@ class ImportContext {
   // programs, or if `variable` is not one.
   virtual void Assign(Value variable, Value value) = 0;
 
+  // How many replicas will run the program.
+  virtual int replicas() const = 0;
+
   // Emits a subgraph of the node being imported, and returns its outputs.
   virtual Values Inline(Builder& b, const ModelGraph& graph,
                         const Values& arguments) = 0;

@@ -56,6 +56,11 @@ Value Graph::FindParameter(std::string_view name) const {
   return found != parameters_by_name_.end() ? found->second : Value();
 }
 
+Value Graph::FindResult(std::string_view name) const {
+  const auto found = std::ranges::find(results_, name, &Result::name);
+  return found != results_.end() ? found->value : Value();
+}
+
 std::vector<Node*> Graph::nodes() const {
   std::vector<Node*> result;
   for (Node* node = first_; node != nullptr; node = node->next_) {
@@ -76,6 +81,17 @@ Value Graph::AddParameter(std::string name, TensorType type, ValueKind kind) {
   value.data_->name = name;
   parameters_.push_back(value);
   parameters_by_name_.emplace(std::move(name), value);
+  return value;
+}
+
+Value Graph::ReplaceParameter(Value parameter, TensorType type) {
+  Value value = NewValue(parameter.kind(), std::move(type));
+  value.data_->index = parameter.index();
+  value.data_->name = parameter.name();
+  parameters_[value.index()] = parameters_by_name_[value.name()] = value;
+  for (Result& result : results_) {
+    if (result.tied_to == parameter) result.tied_to = value;
+  }
   return value;
 }
 
@@ -132,6 +148,10 @@ void Graph::SetInput(Node* node, int index, Value value) {
   DropUse(node->inputs_[index], {node, index});
   node->inputs_[index] = value;
   value.data_->uses.push_back({node, index});
+}
+
+void Graph::SetOrigin(Node* node, Origin origin) {
+  nodes_[node->id()].origin_ = std::move(origin);
 }
 
 void Graph::ReplaceAllUses(Value old_value, Value new_value) {

@@ -128,13 +128,26 @@ struct Placement {
 };
 
 // The part of a training step that a node belongs to.
-enum class Role : uint8_t { kForward, kBackward, kUpdate };
+enum class Role : uint8_t {
+  kForward,
+  kRecompute,  // Repeats a forward node for the backward pass.
+  kBackward,
+  kAccumulate,  // Adds a micro-batch's gradient to the sum.
+  kUpdate,
+};
+
+inline constexpr std::string_view kRoleNames[] = {
+    "forward", "recompute", "backward", "accumulate", "update"};
 
 // What every node that is derived from another inherits from it.
 struct Origin {
   std::string source;  // Names the model's node, for messages and reports.
   Placement placement;
   Role role = Role::kForward;
+
+  // The first output of that node or, after the backward pass, the weight.
+  std::string tensor;
+  Attributes notes;  // What the model asks of the node; see strategy.h.
 
   bool operator==(const Origin&) const = default;
 };
@@ -212,6 +225,7 @@ class Graph {
   const Values& parameters() const { return parameters_; }
   const std::vector<Result>& results() const { return results_; }
   Value FindParameter(std::string_view name) const;  // Or null.
+  Value FindResult(std::string_view name) const;     // Likewise, by search.
 
   Node* first_node() const { return first_; }
   Node* last_node() const { return last_; }
@@ -227,6 +241,10 @@ class Graph {
   Value AddParameter(std::string name, TensorType type,
                      ValueKind kind = ValueKind::kInput);
 
+  // Returns a parameter of `type` that takes the place, the name and the tied
+  // result of `parameter`. The caller must replace the uses of the old one.
+  Value ReplaceParameter(Value parameter, TensorType type);
+
   // Equal small tensors give the same value; large ones only if they share
   // their elements, so that no weight is ever read here.
   Value AddConstant(const Tensor& tensor);
@@ -239,6 +257,7 @@ class Graph {
   void SetResults(std::vector<Result> results);
 
   void SetInput(Node* node, int index, Value value);
+  void SetOrigin(Node* node, Origin origin);
   void ReplaceAllUses(Value old_value, Value new_value);
 
   // Erases `node` if nothing uses it, and then any producer that this leaves

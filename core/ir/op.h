@@ -85,6 +85,10 @@ struct OpDef {
   // and before the step's first write to a variable.
   bool can_fail = false;
 
+  // Whether the replicas compute it together. Its kernel then runs once, with
+  // the operands of each replica in turn.
+  bool collective = false;
+
   bool is_macro() const { return infer == nullptr; }
 };
 

@@ -220,8 +220,9 @@ Origin ParseOrigin(Scanner& in) {
       {"phase", &origin.placement.phase}};
   while (in.ok() && !in.Accept('}')) {
     const std::string field = in.Text();
-    if (field == "backward" || field == "update") {
-      origin.role = field == "update" ? Role::kUpdate : Role::kBackward;
+    if (const auto* role = std::ranges::find(kRoleNames, field);
+        role != std::end(kRoleNames)) {
+      origin.role = static_cast<Role>(role - kRoleNames);
       continue;
     }
     in.Expect('=');

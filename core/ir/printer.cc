@@ -123,8 +123,9 @@ class Printer {
     add("device", origin.placement.device);
     add("stage", origin.placement.stage);
     add("phase", origin.placement.phase);
-    if (origin.role == Role::kBackward) fields.emplace_back("backward");
-    if (origin.role == Role::kUpdate) fields.emplace_back("update");
+    if (origin.role != Role::kForward) {
+      fields.emplace_back(kRoleNames[static_cast<int>(origin.role)]);
+    }
     if (fields.empty()) return "";
     return absl::StrCat(" {", absl::StrJoin(fields, " "), "}");
   }

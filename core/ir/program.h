@@ -5,6 +5,9 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "core/ir/buffer_plan.h"
 #include "core/ir/graph.h"
@@ -14,6 +17,16 @@ namespace benday {
 struct Program {
   std::unique_ptr<Graph> graph;
   std::optional<BufferPlan> plan;  // Set by the last stage.
+
+  // Each replica runs the graph on parameters of its own.
+  int replicas = 1;
+
+  // For these variables, replica r has piece r of the flattened elements. The
+  // pieces are equally long, and what the last ones hold past the end is junk.
+  std::set<std::string> sharded;
+
+  // In a pipeline, the device of each stage of the forward pass.
+  std::vector<int> stage_devices;
 };
 
 }  // namespace benday

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "core/ir/op.h"
@@ -106,6 +108,37 @@ void CollectGraphs(Graph& graph, std::set<const Graph*>& seen,
 }
 
 }  // namespace
+
+bool SortNodes(Graph& graph, const std::function<Ints(const Node&)>& rank) {
+  const std::vector<Node*> before = graph.nodes();
+  std::vector<int> positions(graph.node_count());
+  std::vector<int> waiting(graph.node_count());
+  std::map<std::pair<Ints, int>, Node*> ready;
+  const auto offer = [&](Node* node) {
+    if (waiting[node->id()] > 0) return;
+    ready[{rank(*node), positions[node->id()]}] = node;
+  };
+  for (int position = 0; Node* node : before) {
+    positions[node->id()] = position++;
+    for (Value input : node->inputs()) {
+      if (input.producer() != nullptr) ++waiting[node->id()];
+    }
+    offer(node);
+  }
+  std::vector<Node*> order;
+  while (!ready.empty()) {
+    order.push_back(ready.extract(ready.begin()).mapped());
+    for (Value output : order.back()->outputs()) {
+      for (const Use& use : output.uses()) {
+        if (use.user == nullptr) continue;
+        --waiting[use.user->id()];
+        offer(use.user);
+      }
+    }
+  }
+  graph.Reorder(order);
+  return order != before;
+}
 
 absl::StatusOr<bool> ForEachGraph(
     Graph& graph, const std::function<absl::StatusOr<bool>(Graph&)>& visit) {

@@ -39,6 +39,10 @@ absl::StatusOr<bool> Rewrite(const Registry& registry, Graph& graph,
 absl::StatusOr<bool> Decompose(const Registry& registry, Graph& graph,
                                const std::function<bool(const Node&)>& chosen);
 
+// Reorders the nodes: of those whose inputs are ready, the one with the lowest
+// `rank` goes next, and ties keep their order. Returns whether any moved.
+bool SortNodes(Graph& graph, const std::function<Ints(const Node&)>& rank);
+
 // Calls `visit` once on each region inside `graph`, innermost first, and then
 // on `graph`. Returns whether any call returned true.
 absl::StatusOr<bool> ForEachGraph(

@@ -30,8 +30,10 @@ class Verifier {
 
  private:
   bool IsDefined(Value value) const {
-    return value.graph() == &graph_ &&
-           (value.producer() == nullptr || defined_[value.id()]);
+    if (value.graph() != &graph_) return false;
+    if (value.is_parameter())
+      return graph_.parameters()[value.index()] == value;
+    return value.producer() == nullptr || defined_[value.id()];
   }
 
   absl::Status CheckNode(const Node& node) {

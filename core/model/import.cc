@@ -181,6 +181,8 @@ class Importer : public ImportContext {
     }
   }
 
+  int replicas() const override { return options_.replicas; }
+
   Values Inline(Builder& b, const ModelGraph& graph,
                 const Values& arguments) override {
     if (arguments.size() > graph.inputs.size()) {
@@ -220,7 +222,7 @@ class Importer : public ImportContext {
   void ImportNodes(Builder& b, const ModelGraph& graph,
                    const std::vector<std::string>& outputs) {
     const std::vector<bool> needed = graph.NodesNeededFor(outputs);
-    const Placement outer = b.origin().placement;
+    const Origin outer = b.origin();
     for (int64_t i = 0; i < std::ssize(needed) && b.ok() && root_.ok(); ++i) {
       if (needed[i]) {
         ImportNode(b, graph.nodes[i], scope_->serial << 32 | i, outer);
@@ -228,17 +230,24 @@ class Importer : public ImportContext {
     }
   }
 
+  // A node of a subgraph inherits the placement and notes of `origin`.
   void ImportNode(Builder& b, const ModelNode& node, int64_t index,
-                  Placement placement) {
-    Attributes attrs = node.attrs;
+                  Origin origin) {
+    Attributes attrs;
+    for (const auto& [name, value] : node.attrs) {
+      (name.starts_with("__") ? origin.notes : attrs).Set(name, value);
+    }
+    const bool annotated = !origin.notes.empty();
     const auto take = [&](std::string_view name, int& field) {
-      field = static_cast<int>(attrs.GetInt(name, field));
-      attrs.Erase(name);
+      field = static_cast<int>(origin.notes.GetInt(name, field));
+      origin.notes.Erase(name);
     };
-    take(kDeviceAttribute, placement.device);
-    take(kStageAttribute, placement.stage);
-    take(kPhaseAttribute, placement.phase);
-    b.set_origin({node.Describe(), placement});
+    take(kDeviceAttribute, origin.placement.device);
+    take(kStageAttribute, origin.placement.stage);
+    take(kPhaseAttribute, origin.placement.phase);
+    origin.source = node.Describe();
+    origin.tensor = node.outputs.empty() ? "" : node.outputs[0];
+    b.set_origin(std::move(origin));
 
     const OpDef* def = b.registry().FindOp(node.OpKey());
     const auto opset = model_.opsets.find(node.domain);
@@ -253,12 +262,24 @@ class Importer : public ImportContext {
     for (const std::string& name : node.inputs) {
       inputs.push_back(name.empty() ? Value() : Lookup(name));
     }
-    const Values outputs =
-        b.EmitAll(node.OpKey(), std::move(inputs), std::move(attrs));
+    const Values outputs = b.EmitAll(node.OpKey(), inputs, std::move(attrs));
     for (size_t i = 0; i < node.outputs.size() && b.ok(); ++i) {
       if (node.outputs[i].empty()) continue;
-      scope_->values[node.outputs[i]] = outputs.Get(i);
+      Value output = outputs.Get(i);
+      // An identity leaves no node that could carry its annotations.
+      if (output && output == inputs.Get(0) && annotated) {
+        output = b.Emit(kMarkOp, output);
+      }
+      scope_->values[node.outputs[i]] = Watch(b, output, node.outputs[i]);
     }
+  }
+
+  Value Watch(Builder& b, Value value, const std::string& name) {
+    if (!value || &b != &root_ ||
+        std::ranges::count(options_.watched, name) == 0) {
+      return value;
+    }
+    return b.Emit(kMarkOp, value, {{"watched", name}});
   }
 
   Value Lookup(const std::string& name) {
@@ -271,7 +292,7 @@ class Importer : public ImportContext {
       }
       if (scope->outer == nullptr) break;
     }
-    return scope->values[name] = AddSource(name);
+    return scope->values[name] = Watch(root_, AddSource(name), name);
   }
 
   // Inputs and initializers enter the graph when they are first read.

@@ -19,6 +19,10 @@ namespace benday {
 // element type than the model's: convert(x) to="f16".
 inline constexpr char kConvertOp[] = "convert";
 
+// The op that it asks for to keep a tensor apart from the value that it equals:
+// mark(x) watched="name", where the attribute is optional.
+inline constexpr char kMarkOp[] = "mark";
+
 struct ImportOptions {
   // Any tensors of the model. They become results under the same names, and
   // only what they depend on is imported.
@@ -31,6 +35,11 @@ struct ImportOptions {
 
   // Whether ops may store to variables, as for running statistics.
   bool assign = false;
+
+  // Tensors whose readers all go through a kMarkOp that names them.
+  std::vector<std::string> watched;
+
+  int replicas = 1;
 };
 
 struct Imported {

@@ -19,20 +19,35 @@ namespace benday {
 
 class Registry;
 
+// The memory of one run. Each list has the entries of one replica after those
+// of another, in the order of the graph's. A result that is tied to a parameter
+// is written there, and its own pointer is not used.
+struct RunArgs {
+  absl::Span<void* const> parameters;
+  absl::Span<void* const> results;
+
+  // Aligned to kAlignment. They hold nothing between runs.
+  void* arena = nullptr;
+  void* streaming_arena = nullptr;
+};
+
 // A compiled program. One thread at a time may run it.
 class Executable {
  public:
   virtual ~Executable() = default;
 
-  // The working memory that Run() needs, kernels' scratch included.
+  // The working memory that Run() needs for all replicas, kernels' scratch
+  // included, and what it needs in streaming memory.
   virtual int64_t arena_bytes() const = 0;
+  virtual int64_t streaming_arena_bytes() const = 0;
 
-  // `parameters` and `results` follow the graph's. A result that is tied to a
-  // parameter is written there, and its own pointer is not used. `arena` is
-  // aligned to kAlignment and holds nothing between runs. Allocates nothing.
-  // After an error in the data, no parameter has changed.
-  virtual absl::Status Run(absl::Span<void* const> parameters,
-                           absl::Span<void* const> results, void* arena) = 0;
+  // Allocates nothing. After an error in the data, no parameter has changed.
+  virtual absl::Status Run(const RunArgs& args) = 0;
+
+  // Where its time and memory go, as JSON.
+  virtual absl::StatusOr<std::string> Report() const {
+    return Unsupported("this device gives no report");
+  }
 };
 
 // One device, as one session sees it.
@@ -51,6 +66,7 @@ class Backend {
 struct BackendOptions {
   std::string variant;  // What follows the colon in a device "name:variant".
   int threads = 0;      // 0 for the physical cores that the process may use.
+  Attributes settings;  // The backend's own. It refuses any that it lacks.
 };
 
 struct BackendDef {
@@ -67,6 +83,7 @@ struct KernelArgs {
   absl::Span<const void* const> inputs;
   absl::Span<void* const> outputs;
   void* scratch = nullptr;  // Aligned to kAlignment.
+  int replica = 0;
 
   template <typename T>
   const T* in(int index = 0) const {

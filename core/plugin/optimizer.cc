@@ -8,6 +8,9 @@
 namespace benday {
 namespace {
 
+constexpr std::string_view kGradientPrefix = "benday/gradient/";
+constexpr std::string_view kStatePrefix = "benday/state/";
+
 absl::StatusOr<Hyperparameters> Complete(
     const std::string& owner, Hyperparameters values,
     const Hyperparameters& given,
@@ -45,12 +48,42 @@ absl::StatusOr<Hyperparameters> Resolve(const ScheduleDef& def,
                   given, def.validate);
 }
 
+TensorType StateType(const Training& training, const StateSlot& slot,
+                     const TensorType& weight) {
+  const auto chosen = training.state_types.find(slot.name);
+  return {chosen != training.state_types.end()
+              ? chosen->second
+              : slot.dtype.value_or(weight.dtype),
+          slot.scalar ? Shape() : weight.shape};
+}
+
 std::string GradientName(std::string_view weight) {
-  return absl::StrCat("benday/gradient/", weight);
+  return absl::StrCat(kGradientPrefix, weight);
+}
+
+bool IsStepResult(std::string_view name) {
+  return name == kLossResult || name.starts_with(kGradientPrefix);
+}
+
+std::string PartGradientName(std::string_view tensor) {
+  return absl::StrCat("benday/part_gradient/", tensor);
+}
+
+std::string UpdatedName(std::string_view variable) {
+  return absl::StrCat("benday/updated/", variable);
 }
 
 std::string StateName(std::string_view slot, std::string_view weight) {
-  return absl::StrCat("benday/state/", slot, "/", weight);
+  return absl::StrCat(kStatePrefix, slot, "/", weight);
+}
+
+std::string AccumulatorName(std::string_view weight) {
+  return absl::StrCat("benday/sum/", weight);
+}
+
+std::string_view WeightOfState(std::string_view name) {
+  if (!name.starts_with(kStatePrefix)) return {};
+  return name.substr(name.find('/', kStatePrefix.size()) + 1);
 }
 
 std::string HyperparameterName(int group, std::string_view name) {

@@ -13,6 +13,7 @@
 #include "core/ir/program.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/optimizer.h"
+#include "core/plugin/strategy.h"
 
 namespace benday {
 
@@ -44,6 +45,7 @@ struct PassContext {
   const Training* training = nullptr;  // Null for inference.
 
   MemorySavings savings;
+  Strategy strategy;
 };
 
 // A pass maps a verified program to a verified program.

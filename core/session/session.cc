@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,7 +18,9 @@
 #include "core/base/scratch_file.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
+#include "core/session/optimizer_variables.h"
 #include "core/session/task_compiler.h"
+#include "core/session/variable_store.h"
 
 namespace benday {
 namespace {
@@ -28,9 +30,13 @@ struct Compiled {
   Session::TaskId task = 0;
   std::unique_ptr<CompiledTask> code;
 
-  // The arguments of a run. Those of variables never change.
+  std::map<std::string, VariableLayout> layouts;
+
+  // The arguments of a run. Those of variables hold while the store's
+  // generation is `bound_in`.
   std::vector<void*> parameters;
   std::vector<void*> results;
+  int64_t bound_in = -1;
 
   // Positions of the parameters and results that each run binds anew.
   std::vector<int> inputs;
@@ -61,6 +67,27 @@ absl::StatusOr<Tensor> ConvertInput(const Tensor& given, Value parameter) {
   return converted;
 }
 
+// A scalar that all parts share, once for each.
+absl::StatusOr<Tensor> Repeated(const Tensor& scalar, int64_t parts) {
+  ABSL_ASSIGN_OR_RETURN(Tensor all, Tensor::Zeros({scalar.dtype(), {parts}}));
+  for (int64_t at = 0; at < all.bytes(); at += scalar.bytes()) {
+    std::memcpy(static_cast<char*>(all.mutable_data()) + at, scalar.data(),
+                scalar.bytes());
+  }
+  return all;
+}
+
+// The type of an output over all replicas, given what one of them returns.
+TensorType OutputType(const Result& result, const Strategy& strategy) {
+  TensorType type = result.value.type();
+  if (strategy.replicas == 1 || IsStepResult(result.name)) return type;
+  if (strategy.parts() == strategy.replicas) {
+    type.shape.insert(type.shape.begin(), 1);
+  }
+  type.shape[0] *= strategy.replicas;
+  return type;
+}
+
 }  // namespace
 
 class Session::Impl {
@@ -71,45 +98,25 @@ class Session::Impl {
         options_(std::move(options)),
         backend_name_(std::move(backend_name)),
         backend_(std::move(backend)) {
-    variables_[kStepVariable] = Tensor::Of<int64_t>({}, {0});
-    variables_[kSeedVariable] = Tensor::Of<int64_t>({}, {options_.seed});
+    store_.AddState(
+        {{kStepVariable, Tensor::Of<int64_t>({}, {0})},
+         {kSeedVariable, Tensor::Of<int64_t>({}, {options_.seed})}});
   }
 
   std::mutex& mutex() { return mutex_; }
-  const TensorMap& variables() const { return variables_; }
-
-  absl::Status AddVariable(std::string name, Tensor value) {
-    if (variables_.contains(name)) {
-      return Invalid("there already is a variable named '", name, "'");
-    }
-    if (!value.has_data()) return Invalid("'", name, "' has no values");
-    if (!value.is_exclusive()) {
-      ABSL_ASSIGN_OR_RETURN(value, value.Clone());
-    }
-    weights_.insert(name);
-    variables_.emplace(std::move(name), std::move(value));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<Tensor*> FindVariable(std::string_view name) {
-    const auto found = variables_.find(name);
-    if (found != variables_.end()) return &found->second;
-    return absl::NotFoundError(
-        absl::StrCat("there is no variable named '", name, "'"));
-  }
+  VariableStore& store() { return store_; }
 
   absl::StatusOr<TaskId> AddTask(Task task) {
     if (task.model == nullptr) return Invalid("a task has no model");
-    if (task.training &&
-        std::ranges::count(task.outputs, task.training->loss) == 0) {
-      task.outputs.push_back(task.training->loss);
-    }
-    ABSL_RETURN_IF_ERROR(
-        CheckOpsSupported(registry_, *task.model, task.outputs));
+    ABSL_RETURN_IF_ERROR(task.strategy.Validate());
+    std::vector<std::string> needed = task.outputs;
+    if (task.training) needed.push_back(task.training->loss);
+    ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry_, *task.model, needed));
     if (task.training) {
-      ABSL_ASSIGN_OR_RETURN(TensorMap added,
-                            OptimizerVariables(*task.training));
-      variables_.merge(added);  // Tasks that share an optimizer share these.
+      ABSL_ASSIGN_OR_RETURN(
+          TensorMap added,
+          OptimizerVariables(registry_, *task.training, store_.tensors()));
+      store_.AddState(std::move(added));
     }
     tasks_.push_back(std::move(task));
     return static_cast<TaskId>(tasks_.size() - 1);
@@ -117,36 +124,15 @@ class Session::Impl {
 
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    ABSL_RETURN_IF_ERROR(ReserveArena(*compiled));
-    for (const std::string& name :
-         streamed_) {  // The caller may have read them.
-      ReleaseStreaming(variables_.at(name).data(), variables_.at(name).bytes());
-    }
-    const Graph& graph = *compiled->code->program.graph;
-
+    ABSL_RETURN_IF_ERROR(ReserveArenas(*compiled));
+    ABSL_RETURN_IF_ERROR(BindVariables(*compiled));
+    store_.ReleaseStreamed();  // The caller may have read them.
     std::vector<Tensor> converted;
-    for (int index : compiled->inputs) {
-      const Value parameter = graph.parameters()[index];
-      const Tensor* given = &inputs.find(parameter.name())->second;
-      if (given->dtype() != parameter.dtype() || !given->has_data()) {
-        ABSL_ASSIGN_OR_RETURN(converted.emplace_back(),
-                              ConvertInput(*given, parameter));
-        given = &converted.back();
-      }
-      // No result is tied to an input, so the plan never writes to it.
-      compiled->parameters[index] = const_cast<void*>(given->data());
-    }
-    TensorMap outputs;
-    for (int index : compiled->outputs) {
-      const Result& result = graph.results()[index];
-      Tensor& output = outputs[result.name];
-      if (!output.has_data()) {
-        ABSL_ASSIGN_OR_RETURN(output, Tensor::Zeros(result.value.type()));
-      }
-      compiled->results[index] = output.mutable_data();
-    }
+    ABSL_RETURN_IF_ERROR(BindInputs(*compiled, inputs, converted));
+    ABSL_ASSIGN_OR_RETURN(TensorMap outputs, BindOutputs(*compiled));
     ABSL_RETURN_IF_ERROR(compiled->code->executable->Run(
-        compiled->parameters, compiled->results, arena_.mutable_data()));
+        {compiled->parameters, compiled->results, arena_.mutable_data(),
+         streaming_arena_.mutable_data()}));
     return outputs;
   }
 
@@ -155,18 +141,22 @@ class Session::Impl {
     return CompilerFor(task).Measure(*compiled->code);
   }
 
-  absl::StatusOr<std::string> DumpIr(TaskId task, const TensorMap& inputs,
-                                     std::string_view after_pass) {
+  absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+    return compiled->code->executable->Report();
+  }
+
+  absl::StatusOr<Program> Lower(TaskId task, const TensorMap& inputs,
+                                std::string_view after_pass) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    MemorySavings savings = {.streamed = streamed_};
+    MemorySavings savings = {.streamed = store_.streamed()};
     if (tasks_[task].memory_budget) {
       ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
       savings = compiled->code->savings;
     }
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledTask> lowered,
                           CompilerFor(task).Lower(inputs, savings, after_pass));
-    const auto& [graph, plan] = lowered->program;
-    return PrintGraph(*graph) + (plan ? PrintPlan(*graph, *plan) : "");
+    return std::move(lowered->program);
   }
 
  private:
@@ -176,46 +166,8 @@ class Session::Impl {
   }
 
   TaskCompiler CompilerFor(TaskId task) const {
-    return {registry_,  *backend_, backend_name_, options_.disabled_passes,
-            variables_, weights_,  streamed_,     tasks_[task]};
-  }
-
-  absl::StatusOr<TensorMap> OptimizerVariables(const Training& training) {
-    if (const double bound = training.clip_norm.value_or(1);
-        !std::isfinite(bound) || bound <= 0) {
-      return Invalid("clip_norm must be a positive number, not ", bound);
-    }
-    const OptimizerDef* optimizer = nullptr;
-    if (!training.optimizer.empty()) {
-      ABSL_ASSIGN_OR_RETURN(optimizer,
-                            registry_.GetOptimizer(training.optimizer));
-    }
-    TensorMap added;
-    for (int index = 0; index < std::ssize(training.groups); ++index) {
-      const WeightGroup& group = training.groups[index];
-      std::vector<std::string> slots;
-      if (optimizer != nullptr) {
-        ABSL_ASSIGN_OR_RETURN(const Hyperparameters values,
-                              Resolve(*optimizer, group.values));
-        slots = optimizer->state(values);
-        for (const auto& [name, value] : values) {
-          added[HyperparameterName(index, name)] =
-              Tensor::Scalar(DType::kF64, value);
-        }
-      }
-      for (const std::string& name : group.weights) {
-        ABSL_ASSIGN_OR_RETURN(const Tensor* weight, FindVariable(name));
-        if (!IsFloat(weight->dtype())) {
-          return Invalid("'", name, "' cannot be trained: its type is ",
-                         LongDTypeName(weight->dtype()));
-        }
-        for (const std::string& slot : slots) {
-          ABSL_ASSIGN_OR_RETURN(added[StateName(slot, name)],
-                                Tensor::Zeros(weight->type()));
-        }
-      }
-    }
-    return added;
+    return {registry_, *backend_,   backend_name_, options_.disabled_passes,
+            store_,    tasks_[task]};
   }
 
   absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
@@ -229,46 +181,42 @@ class Session::Impl {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     Compiled compiled = {.task = task};
     ABSL_ASSIGN_OR_RETURN(compiled.code, CompilerFor(task).Compile(inputs));
-    ABSL_RETURN_IF_ERROR(Stream(compiled.code->savings.streamed));
-    ABSL_RETURN_IF_ERROR(Bind(compiled));
+    ABSL_RETURN_IF_ERROR(ListArguments(compiled));
+    // Executables that expect those variables in memory must go, and so must
+    // the arena that they needed.
+    if (compiled.code->savings.streamed != store_.streamed()) {
+      arena_ = {};
+      ABSL_RETURN_IF_ERROR(store_.Stream(compiled.code->savings.streamed));
+      cache_.clear();
+    }
     cache_.push_front(std::move(compiled));
     if (std::ssize(cache_) > options_.max_executables) cache_.pop_back();
     return &cache_.front();
   }
 
-  // Executables that expect these variables in memory must go, and so must the
-  // arena that they needed.
-  absl::Status Stream(const std::set<std::string>& names) {
-    std::vector<Tensor*> moving;
-    for (const std::string& name : names) {
-      if (!streamed_.contains(name)) moving.push_back(&variables_.at(name));
+  absl::Status ListArguments(Compiled& compiled) const {
+    const Program& program = compiled.code->program;
+    const Graph& graph = *program.graph;
+    if (program.replicas != tasks_[compiled.task].strategy.replicas) {
+      return Invalid("no plugin replicates programs");
     }
-    if (moving.empty()) return absl::OkStatus();
-    arena_ = {};
-    ABSL_RETURN_IF_ERROR(MoveToScratchFile(moving));
-    streamed_ = names;
-    cache_.clear();
-    return absl::OkStatus();
-  }
-
-  absl::Status Bind(Compiled& compiled) {
-    const Graph& graph = *compiled.code->program.graph;
-    compiled.parameters.resize(graph.parameters().size());
-    compiled.results.resize(graph.results().size());
+    compiled.layouts = LayoutsOf(program);
+    compiled.parameters.resize(program.replicas * graph.parameters().size());
+    compiled.results.resize(program.replicas * graph.results().size());
     for (Value parameter : graph.parameters()) {
+      const std::string& name = parameter.name();
       if (parameter.kind() == ValueKind::kInput) {
-        if (!compiled.code->signature.contains(parameter.name())) {
-          return Internal("a pass added the input '", parameter.name(), "'");
+        if (!compiled.code->signature.contains(name)) {
+          return Internal("a pass added the input '", name, "'");
         }
         compiled.inputs.push_back(parameter.index());
         continue;
       }
-      ABSL_ASSIGN_OR_RETURN(Tensor * variable, FindVariable(parameter.name()));
-      if (variable->dtype() != parameter.dtype() ||
-          variable->shape() != parameter.shape()) {
-        return Internal("a pass changed the type of '", parameter.name(), "'");
+      ABSL_ASSIGN_OR_RETURN(const Tensor variable, store_.Read(name));
+      if (variable.dtype() != parameter.dtype() ||
+          compiled.layouts.at(name).PieceSize(variable) != parameter.size()) {
+        return Internal("a pass changed the type of '", name, "'");
       }
-      compiled.parameters[parameter.index()] = variable->mutable_data();
     }
     for (int i = 0; i < std::ssize(graph.results()); ++i) {
       if (!graph.results()[i].tied_to) compiled.outputs.push_back(i);
@@ -276,7 +224,81 @@ class Session::Impl {
     return absl::OkStatus();
   }
 
-  absl::Status ReserveArena(const Compiled& compiled) {
+  absl::Status BindVariables(Compiled& compiled) {
+    if (compiled.bound_in == store_.generation()) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(store_.Arrange(compiled.layouts));
+    const Values& parameters = compiled.code->program.graph->parameters();
+    for (size_t i = 0; i < compiled.parameters.size(); ++i) {
+      const Value parameter = parameters[i % parameters.size()];
+      if (parameter.kind() == ValueKind::kInput) continue;
+      compiled.parameters[i] = store_.Address(
+          parameter.name(), compiled.layouts.at(parameter.name()),
+          static_cast<int>(i / parameters.size()));
+    }
+    compiled.bound_in = store_.generation();
+    return absl::OkStatus();
+  }
+
+  // `converted` keeps the copies alive that this has to make.
+  absl::Status BindInputs(Compiled& compiled, const TensorMap& inputs,
+                          std::vector<Tensor>& converted) const {
+    const Strategy& strategy = tasks_[compiled.task].strategy;
+    const Values& parameters = compiled.code->program.graph->parameters();
+    for (int index : compiled.inputs) {
+      const Value parameter = parameters[index];
+      const Tensor* given = &inputs.find(parameter.name())->second;
+      if (given->dtype() != parameter.dtype() || !given->has_data()) {
+        ABSL_ASSIGN_OR_RETURN(Tensor copy, ConvertInput(*given, parameter));
+        given = &converted.emplace_back(std::move(copy));
+      }
+      if (given->shape().empty() && strategy.parts() > 1) {
+        ABSL_ASSIGN_OR_RETURN(Tensor copy, Repeated(*given, strategy.parts()));
+        given = &converted.emplace_back(std::move(copy));
+      }
+      const int64_t bytes = parameter.type().bytes();
+      if (given->bytes() != bytes * strategy.replicas) {
+        return Internal("no pass loops over '", parameter.name(), "'");
+      }
+      // No result is tied to an input, so the plan never writes to it.
+      auto* data = static_cast<char*>(const_cast<void*>(given->data()));
+      for (int replica = 0; replica < strategy.replicas; ++replica) {
+        compiled.parameters[replica * parameters.size() + index] =
+            data + replica * bytes;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<TensorMap> BindOutputs(Compiled& compiled) const {
+    const Strategy& strategy = tasks_[compiled.task].strategy;
+    const auto& results = compiled.code->program.graph->results();
+    TensorMap outputs;
+    for (int index : compiled.outputs) {
+      const Result& result = results[index];
+      Tensor& output = outputs[result.name];
+      if (!output.has_data()) {
+        ABSL_ASSIGN_OR_RETURN(output,
+                              Tensor::Zeros(OutputType(result, strategy)));
+      }
+      const int64_t stride =
+          IsStepResult(result.name) ? 0 : result.value.type().bytes();
+      for (int replica = 0; replica < strategy.replicas; ++replica) {
+        compiled.results[replica * results.size() + index] =
+            static_cast<char*>(output.mutable_data()) + replica * stride;
+      }
+    }
+    return outputs;
+  }
+
+  absl::Status ReserveArenas(const Compiled& compiled) {
+    if (const int64_t bytes =
+            compiled.code->executable->streaming_arena_bytes();
+        bytes > (streaming_arena_.has_data() ? streaming_arena_.bytes() : 0)) {
+      ABSL_ASSIGN_OR_RETURN(Tensor larger,
+                            Tensor::Zeros({DType::kU8, {bytes}}));
+      ABSL_RETURN_IF_ERROR(MoveToScratchFile({&larger}));
+      streaming_arena_ = std::move(larger);
+    }
     const int64_t bytes = compiled.code->executable->arena_bytes();
     if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
     // The kernel would promise the memory, and then kill the process.
@@ -300,12 +322,11 @@ class Session::Impl {
   const std::string backend_name_;
   std::unique_ptr<Backend> backend_;
   std::mutex mutex_;
-  TensorMap variables_;
-  std::set<std::string> weights_;   // The variables that are the model's.
-  std::set<std::string> streamed_;  // Those that are in a scratch file.
+  VariableStore store_;
   std::vector<Task> tasks_;
   std::list<Compiled> cache_;  // The most recently used first.
   Tensor arena_;
+  Tensor streaming_arena_;
 };
 
 std::string MemoryPlan::ToString() const {
@@ -338,8 +359,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(
   const std::string variant =
       colon == std::string::npos ? "" : options.device.substr(colon + 1);
   ABSL_ASSIGN_OR_RETURN(const BackendDef* def, registry.GetBackend(name));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                        def->create(registry, {variant, options.threads}));
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> backend,
+      def->create(registry, {variant, options.threads, options.settings}));
   return std::unique_ptr<Session>(new Session(std::make_unique<Impl>(
       registry, std::move(options), std::move(name), std::move(backend))));
 }
@@ -349,7 +371,7 @@ Session::~Session() = default;
 
 absl::Status Session::AddVariable(std::string name, Tensor value) {
   const std::scoped_lock lock(impl_->mutex());
-  return impl_->AddVariable(std::move(name), std::move(value));
+  return impl_->store().AddWeight(std::move(name), std::move(value));
 }
 
 absl::StatusOr<Session::TaskId> Session::AddTask(Task task) {
@@ -360,7 +382,7 @@ absl::StatusOr<Session::TaskId> Session::AddTask(Task task) {
 TensorMap Session::VariableTypes() const {
   const std::scoped_lock lock(impl_->mutex());
   TensorMap types;
-  for (const auto& [name, variable] : impl_->variables()) {
+  for (const auto& [name, variable] : impl_->store().tensors()) {
     types.emplace(name, Tensor::Placeholder(variable.type()));
   }
   return types;
@@ -368,20 +390,13 @@ TensorMap Session::VariableTypes() const {
 
 absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
   const std::scoped_lock lock(impl_->mutex());
-  ABSL_ASSIGN_OR_RETURN(const Tensor* variable, impl_->FindVariable(name));
-  return *variable;
+  return impl_->store().Read(name);
 }
 
 absl::Status Session::WriteVariable(std::string_view name,
                                     const Tensor& value) {
   const std::scoped_lock lock(impl_->mutex());
-  ABSL_ASSIGN_OR_RETURN(Tensor * variable, impl_->FindVariable(name));
-  if (value.type() != variable->type() || !value.has_data()) {
-    return Invalid(
-        "'", name, "' is ", variable->type().ToString(), ", and cannot take ",
-        value.has_data() ? value.type().ToString() : "a placeholder");
-  }
-  return CopyStreaming(value.data(), variable->mutable_data(), value.bytes());
+  return impl_->store().Write(name, value);
 }
 
 absl::StatusOr<TensorMap> Session::Run(TaskId task, const TensorMap& inputs) {
@@ -397,8 +412,21 @@ absl::StatusOr<MemoryPlan> Session::Plan(TaskId task, const TensorMap& inputs) {
 absl::StatusOr<std::string> Session::DumpIr(TaskId task,
                                             const TensorMap& inputs,
                                             std::string_view after_pass) {
+  ABSL_ASSIGN_OR_RETURN(const Program program, Lower(task, inputs, after_pass));
+  return PrintGraph(*program.graph) +
+         (program.plan ? PrintPlan(*program.graph, *program.plan) : "");
+}
+
+absl::StatusOr<Program> Session::Lower(TaskId task, const TensorMap& inputs,
+                                       std::string_view after_pass) {
   const std::scoped_lock lock(impl_->mutex());
-  return impl_->DumpIr(task, inputs, after_pass);
+  return impl_->Lower(task, inputs, after_pass);
+}
+
+absl::StatusOr<std::string> Session::Report(TaskId task,
+                                            const TensorMap& inputs) {
+  const std::scoped_lock lock(impl_->mutex());
+  return impl_->Report(task, inputs);
 }
 
 }  // namespace benday

@@ -12,9 +12,11 @@
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
+#include "core/ir/program.h"
 #include "core/model/model.h"
 #include "core/plugin/optimizer.h"
 #include "core/plugin/registry.h"
+#include "core/plugin/strategy.h"
 
 namespace benday {
 
@@ -26,6 +28,8 @@ struct SessionOptions {
 
   // The executable that was used longest ago makes way for a new one.
   int max_executables = 32;
+
+  Attributes settings;  // For the backend.
 };
 
 // Something to compute from a model's inputs.
@@ -34,24 +38,28 @@ struct Task {
   std::shared_ptr<const Model> model;
   std::vector<std::string> outputs;  // Any tensors of the model.
 
-  // With an optimizer, a run is one update, and advances kStepVariable; if the
-  // loss is not finite it is refused. The loss is always an output.
+  // With an optimizer, each step of a run is one update, and advances
+  // kStepVariable. Training adds outputs of its own, such as kLossResult.
   std::optional<Training> training;
 
   // A bound on MemoryPlan::peak_bytes(), met by recomputing and by moving
   // variables to a scratch file, where they then stay. Inputs for which it
   // cannot be met are refused, with the smallest bound that could.
   std::optional<int64_t> memory_budget;
+
+  // With several parts, each input is cut along its first axis. One that the
+  // model takes as a scalar is shared, or is a vector with one for each part.
+  // Outputs are stacked along a new first axis, unless they are IsStepResult().
+  Strategy strategy;
 };
 
-// The memory that one run of a task takes.
+// The memory that one run of a task takes, over all replicas.
 struct MemoryPlan {
   int64_t weight_bytes = 0;  // The model's variables.
   int64_t optimizer_bytes = 0;
   int64_t constant_bytes = 0;  // Frozen weights among them.
   int64_t arena_bytes = 0;
-  int64_t streamed_bytes =
-      0;  // Variables in a file, which the others leave out.
+  int64_t streamed_bytes = 0;  // In a file, and left out of the others.
 
   int64_t peak_bytes() const {
     return weight_bytes + optimizer_bytes + constant_bytes + arena_bytes;
@@ -82,8 +90,8 @@ class Session {
   // Placeholders with the types of all variables.
   TensorMap VariableTypes() const;
 
-  // The session's own elements if it keeps them in this form, so that reading
-  // costs no memory. They then change with the next update: Clone() to keep.
+  // The whole of it, as the first replica has it. These are the session's own
+  // elements, which change with the next update: Clone() to keep them.
   absl::StatusOr<Tensor> ReadVariable(std::string_view name) const;
 
   // Copies `value`, which must have the variable's type.
@@ -93,13 +101,18 @@ class Session {
   // only during the call; the outputs belong to the caller.
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs);
 
-  // These two run nothing, so `inputs` may be placeholders.
+  // These four run nothing, so `inputs` may be placeholders.
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs);
 
   // The IR after the named pass or kImportPass, with the buffer plan if there
   // is one by then. An empty name means the last pass.
   absl::StatusOr<std::string> DumpIr(TaskId task, const TensorMap& inputs,
                                      std::string_view after_pass);
+  absl::StatusOr<Program> Lower(TaskId task, const TensorMap& inputs,
+                                std::string_view after_pass);
+
+  // As Executable::Report().
+  absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs);
 
  private:
   class Impl;

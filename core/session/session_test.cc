@@ -42,8 +42,8 @@ class SessionTest : public testing::Test {
         {.model = std::make_shared<Model>(*std::move(b).Build()),
          .training = Training{.loss = loss,
                               .groups = {{{"w"}, {{"lr", 0.5}}}},
-                              .optimizer = "sgd",
-                              .micro_batches = micro_batches}});
+                              .optimizer = "sgd"},
+         .strategy = {.micro_batches = micro_batches}});
   }
 
   absl::StatusOr<TensorMap> Step(const Ints& rows,

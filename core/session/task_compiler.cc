@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,8 +30,8 @@ void AddConstants(const Graph& graph, std::map<const void*, int64_t>& sizes) {
 }
 
 // The inputs as the model sees them.
-absl::StatusOr<TensorMap> OnePart(TensorMap inputs, int64_t parts) {
-  if (parts < 1) return Invalid("a batch cannot have ", parts, " parts");
+absl::StatusOr<TensorMap> OnePart(const ModelGraph& graph, TensorMap inputs,
+                                  int64_t parts) {
   for (auto& [name, tensor] : inputs) {
     TensorType type = tensor.type();
     if (parts == 1 || type.rank() == 0) continue;
@@ -39,9 +40,45 @@ absl::StatusOr<TensorMap> OnePart(TensorMap inputs, int64_t parts) {
                      " rows, which do not make ", parts, " equal parts");
     }
     type.shape[0] /= parts;
+    const ValueInfo* declared = graph.FindInput(name);
+    if (type.shape == Shape{1} && declared != nullptr && declared->shape &&
+        declared->shape->empty()) {
+      type.shape.clear();
+    }
     tensor = Tensor::Placeholder(type);
   }
   return inputs;
+}
+
+// Gives the passes results of their own for the loss and the weight of a part,
+// so that the same tensors can also be plain outputs.
+absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
+                                        const TensorMap& inputs,
+                                        ImportOptions options,
+                                        Training& training) {
+  std::vector<std::string> names = options.outputs;
+  const auto add = [&](std::string& tensor, const char* name) {
+    if (tensor.empty()) return;
+    options.outputs.push_back(std::exchange(tensor, name));
+    names.emplace_back(name);
+  };
+  add(training.loss, kLossResult);
+  add(training.part_weight, "benday/part_weight");
+  options.assign = !training.optimizer.empty();
+  options.watched = training.watched;
+  ABSL_ASSIGN_OR_RETURN(
+      Imported imported,
+      Import(compiler.registry, *compiler.task.model, inputs, options));
+  std::vector<Result> results = imported.graph->results();
+  for (size_t i = 0; i < names.size(); ++i) results[i].name = names[i];
+  imported.graph->SetResults(std::move(results));
+  const Value loss = imported.graph->FindResult(kLossResult);
+  if (loss.size() != 1 || !IsFloat(loss.dtype())) {
+    return Invalid("the loss '", compiler.task.training->loss,
+                   "' must be one float, but it is ",
+                   LongDTypeName(loss.dtype()), ShapeToString(loss.shape()));
+  }
+  return imported;
 }
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> CompileFor(
@@ -62,14 +99,14 @@ int64_t StreamMore(const TaskCompiler& compiler, int64_t bytes,
                    MemorySavings& savings) {
   constexpr int64_t kMinBytes = 64 << 10;  // Less is not worth a system call.
   std::vector<const TensorMap::value_type*> candidates;
-  for (const auto& entry : compiler.variables) {
+  for (const auto& entry : compiler.store.tensors()) {
     if (entry.second.bytes() >= kMinBytes &&
         !savings.streamed.contains(entry.first)) {
       candidates.push_back(&entry);
     }
   }
   std::ranges::stable_sort(candidates, {}, [&](const auto* entry) {
-    return std::pair(compiler.weights.contains(entry->first),
+    return std::pair(compiler.store.IsWeight(entry->first),
                      -entry->second.bytes());
   });
   int64_t found = 0;
@@ -90,7 +127,7 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> CompileExtremes(
   int64_t smallest = std::numeric_limits<int64_t>::max();
   for (const bool streams : {false, true}) {
     for (const bool recomputes : {false, true}) {
-      MemorySavings savings = {.streamed = compiler.streamed};
+      MemorySavings savings = {.streamed = compiler.store.streamed()};
       if (streams)
         StreamMore(compiler, std::numeric_limits<int64_t>::max(), savings);
       if (recomputes) savings.arena_target = 0;
@@ -111,16 +148,16 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> CompileExtremes(
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
     const TensorMap& inputs, const MemorySavings& savings,
     std::string_view stop_after) const {
-  const Training* training = task.training ? &*task.training : nullptr;
-  ABSL_ASSIGN_OR_RETURN(
-      const TensorMap part,
-      OnePart(inputs, training ? training->micro_batches : 1));
-  ABSL_ASSIGN_OR_RETURN(
-      Imported imported,
-      Import(registry, *task.model, part,
-             {.outputs = task.outputs,
-              .variables = &variables,
-              .assign = training != nullptr && !training->optimizer.empty()}));
+  std::optional<Training> training = task.training;
+  ABSL_ASSIGN_OR_RETURN(const TensorMap part, OnePart(task.model->graph, inputs,
+                                                      task.strategy.parts()));
+  const ImportOptions options = {.outputs = task.outputs,
+                                 .variables = &store.tensors(),
+                                 .replicas = task.strategy.replicas};
+  ABSL_ASSIGN_OR_RETURN(Imported imported,
+                        training
+                            ? ImportTraining(*this, part, options, *training)
+                            : Import(registry, *task.model, part, options));
   auto compiled = std::make_unique<CompiledTask>();
   compiled->signature = std::move(imported.specialized);
   compiled->program.graph = std::move(imported.graph);
@@ -128,8 +165,10 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
   for (const auto& [name, tensor] : inputs) {
     compiled->signature.emplace(name, Tensor::Placeholder(tensor.type()));
   }
-  ABSL_RETURN_IF_ERROR(RunPipeline(compiled->program, backend_name,
-                                   {registry, backend, training, savings},
+  const PassContext context = {registry, backend,
+                               training ? &*training : nullptr, savings,
+                               task.strategy};
+  ABSL_RETURN_IF_ERROR(RunPipeline(compiled->program, backend_name, context,
                                    {disabled_passes, std::string(stop_after)}));
   return compiled;
 }
@@ -141,7 +180,7 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
     const TensorMap& inputs) const {
   constexpr int kAttempts = 7;
-  MemorySavings savings = {.streamed = streamed};
+  MemorySavings savings = {.streamed = store.streamed()};
   int64_t cheap_target = 0;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
@@ -165,16 +204,23 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
 }
 
 MemoryPlan TaskCompiler::Measure(const CompiledTask& compiled) const {
-  MemoryPlan plan = {.arena_bytes = compiled.executable->arena_bytes()};
-  for (const auto& [name, variable] : variables) {
+  MemoryPlan plan = {
+      .arena_bytes = compiled.executable->arena_bytes(),
+      .streamed_bytes = compiled.executable->streaming_arena_bytes()};
+  const std::map<std::string, VariableLayout> layouts =
+      LayoutsOf(compiled.program);
+  for (const auto& [name, variable] : store.tensors()) {
+    VariableLayout layout;
+    if (layouts.contains(name)) layout = layouts.at(name);
     int64_t& resident =
-        weights.contains(name) ? plan.weight_bytes : plan.optimizer_bytes;
-    (compiled.savings.streamed.contains(name) ? plan.streamed_bytes
-                                              : resident) += variable.bytes();
+        store.IsWeight(name) ? plan.weight_bytes : plan.optimizer_bytes;
+    const bool streamed =
+        layout.streamed || compiled.savings.streamed.contains(name);
+    (streamed ? plan.streamed_bytes : resident) += layout.Bytes(variable);
   }
   std::map<const void*, int64_t> constants;
   for (const Initializer& stored : task.model->graph.initializers) {
-    if (!variables.contains(stored.name)) {
+    if (!store.tensors().contains(stored.name)) {
       constants.emplace(stored.tensor.data(), stored.tensor.bytes());
     }
   }

@@ -4,7 +4,6 @@
 #define BENDAY_CORE_SESSION_TASK_COMPILER_H_
 
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "core/plugin/backend.h"
 #include "core/plugin/pass.h"
 #include "core/session/session.h"
+#include "core/session/variable_store.h"
 
 namespace benday {
 
@@ -44,9 +44,7 @@ struct TaskCompiler {
   Backend& backend;
   std::string_view backend_name;
   const std::vector<std::string>& disabled_passes;
-  const TensorMap& variables;
-  const std::set<std::string>& weights;   // The variables that are the model's.
-  const std::set<std::string>& streamed;  // Those that are in a file already.
+  const VariableStore& store;
   const Task& task;
 };
 

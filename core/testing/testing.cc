@@ -45,10 +45,11 @@ class TestProgram {
       }
     }
     program_.graph = std::move(graph);
-    ABSL_RETURN_IF_ERROR(RunPipeline(
-        program_, options.device,
-        {TestRegistry(), *backend_, options.training, options.savings},
-        pipeline));
+    ABSL_RETURN_IF_ERROR(
+        RunPipeline(program_, options.device,
+                    {TestRegistry(), *backend_, options.training,
+                     options.savings, options.strategy},
+                    pipeline));
     ABSL_ASSIGN_OR_RETURN(executable_, backend_->Compile(program_));
     return absl::OkStatus();
   }
@@ -80,8 +81,12 @@ class TestProgram {
         Tensor::Zeros({DType::kU8, {executable_->arena_bytes()}}));
     // NaNs, to catch a kernel that reads what it has not written.
     std::memset(arena.mutable_data(), 0xFF, arena.bytes());
+    ABSL_ASSIGN_OR_RETURN(
+        Tensor streaming_arena,
+        Tensor::Zeros({DType::kU8, {executable_->streaming_arena_bytes()}}));
     ABSL_RETURN_IF_ERROR(executable_->Run(
-        Pointers(parameters), Pointers(results), arena.mutable_data()));
+        {Pointers(parameters), Pointers(results), arena.mutable_data(),
+         streaming_arena.mutable_data()}));
     return results;
   }
 
@@ -177,14 +182,16 @@ absl::Status CompareGradients(std::string_view text, const TensorMap& inputs) {
 absl::StatusOr<std::string> AfterPasses(const std::vector<std::string>& passes,
                                         std::string_view text,
                                         std::string_view device,
-                                        const Training* training) {
+                                        const Training* training,
+                                        const Strategy& strategy) {
   Program program;
   ABSL_ASSIGN_OR_RETURN(program.graph, ParseGraph(TestRegistry(), text));
   ABSL_ASSIGN_OR_RETURN(const auto backend, CreateBackend(device, 0));
   for (const std::string& name : passes) {
     ABSL_ASSIGN_OR_RETURN(const PassDef* pass, TestRegistry().GetPass(name));
     ABSL_RETURN_IF_ERROR(
-        pass->run(program, {TestRegistry(), *backend, training}).status());
+        pass->run(program, {TestRegistry(), *backend, training, {}, strategy})
+            .status());
     ABSL_RETURN_IF_ERROR(Verify(*program.graph));
   }
   return PrintGraph(*program.graph, {.origins = false});
@@ -252,8 +259,9 @@ AssertionResult IsNear(const Tensor& actual, const Tensor& expected,
 
 AssertionResult Rewrites(const std::vector<std::string>& passes,
                          std::string_view before, std::string_view after,
-                         std::string_view device, const Training* training) {
-  const auto actual = AfterPasses(passes, before, device, training);
+                         std::string_view device, const Training* training,
+                         const Strategy& strategy) {
+  const auto actual = AfterPasses(passes, before, device, training, strategy);
   if (!actual.ok()) return IsOk(actual);
   const std::string expected = PrintGraph(*Parse(after), {.origins = false});
   if (*actual == expected) return AssertionSuccess();

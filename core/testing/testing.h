@@ -49,7 +49,8 @@ testing::AssertionResult Rewrites(const std::vector<std::string>& passes,
                                   std::string_view before,
                                   std::string_view after,
                                   std::string_view device = "reference",
-                                  const Training* training = nullptr);
+                                  const Training* training = nullptr,
+                                  const Strategy& strategy = {});
 
 // Repeatable values: uniform in [low, high), rounded down for integers.
 Tensor RandomTensor(const TensorType& type, uint32_t seed, double low = -1,
@@ -64,6 +65,7 @@ struct RunOptions {
   const Training* training = nullptr;
   bool required_passes_only = false;
   MemorySavings savings;
+  Strategy strategy;  // With one replica.
 };
 
 // Takes text IR through the pipeline and runs it once, on copies of `inputs`.

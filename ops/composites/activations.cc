@@ -76,9 +76,10 @@ absl::StatusOr<Types> InferDropout(const Node& node) {
 Value Dropout(OpBuilder b, const Node& node) {
   const Value x = node.input(0);
   const double ratio = node.attrs().GetFloat("ratio");
-  Value draws =
-      b.Emit(op::kRandom, node.input(1),
-             {{"stream", node.attrs().GetInt("stream")}, {"shape", x.shape()}});
+  Value draws = b.Emit(op::kRandom, node.input(1),
+                       {{"stream", node.attrs().GetInt("stream")},
+                        {"offset", node.attrs().GetInt("offset")},
+                        {"shape", x.shape()}});
   Value scaled = b.Cast(b.Mul(b.Widen(x), 1 / (1 - ratio)), x.dtype());
   return b.Select(b.GreaterEqual(draws, ratio), scaled, 0);
 }
@@ -114,7 +115,7 @@ void AddActivationOps(Registry& registry) {
                   .elementwise = true});
   registry.AddOp({.key = std::string(op::kDropout),
                   .inputs = {2},
-                  .attributes = "ratio:float stream:int",
+                  .attributes = "ratio:float stream:int offset:int?",
                   .infer = InferDropout,
                   .decompose = Dropout,
                   .gradient = DropoutGradient,

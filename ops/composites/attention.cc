@@ -11,7 +11,7 @@ namespace benday {
 namespace {
 
 constexpr char kAttributes[] =
-    "scale:float ratio:float? stream:int? zero_masked_rows:int?";
+    "scale:float ratio:float? stream:int? offset:int? zero_masked_rows:int?";
 
 absl::StatusOr<Types> InferAttention(const Node& node) {
   const Value q = node.input(0);
@@ -93,9 +93,10 @@ class Formulas {
   Value Drop(Value x) const {
     const double ratio = node_.attrs().GetFloat("ratio");
     if (ratio == 0) return x;
-    return b_.Emit(
-        op::kDropout, {x, node_.input(4)},
-        {{"ratio", ratio}, {"stream", node_.attrs().GetInt("stream")}});
+    return b_.Emit(op::kDropout, {x, node_.input(4)},
+                   {{"ratio", ratio},
+                    {"stream", node_.attrs().GetInt("stream")},
+                    {"offset", node_.attrs().GetInt("offset")}});
   }
 
   OpBuilder b_;

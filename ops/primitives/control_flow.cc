@@ -45,7 +45,7 @@ absl::StatusOr<Types> InferRegions(const Node& node, size_t count,
     }
     Types types;
     for (const Result& result : region.results()) {
-      if (result.tied_to && !node.is(op::kLoop)) {
+      if (result.tied_to && !node.is(op::kLoop) && !node.is(op::kStage)) {
         return Invalid("only the results of a loop's body can be tied");
       }
       types.push_back(result.value.type());
@@ -76,6 +76,11 @@ absl::StatusOr<Types> InferBranch(const Node& node) {
 absl::StatusOr<Types> InferLoop(const Node& node) {
   if (node.attrs().GetInt("count") < 0) return Invalid("its count is negative");
   Types arguments = TypesOf(node.inputs());
+  if (node.is(op::kStage)) {
+    ABSL_RETURN_IF_ERROR(
+        ExpectType(node.inputs().back(), {DType::kI64, {}}, "the index"));
+    arguments.pop_back();
+  }
   arguments.insert(arguments.begin(), {DType::kI64, {}});
   ABSL_ASSIGN_OR_RETURN(Types types, InferRegions(node, 1, arguments));
   const Graph& body = *node.regions()[0];
@@ -259,14 +264,17 @@ void AddControlFlowOps(Registry& registry) {
                   .inputs = {1, kVariadic},
                   .infer = InferBranch,
                   .gradient = BranchGradient});
-  registry.AddOp({.key = std::string(op::kLoop),
-                  .inputs = {1, kVariadic},
-                  .attributes = "count:int",
-                  .infer = InferLoop,
-                  .gradient = LoopGradient,
-                  .may_overwrite = [](const Node&, int output, int input) {
-                    return output == input;
-                  }});
+  OpDef loop = {.key = std::string(op::kStage),
+                .inputs = {1, kVariadic},
+                .attributes = "count:int",
+                .infer = InferLoop,
+                .may_overwrite = [](const Node&, int output, int input) {
+                  return output == input;
+                }};
+  registry.AddOp(loop);
+  loop.key = op::kLoop;
+  loop.gradient = LoopGradient;
+  registry.AddOp(loop);
 }
 
 }  // namespace benday

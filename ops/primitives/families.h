@@ -11,6 +11,7 @@ void AddElementwiseOps(Registry& registry);
 void AddMovementOps(Registry& registry);
 void AddIndexingOps(Registry& registry);
 void AddReductionOps(Registry& registry);
+void AddTransferOps(Registry& registry);
 void AddControlFlowOps(Registry& registry);
 
 }  // namespace benday

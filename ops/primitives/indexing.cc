@@ -149,7 +149,7 @@ void AddIndexingOps(Registry& registry) {
                   .attributes = "size:int",
                   .infer = InferIota});
   registry.AddOp({.key = std::string(op::kRandom),
-                  .attributes = "stream:int shape:ints",
+                  .attributes = "stream:int shape:ints offset:int?",
                   .infer = InferRandom});
   registry.AddOp({.key = std::string(op::kCheckRange),
                   .attributes = "low:int high:int what:string ignore:int?",

@@ -65,7 +65,7 @@ absl::StatusOr<Types> InferBroadcast(const Node& node) {
 absl::Status CheckWindow(const Node& node, const Shape& whole,
                          const Shape& sizes) {
   const Ints starts = node.attrs().GetInts("starts");
-  const Ints steps = node.attrs().GetInts("steps");
+  const Ints steps = node.attrs().GetInts("steps", Ints(whole.size(), 1));
   bool inside = sizes.size() == whole.size() && starts.size() == whole.size() &&
                 steps.size() == whole.size();
   for (size_t axis = 0; inside && axis < whole.size(); ++axis) {
@@ -123,6 +123,20 @@ Value UnsliceGradient(OpBuilder b, const Node& node, const Cotangents& c) {
                  node.attrs().GetInts("steps"));
 }
 
+absl::StatusOr<Types> InferUpdateSlice(const Node& node) {
+  const Value x = node.input(0);
+  const Value y = node.input(1);
+  ABSL_RETURN_IF_ERROR(ExpectType(y, {x.dtype(), y.shape()}, "the slice"));
+  ABSL_RETURN_IF_ERROR(CheckWindow(node, x.shape(), y.shape()));
+  return Types{{x.dtype(), x.shape()}};
+}
+
+Values UpdateSliceGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  const Value y = node.input(1);
+  return {b.Emit(op::kUpdateSlice, {c.dy[0], b.ZerosLike(y)}, node.attrs()),
+          b.Slice(c.dy[0], node.attrs().GetInts("starts"), y.shape())};
+}
+
 absl::StatusOr<Types> InferConcat(const Node& node) {
   const int64_t axis = node.attrs().GetInt("axis");
   const Value first = node.input();
@@ -156,22 +170,6 @@ absl::StatusOr<Types> InferSame(const Node& node) {
   return Types{node.input().type()};
 }
 
-absl::StatusOr<Types> InferTransfer(const Node& node) {
-  const bool loads = node.is(op::kLoad);
-  for (Value input : node.inputs()) {
-    if ((input.type().space == MemorySpace::kStreaming) != loads) {
-      return Invalid("it takes values in ", loads ? "streaming" : "device",
-                     " memory");
-    }
-  }
-  return Types{{node.input().dtype(), node.input().shape(),
-                loads ? MemorySpace::kDevice : MemorySpace::kStreaming}};
-}
-
-Value TransferGradient(OpBuilder b, const Node& node, const Cotangents& c) {
-  return b.Emit(node.is(op::kLoad) ? op::kStore : op::kLoad, c.dy[0]);
-}
-
 Value PassGradient(Builder& /*b*/, const Node& /*node*/, const Cotangents& c) {
   return c.dy[0];
 }
@@ -194,13 +192,17 @@ void AddMovementOps(Registry& registry) {
                   .gradient = PassGradient,
                   .view = ViewsWholeInput,
                   .can_fail = true});
-  registry.AddOp({.key = std::string(op::kLoad),
-                  .inputs = {1, 2},
-                  .infer = InferTransfer,
-                  .gradient = TransferGradient});
-  registry.AddOp({.key = std::string(op::kStore),
-                  .infer = InferTransfer,
-                  .gradient = TransferGradient});
+  registry.AddOp({.key = std::string(op::kMark),
+                  .attributes = "watched:string?",
+                  .infer = InferSame,
+                  .gradient = PassGradient,
+                  .view = ViewsWholeInput});
+  registry.AddOp({.key = std::string(op::kUpdateSlice),
+                  .inputs = {2},
+                  .attributes = "starts:ints",
+                  .infer = InferUpdateSlice,
+                  .gradient = UpdateSliceGradient,
+                  .may_overwrite = OverwritesFirstInput});
   registry.AddOp({.key = std::string(op::kTranspose),
                   .attributes = "perm:ints",
                   .infer = InferTranspose,

@@ -7,5 +7,6 @@ BENDAY_PLUGIN(registry) {
   benday::AddMovementOps(registry);
   benday::AddIndexingOps(registry);
   benday::AddReductionOps(registry);
+  benday::AddTransferOps(registry);
   benday::AddControlFlowOps(registry);
 }

@@ -64,7 +64,7 @@ void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
        .validate = Validate,
        .state =
            [](const Hyperparameters&) {
-             return std::vector<std::string>{"mean", "mean_square"};
+             return std::vector<StateSlot>{{"mean"}, {"mean_square"}};
            },
        .update =
            [=](OpBuilder b, const UpdateInputs& in) {

@@ -52,9 +52,9 @@ absl::Status Validate(const Hyperparameters& values) {
   return RefuseNegatives(values);
 }
 
-std::vector<std::string> State(const Hyperparameters& values) {
+std::vector<StateSlot> State(const Hyperparameters& values) {
   if (values.at("momentum") == 0) return {};
-  return {"velocity"};
+  return {{"velocity"}};
 }
 
 void AddSgd(Registry& registry) {

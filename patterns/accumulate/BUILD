@@ -3,5 +3,8 @@ load("//bazel:defs.bzl", "benday_plugin")
 benday_plugin(
     name = "accumulate",
     visibility = ["//visibility:public"],
-    deps = ["//ops:vocabulary"],
+    deps = [
+        "//ops:vocabulary",
+        "//patterns:step",
+    ],
 )

@@ -1,209 +1,182 @@
-// Gradient accumulation. `weigh_loss` multiplies the loss of one part of the
-// batch by that part's weight, so that autodiff weights its gradients for free.
-// `accumulate` then puts the whole graph in a loop over the parts, and divides
-// the sums by the total weight.
+// Gradient accumulation, in four passes. `weigh_loss` multiplies the loss of a
+// part by that part's weight, so that autodiff weights its gradients for free.
+// `accumulate` adds them to sums, `average` says what to divide those by, and
+// `repeat` makes the loop.
 
 #include <cstdint>
-#include <memory>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "patterns/step.h"
+#include "patterns/step_loop.h"
 
 namespace benday {
 namespace {
 
-bool HasParts(const PassContext& context) {
-  return context.training != nullptr && context.training->micro_batches > 1;
-}
-
-Value FindResult(const Graph& graph, const std::string& name) {
-  for (const Result& result : graph.results()) {
-    if (result.name == name) return result.value;
-  }
-  return {};
+// How many parts go into one update.
+int64_t SummedParts(const PassContext& context) {
+  return context.strategy.micro_batches * context.strategy.replicas;
 }
 
 absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
-  if (!HasParts(context) || context.training->part_weight.empty()) return false;
+  const Training* training = context.training;
+  if (training == nullptr || training->part_weight.empty()) return false;
   Graph& graph = *program.graph;
-  const Value weight = FindResult(graph, context.training->part_weight);
+  const Value weight = graph.FindResult(training->part_weight);
   if (!weight || weight.rank() != 0) {
-    return Invalid("the weight of a part, '", context.training->part_weight,
-                   "', must be a scalar result");
+    return Invalid("the weight of a part must be a scalar");
   }
   Builder builder(context.registry, graph);
   const OpBuilder b(builder);
-  std::vector<Result> results = graph.results();
-  for (Result& result : results) {
-    if (result.name != context.training->loss) continue;
-    result.value = b.Mul(result.value,
-                         b.StopGradient(b.Cast(weight, result.value.dtype())));
+  std::vector<Result> results;
+  const bool weighs = SummedParts(context) > 1 && training->mean;
+  for (Result result : graph.results()) {
+    if (result.name == training->part_weight && !weighs) continue;
+    if (const Node* producer = result.value.producer()) {
+      builder.set_origin(producer->origin());
+    }
+    if (result.name == training->part_weight) {
+      result.value = b.Cast(weight, DType::kF64);
+    } else if (result.name == training->loss && weighs) {
+      result.value = b.Mul(
+          result.value, b.StopGradient(b.Cast(weight, result.value.dtype())));
+    }
+    results.push_back(std::move(result));
   }
   ABSL_RETURN_IF_ERROR(builder.status());
   graph.SetResults(std::move(results));
   return true;
 }
 
-// Builds the graph that loops over `part`. The loop carries one value for each
-// of that graph's results: a variable, a sum or a stack.
-class Accumulator {
- public:
-  Accumulator(const PassContext& context, const Graph& part, Graph& whole)
-      : training_(*context.training),
-        count_(training_.micro_batches),
-        part_(part),
-        whole_(whole),
-        builder_(context.registry, whole),
-        b_(builder_),
-        summed_({training_.loss}) {
-    for (const WeightGroup& group : training_.groups) {
-      for (const std::string& name : group.weights) {
-        summed_.insert(GradientName(name));
+absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
+  const Training* training = context.training;
+  if (training == nullptr || context.strategy.micro_batches == 1) return false;
+  if (!training->shown.empty()) {
+    return Invalid("with micro-batches a run is one update, so read '",
+                   training->shown[0], "' after it");
+  }
+  Graph& graph = *program.graph;
+  Builder builder(context.registry, graph);
+  const OpBuilder b(builder);
+  std::vector<Result> results = graph.results();
+  for (size_t i = 0; i < graph.results().size(); ++i) {
+    const std::string subject(SummedSubject(results[i], *training));
+    if (subject.empty()) continue;
+    const Value term = results[i].value;
+    TensorType type = term.type();
+    if (subject != results[i].name) {
+      type.dtype = training->accumulator_type.value_or(type.dtype);
+    }
+    const Value sum = graph.AddParameter(AccumulatorName(subject), type,
+                                         ValueKind::kVariable);
+    // At once, so that the gradients of a part never all exist.
+    EmitAfter(builder, term);
+    Origin origin = {absl::StrCat("sum for '", subject, "'"),
+                     builder.origin().placement, Role::kAccumulate, subject};
+    builder.set_origin(origin);
+    results.push_back(
+        {.value = b.Add(sum, b.Cast(term, type.dtype)), .tied_to = sum});
+
+    // The mark tells later passes where the total is.
+    origin.role = Role::kUpdate;
+    builder.InsertBefore(nullptr);
+    builder.set_origin(origin);
+    results[i].value = b.Emit(
+        op::kMark,
+        graph.AddParameter(TotalName(subject), type, ValueKind::kVariable));
+  }
+  ABSL_RETURN_IF_ERROR(builder.status());
+  graph.SetResults(std::move(results));
+  return true;
+}
+
+// An optimizer divides the gradients itself, as part of the update.
+absl::StatusOr<bool> Average(Program& program, const PassContext& context) {
+  const Training* training = context.training;
+  if (training == nullptr) return false;
+  const int64_t parts = training->mean ? SummedParts(context) : 1;
+  if (parts == 1 && training->loss_scale == 1 &&
+      !training->loss_scale_changes) {
+    return false;
+  }
+  Graph& graph = *program.graph;
+  Builder builder(context.registry, graph);
+  const OpBuilder b(builder);
+  builder.set_origin({.role = Role::kUpdate});
+  builder.InsertBefore(graph.first_node());  // So that no update waits for it.
+  Value count = b.Scalar(DType::kF64, static_cast<double>(parts));
+  if (!training->part_weight.empty() && parts > 1) {
+    // Parts without any weight have no loss either, so any number will do.
+    count = graph.FindResult(training->part_weight);
+    if (count.producer()) builder.InsertBefore(count.producer()->next());
+    count = b.Select(b.Equal(count, 0), 1, count);
+  }
+  const Value divisor = b.Mul(count, LossScale(builder, *training));
+
+  builder.InsertBefore(nullptr);
+  std::vector<Result> results;
+  if (!training->optimizer.empty())
+    results.push_back({divisor, kDivisorResult});
+  for (Result result : graph.results()) {
+    const bool is_loss = result.name == training->loss;
+    if (SummedSubject(result, *training).empty()) {
+      results.push_back(std::move(result));
+    } else if (result.name != training->part_weight) {
+      if (is_loss || training->optimizer.empty()) {
+        const Value share = b.Div(1, is_loss ? count : divisor);
+        result.value = b.Mul(result.value, b.Cast(share, result.value.dtype()));
       }
+      results.push_back(std::move(result));
     }
   }
+  ABSL_RETURN_IF_ERROR(builder.status());
+  graph.SetResults(std::move(results));
+  return true;
+}
 
-  absl::Status Run() {
-    AddParameters();
-    Values initial;
-    Types types = {{DType::kI64, {}}};
-    for (const Result& result : part_.results()) {
-      types.push_back(initial.emplace_back(Initial(result)).type());
-    }
-    const auto [body, captures] = builder_.BuildRegion(
-        types,
-        [&](Builder& inner, const Values& now) { return Body(inner, now); });
-    std::vector<Result> carried = body->results();
-    for (size_t i = 0; i < carried.size(); ++i) {
-      carried[i].tied_to = body->parameters()[i + 1];
-    }
-    body->SetResults(std::move(carried));
-    initial.insert(initial.end(), captures.begin(), captures.end());
-    AddResults(
-        builder_.EmitAll(op::kLoop, initial, {{"count", count_}}, {body}));
-    return builder_.status();
+absl::StatusOr<bool> Repeat(Program& program, const PassContext& context) {
+  const Strategy& strategy = context.strategy;
+  if (strategy.parts() == strategy.replicas ||
+      program.stage_devices.size() > 1) {
+    return false;
   }
-
- private:
-  static bool IsDivided(Value parameter) {
-    return parameter.kind() == ValueKind::kInput && parameter.rank() > 0;
-  }
-
-  Shape Stacked(Value value) const {
-    Shape shape = value.shape();
-    shape.insert(shape.begin(), count_);
-    return shape;
-  }
-
-  void AddParameters() {
-    for (Value parameter : part_.parameters()) {
-      TensorType type = parameter.type();
-      if (IsDivided(parameter)) type.shape[0] *= count_;
-      const Value added =
-          whole_.AddParameter(parameter.name(), type, parameter.kind());
-      sources_.push_back(
-          IsDivided(parameter) ? b_.Reshape(added, Stacked(parameter)) : added);
-    }
-  }
-
-  Value Initial(const Result& result) const {
-    if (result.tied_to) return sources_[result.tied_to.index()];
-    const Value value = result.value;
-    const bool sums = summed_.contains(result.name);
-    return b_.Full({value.dtype(), sums ? value.shape() : Stacked(value)}, 0);
-  }
-
-  // `now` holds the index of the part, and then the carried values.
-  Values Body(OpBuilder b, const Values& now) const {
-    // Odd, and large enough that no part has the seed of a nearby run.
-    constexpr int64_t kSeedSpacing = 0x5851F42D4C957F2D;
-    const Value index = now[0];
-    Values arguments = sources_;
-    for (Value parameter : part_.parameters()) {
-      Value& argument = arguments[parameter.index()];
-      if (IsDivided(parameter)) argument = b.Gather(argument, index, 0);
-      if (parameter.name() == kSeedVariable) {
-        argument = b.Add(argument, b.Mul(index, b.IntScalar(kSeedSpacing)));
-      }
-    }
-    const std::vector<Result>& results = part_.results();
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i].tied_to)
-        arguments[results[i].tied_to.index()] = now[i + 1];
-    }
-    Values next = b.builder().Inline(part_, arguments);
-    for (size_t i = 0; i < next.size(); ++i) {
-      if (results[i].tied_to) continue;
-      // At once, so that the gradients of a part never all exist.
-      const Node* producer = next[i].producer();
-      b.builder().InsertBefore(producer ? producer->next() : nullptr);
-      b.builder().set_origin(producer ? producer->origin() : Origin());
-      next[i] = summed_.contains(results[i].name)
-                    ? b.Add(now[i + 1], next[i])
-                    : b.Scatter(now[i + 1], index, next[i], 0, "assign");
+  StepLoop loop(context, *program.graph);
+  const auto body = [&](Builder& b, Value index, const Values& now) {
+    NodeCopier copier(b, [&](Value parameter) {
+      return loop.Argument(b, parameter, index, now);
+    });
+    for (const Node* node : loop.nodes()) copier.Copy(*node, node->origin());
+    Values next;
+    for (const Result& result : loop.carried()) {
+      b.InsertBefore(nullptr);
+      const Value value = copier.Get(result.value);
+      EmitAfter(b, value);
+      next.push_back(
+          loop.Carry(b, next.size(), now[next.size()], value, index));
     }
     return next;
-  }
-
-  // An f64. Parts without any weight have no loss either, so any number will
-  // do.
-  Value TotalWeight(const Values& outputs) const {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = part_.results()[i].name;
-      if (name.empty() || name != training_.part_weight) continue;
-      Value total = b_.Total(b_.Cast(outputs[i], DType::kF64));
-      return b_.Select(b_.Equal(total, 0), 1, total);
-    }
-    return b_.Scalar(DType::kF64, static_cast<double>(count_));
-  }
-
-  void AddResults(const Values& outputs) {
-    const Value share = b_.Div(1, TotalWeight(outputs));
-    for (size_t i = 0; i < outputs.size() && b_.ok(); ++i) {
-      Result result = part_.results()[i];
-      result.value = outputs[i];
-      if (result.tied_to) result.tied_to = sources_[result.tied_to.index()];
-      if (summed_.contains(result.name)) {
-        result.value = b_.Mul(outputs[i], b_.Cast(share, outputs[i].dtype()));
-      }
-      if (b_.ok()) whole_.AddResult(std::move(result));
-    }
-  }
-
-  const Training& training_;
-  int64_t count_;
-  const Graph& part_;
-  Graph& whole_;
-  Builder builder_;
-  OpBuilder b_;
-  std::set<std::string> summed_;  // Names of results.
-  Values sources_;                // For each parameter of part_.
-};
-
-absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
-  if (!HasParts(context)) return false;
-  auto whole = std::make_unique<Graph>();
-  ABSL_RETURN_IF_ERROR(Accumulator(context, *program.graph, *whole).Run());
-  program.graph = std::move(whole);
+  };
+  const Values start = loop.Start();
+  ABSL_ASSIGN_OR_RETURN(
+      program.graph,
+      loop.Finish(EmitRepeated(loop.builder(), loop.count(), start, {}, body)));
   return true;
+}
+
+void AddPasses(Registry& registry) {
+  const auto add = [&](const char* name, Stage stage, int order, auto run) {
+    registry.AddPass({name, stage, order, run, "", /*required=*/true});
+  };
+  add("weigh_loss", Stage::kDifferentiate, -10, WeighLoss);
+  add("accumulate", Stage::kDifferentiate, 20, Accumulate);
+  add("average", Stage::kDifferentiate, 40, Average);
+  add("repeat", Stage::kSaveMemory, -11, Repeat);
 }
 
 }  // namespace
 }  // namespace benday
 
-BENDAY_PLUGIN(registry) {
-  registry.AddPass({.name = "weigh_loss",
-                    .stage = benday::Stage::kDifferentiate,
-                    .order = -10,
-                    .run = benday::WeighLoss,
-                    .required = true});
-  registry.AddPass({.name = "accumulate",
-                    .stage = benday::Stage::kDifferentiate,
-                    .order = 10,
-                    .run = benday::Accumulate,
-                    .required = true});
-}
+BENDAY_PLUGIN(registry) { benday::AddPasses(registry); }

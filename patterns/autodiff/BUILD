@@ -6,5 +6,6 @@ benday_plugin(
     deps = [
         "//ops:backpropagate",
         "//ops:vocabulary",
+        "//patterns:step",
     ],
 )

@@ -1,27 +1,35 @@
 // Reverse-mode autodiff: adds the gradient of each trained weight as a result.
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/ir/rewrite.h"
 #include "core/plugin/plugin.h"
 #include "ops/backpropagate.h"
 #include "ops/op_builder.h"
+#include "patterns/step.h"
 
 namespace benday {
 namespace {
 
-absl::StatusOr<Value> FindLoss(const Graph& graph, const std::string& name) {
-  for (const Result& result : graph.results()) {
-    if (result.name != name) continue;
-    if (result.value.size() == 1 && IsFloat(result.value.dtype())) {
-      return result.value;
+// What needs a gradient, under the name that the gradient gets.
+std::vector<Result> Sources(const Graph& graph, const Training& training) {
+  std::vector<Result> sources;
+  for (const WeightGroup& group : training.groups) {
+    for (const std::string& name : group.weights) {
+      if (Value weight = graph.FindParameter(name)) {
+        sources.push_back({weight, GradientName(name)});
+      }
     }
-    return Invalid("the loss '", name, "' must be one float, but it is ",
-                   LongDTypeName(result.value.dtype()),
-                   ShapeToString(result.value.shape()));
   }
-  return Invalid("the loss '", name, "' is no result of the program");
+  for (const Node* node : graph.nodes()) {
+    if (node->is(op::kMark) && node->attrs().Has("watched")) {
+      sources.push_back({node->output(),
+                         PartGradientName(node->attrs().GetString("watched"))});
+    }
+  }
+  return sources;
 }
 
 absl::StatusOr<bool> Differentiate(Program& program,
@@ -31,27 +39,49 @@ absl::StatusOr<bool> Differentiate(Program& program,
   ABSL_RETURN_IF_ERROR(Decompose(context.registry, graph, [](const Node& node) {
                          return !node.def().gradient;
                        }).status());
-  ABSL_ASSIGN_OR_RETURN(const Value loss,
-                        FindLoss(graph, context.training->loss));
-  Values weights;
-  for (const WeightGroup& group : context.training->groups) {
-    for (const std::string& name : group.weights) {
-      if (Value weight = graph.FindParameter(name)) weights.push_back(weight);
-    }
-  }
+  const Training& training = *context.training;
+  const Value loss = graph.FindResult(training.loss);
+  if (!loss) return Invalid("the loss '", training.loss, "' is no result");
+  const std::vector<Result> sources = Sources(graph, training);
+  Values values;
+  for (const Result& source : sources) values.push_back(source.value);
 
-  Builder b(context.registry, graph);
-  b.set_origin({.role = Role::kBackward});
-  const Values gradients =
-      Backpropagate(b, loss, OpBuilder(b).Full(loss.type(), 1), weights);
-  ABSL_RETURN_IF_ERROR(b.status());
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (!gradients[i]) continue;
-    graph.AddResult({gradients[i], GradientName(weights[i].name())});
+  Builder builder(context.registry, graph);
+  const OpBuilder b(builder);
+  Origin origin = loss.producer() ? loss.producer()->origin() : Origin();
+  origin.role = Role::kBackward;
+  builder.set_origin(origin);
+  const Value seed = b.Broadcast(
+      b.Cast(LossScale(builder, training), loss.dtype()), loss.shape());
+  const Values gradients = Backpropagate(builder, loss, seed, values);
+  ABSL_RETURN_IF_ERROR(builder.status());
+
+  std::vector<Result> results = graph.results();
+  std::erase_if(results, [&](const Result& result) {
+    return !training.checked && result.name == training.loss;
+  });
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (gradients[i]) results.push_back({gradients[i], sources[i].name});
+  }
+  graph.SetResults(std::move(results));
+  for (const std::string& name : training.watched) {
+    if (graph.FindResult(PartGradientName(name))) continue;
+    return Invalid("'", name,
+                   "' has no gradient: it does not lead to the loss");
   }
   // Rules give the gradient of every input, needed or not.
   for (Node* node : graph.nodes()) graph.EraseIfUnused(node);
   return true;
+}
+
+// Marks have done their job, but for those on what the model keeps.
+absl::StatusOr<bool> Unmark(Program& program, const PassContext& context) {
+  const auto drop = [](Builder&, const Node& mark) {
+    const Origin& origin = mark.origin();
+    return origin.notes.empty() || mark.attrs().Has("watched") ? mark.input()
+                                                               : Value();
+  };
+  return Rewrite(context.registry, *program.graph, {{op::kMark, drop}});
 }
 
 }  // namespace
@@ -62,4 +92,6 @@ BENDAY_PLUGIN(registry) {
                     .stage = benday::Stage::kDifferentiate,
                     .run = benday::Differentiate,
                     .required = true});
+  registry.AddPass(
+      {"unmark", benday::Stage::kAddOptimizer, 20, benday::Unmark});
 }

@@ -3,7 +3,10 @@ load("//bazel:defs.bzl", "benday_plugin", "benday_test")
 benday_plugin(
     name = "memory",
     visibility = ["//visibility:public"],
-    deps = ["//ops:vocabulary"],
+    deps = [
+        "//ops:vocabulary",
+        "//patterns:step",
+    ],
 )
 
 benday_test(

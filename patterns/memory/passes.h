@@ -4,9 +4,6 @@
 #define BENDAY_PATTERNS_MEMORY_PASSES_H_
 
 #include <cstdint>
-#include <memory>
-#include <set>
-#include <string>
 
 #include "core/base/status.h"
 #include "core/ir/buffer_plan.h"
@@ -25,14 +22,6 @@ bool Schedule(Graph& graph);
 // it changed the graph.
 absl::StatusOr<bool> Recompute(const Registry& registry, Graph& graph,
                                int64_t target);
-
-// A copy of `graph` whose parameters of these names are in streaming memory.
-absl::StatusOr<std::unique_ptr<Graph>> WithStreamedVariables(
-    const Registry& registry, const Graph& graph,
-    const std::set<std::string>& names);
-
-// Tells each load which value the next one reads. Returns whether any did.
-absl::StatusOr<bool> AddPrefetches(const Registry& registry, Graph& graph);
 
 // Plans the graph in its present order.
 BufferPlan PlanBuffers(const Graph& graph);

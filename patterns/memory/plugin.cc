@@ -18,19 +18,6 @@ absl::StatusOr<bool> RunRecompute(Program& program,
                    *context.savings.arena_target);
 }
 
-absl::StatusOr<bool> RunStream(Program& program, const PassContext& context) {
-  if (context.savings.streamed.empty()) return false;
-  Schedule(*program.graph);  // Loads go where their readers end up.
-  ABSL_ASSIGN_OR_RETURN(program.graph,
-                        WithStreamedVariables(context.registry, *program.graph,
-                                              context.savings.streamed));
-  return true;
-}
-
-absl::StatusOr<bool> RunPrefetch(Program& program, const PassContext& context) {
-  return AddPrefetches(context.registry, *program.graph);
-}
-
 absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
   program.plan = PlanBuffers(*program.graph);
   return true;
@@ -41,13 +28,11 @@ absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
 
 BENDAY_PLUGIN(registry) {
   using benday::Stage;
-  registry.AddPass({"recompute", Stage::kSaveMemory, 0, benday::RunRecompute});
-  registry.AddPass({.name = "stream_variables",
-                    .stage = Stage::kSaveMemory,
-                    .order = -10,
-                    .run = benday::RunStream,
-                    .required = true});
-  registry.AddPass({"prefetch", Stage::kSchedule, 10, benday::RunPrefetch});
+  // So that loads and gathers go where their readers end up.
+  registry.AddPass(
+      {"preschedule", Stage::kSaveMemory, -45, benday::RunSchedule});
+  registry.AddPass(
+      {"recompute_for_budget", Stage::kSaveMemory, 0, benday::RunRecompute});
   registry.AddPass({"schedule", Stage::kSchedule, 0, benday::RunSchedule});
   // A backend's fusion may have moved a read past a write.
   registry.AddPass({"reschedule", Stage::kPlan, -1, benday::RunSchedule});

@@ -150,7 +150,7 @@ class Candidate {
     const Node* node = value.producer();
     if (!seen_.insert(node).second) return true;
     const bool repeatable =
-        IsView(*node) || node->origin().role == Role::kForward;
+        IsView(*node) || node->origin().role <= Role::kRecompute;
     if (!repeatable || CanFail(*node) || RunsRegions(*node) ||
         seen_.size() > kMaxCopies) {
       return false;

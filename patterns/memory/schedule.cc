@@ -4,6 +4,7 @@
 
 #include "core/ir/alias_analysis.h"
 #include "patterns/memory/passes.h"
+#include "patterns/step.h"
 
 namespace benday {
 namespace {
@@ -78,7 +79,8 @@ class Scheduler {
     for (const Node* reader : aliases_.Readers(result.tied_to)) {
       Prefer(aliases_.Position(*reader), writer);
     }
-    if (result.tied_to.kind() == ValueKind::kVariable) {
+    if (result.tied_to.kind() == ValueKind::kVariable &&
+        !IsAccumulator(result.tied_to)) {
       Prefer(all_checked_, writer);
     }
   }

@@ -16,10 +16,10 @@ constexpr char kLookup[] =
   return y as "loss" })";
 
 Training Adam(std::optional<double> clip_norm) {
-  return {.loss = "loss",
-          .groups = {{{"w"}}},
-          .optimizer = "adamw",
-          .clip_norm = clip_norm};
+  Training training = {
+      .loss = "loss", .groups = {{{"w"}}}, .optimizer = "adamw"};
+  if (clip_norm) training.clip_groups = {{{"w"}, *clip_norm}};
+  return training;
 }
 
 Program Compiled(const Training& training) {

@@ -1,6 +1,8 @@
 // Turns a program that gives gradients into one that updates its weights.
 
+#include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,6 +10,7 @@
 
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "patterns/step.h"
 
 namespace benday {
 namespace {
@@ -16,6 +19,7 @@ struct Trained {
   Value weight;
   Value gradient;
   int group;
+  Value clip;  // The factor of its clipping group, or null.
 };
 
 class UpdateBuilder {
@@ -29,27 +33,26 @@ class UpdateBuilder {
         b_(builder_) {}
 
   absl::Status Run() {
-    const std::vector<Trained> trained = TakeGradients();
-    if (trained.empty()) {
-      return Invalid("the loss '", training_.loss,
-                     "' depends on none of the weights to train");
+    std::vector<Trained> trained = TakeGradients();
+    if (trained.empty() && training_.checked) {
+      return Invalid("the loss depends on none of the weights to train");
     }
     for (Result& result : results_) {
       if (result.name != training_.loss) continue;
       MoveAfter(result.value, "");
       result.value = CheckFinite(result.value, "the loss");
     }
-    const Value scale = training_.clip_norm
-                            ? ClippingScale(trained, *training_.clip_norm)
-                            : Value();
-    for (const Trained& each : trained) {
-      ABSL_RETURN_IF_ERROR(AddUpdate(each, scale));
+    for (const ClipGroup& group : training_.clip_groups) {
+      ABSL_RETURN_IF_ERROR(Clip(group, trained));
     }
+    for (const Trained& each : trained) ABSL_RETURN_IF_ERROR(AddUpdate(each));
+    ABSL_RETURN_IF_ERROR(ShowVariables());
     builder_.InsertBefore(nullptr);
     builder_.set_origin({.role = Role::kUpdate});
     results_.push_back({.value = b_.Add(Step(), 1), .tied_to = Step()});
     ABSL_RETURN_IF_ERROR(builder_.status());
     graph_.SetResults(std::move(results_));
+    for (Node* node : graph_.nodes()) graph_.EraseIfUnused(node);
     return absl::OkStatus();
   }
 
@@ -67,6 +70,8 @@ class UpdateBuilder {
       if (auto found = by_result.find(result.name); found != by_result.end()) {
         trained.push_back(found->second);
         trained.back().gradient = result.value;
+      } else if (result.name == kDivisorResult) {
+        divisor_ = result.value;
       } else {
         results_.push_back(result);
       }
@@ -76,54 +81,84 @@ class UpdateBuilder {
 
   // Emits right after `value` is computed, while it is still in cache and so
   // that it can be freed at once.
-  void MoveAfter(Value value, std::string source) {
-    const Node* producer = value.producer();
-    builder_.InsertBefore(producer != nullptr ? producer->next() : nullptr);
+  void MoveAfter(Value value, const std::string& weight) {
+    EmitAfter(builder_, value);
     builder_.set_origin(
-        {std::move(source),
-         producer != nullptr ? producer->origin().placement : Placement(),
-         Role::kUpdate});
+        {weight.empty() ? "" : absl::StrCat("update of '", weight, "'"),
+         builder_.origin().placement, Role::kUpdate, weight});
   }
 
   Value CheckFinite(Value value, std::string what) const {
+    if (!training_.checked) return value;
     return b_.Emit(op::kCheckFinite, value, {{"what", std::move(what)}});
   }
 
-  // What each gradient is multiplied by. The epsilon is PyTorch's.
-  Value ClippingScale(const std::vector<Trained>& trained, double bound) {
+  absl::Status Clip(const ClipGroup& group, std::vector<Trained>& trained) {
+    const std::set<std::string> names(group.weights.begin(),
+                                      group.weights.end());
     Values squares;
     for (const Trained& each : trained) {
-      MoveAfter(each.gradient, "");
-      Value sum = b_.Total(b_.Square(b_.Widen(each.gradient)));
-      squares.push_back(b_.Reshape(b_.Cast(sum, DType::kF64), {1}));
+      if (!names.contains(each.weight.name())) continue;
+      MoveAfter(each.gradient, each.weight.name());
+      ABSL_ASSIGN_OR_RETURN(const UpdateInputs in, InputsFor(each));
+      const Value clipped = optimizer_.clipped
+                                ? optimizer_.clipped(builder_, in)
+                                : in.raw_gradient;
+      Value sum = b_.Cast(b_.Total(b_.Square(b_.Widen(clipped))), DType::kF64);
+      if (!optimizer_.clipped) sum = b_.Div(sum, b_.Square(in.divisor));
+      squares.push_back(b_.Reshape(sum, {1}));
     }
+    if (squares.empty()) return absl::OkStatus();
     builder_.InsertBefore(nullptr);
-    Value norm = CheckFinite(b_.Sqrt(b_.Total(b_.Concat(squares, 0))),
-                             "the norm of the gradients");
-    return b_.Min(b_.Div(bound, b_.Add(norm, 1e-6)), 1);
+    builder_.set_origin({.source = "clipping", .role = Role::kUpdate});
+    const Value norm = CheckFinite(b_.Sqrt(b_.Total(b_.Concat(squares, 0))),
+                                   "the norm of the gradients");
+    const Value clip =
+        b_.Min(b_.Div(group.bound, b_.Add(norm, group.epsilon)), 1);
+    for (Trained& each : trained) {
+      if (names.contains(each.weight.name())) each.clip = clip;
+    }
+    return builder_.status();
   }
 
-  absl::Status AddUpdate(const Trained& each, Value scale) {
-    const std::string& name = each.weight.name();
-    MoveAfter(each.gradient, absl::StrCat("update of '", name, "'"));
-    UpdateInputs inputs = {
-        .weight = each.weight, .gradient = each.gradient, .step = Step()};
-    if (scale) {
-      builder_.InsertBefore(nullptr);
-      inputs.gradient =
-          b_.Mul(each.gradient, b_.Cast(scale, each.gradient.dtype()));
+  absl::StatusOr<UpdateInputs> InputsFor(const Trained& each) {
+    const WeightGroup& group = training_.groups[each.group];
+    UpdateInputs in = {
+        .weight = each.weight,
+        .step = Step(),
+        .raw_gradient = each.gradient,
+        .loss_scale = LossScale(builder_, training_),
+        .divisor = divisor_ ? divisor_ : b_.Scalar(DType::kF64, 1)};
+    in.gradient_scale = b_.Div(1, in.divisor);
+    if (optimizer_.clipped) {
+      in.clip = each.clip;
+    } else if (each.clip) {
+      in.gradient_scale = b_.Mul(in.gradient_scale, each.clip);
     }
-    inputs.hyperparameter = [&](std::string_view key) {
-      return Variable(HyperparameterName(each.group, key), {DType::kF64, {}});
+    const Value wide = b_.Widen(each.gradient);
+    in.gradient = b_.Mul(wide, b_.Cast(in.gradient_scale, wide.dtype()));
+    ABSL_ASSIGN_OR_RETURN(in.values, Resolve(optimizer_, group.values));
+    in.hyperparameter = [this, &group, index = each.group,
+                         values = in.values](std::string_view key) {
+      const auto known = values.find(key);
+      if (known == values.end()) return b_.Fail("no setting is named ", key);
+      return group.constants.contains(key)
+                 ? b_.Scalar(DType::kF64, known->second)
+                 : Variable(graph_, HyperparameterName(index, key),
+                            {DType::kF64, {}});
     };
-    ABSL_ASSIGN_OR_RETURN(
-        const Hyperparameters values,
-        Resolve(optimizer_, training_.groups[each.group].values));
-    for (const std::string& slot : optimizer_.state(values)) {
-      inputs.state.push_back(
-          Variable(StateName(slot, name), each.weight.type()));
+    for (const StateSlot& slot : optimizer_.state(in.values)) {
+      in.state.push_back(
+          Variable(graph_, StateName(slot.name, each.weight.name()),
+                   StateType(training_, slot, each.weight.type())));
     }
+    return in;
+  }
 
+  absl::Status AddUpdate(const Trained& each) {
+    MoveAfter(each.gradient, each.weight.name());
+    if (each.clip) builder_.InsertBefore(nullptr);
+    ABSL_ASSIGN_OR_RETURN(const UpdateInputs inputs, InputsFor(each));
     const Values updated = optimizer_.update(builder_, inputs);
     ABSL_RETURN_IF_ERROR(builder_.status());
     for (size_t i = 0; i <= inputs.state.size(); ++i) {
@@ -138,19 +173,25 @@ class UpdateBuilder {
     return absl::OkStatus();
   }
 
-  Value Variable(const std::string& name, const TensorType& type) {
-    const Value known = graph_.FindParameter(name);
-    return known ? known
-                 : graph_.AddParameter(name, type, ValueKind::kVariable);
+  absl::Status ShowVariables() {
+    for (const std::string& name : training_.shown) {
+      Value value = graph_.FindParameter(name);
+      if (!value) return Invalid("the step has no variable '", name, "'");
+      const auto tied = std::ranges::find(results_, value, &Result::tied_to);
+      if (tied != results_.end()) value = tied->value;
+      results_.push_back({value, UpdatedName(name)});
+    }
+    return absl::OkStatus();
   }
 
-  Value Step() { return Variable(kStepVariable, {DType::kI64, {}}); }
+  Value Step() { return Variable(graph_, kStepVariable, {DType::kI64, {}}); }
 
   Graph& graph_;
   const Training& training_;
   const OptimizerDef& optimizer_;
   Builder builder_;
   OpBuilder b_;
+  Value divisor_;  // Null for 1.
   std::vector<Result> results_;
 };
 

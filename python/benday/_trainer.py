@@ -46,7 +46,8 @@ class Trainer:
         threads: By default, the physical cores that the process may use.
         accumulate: Cuts each batch into this many parts, which the model sees in turn.
         memory_budget: A bound in bytes on `plan().peak_bytes`.
-        replicas, distributed: Only the defaults are supported.
+        replicas: Divides each batch among this many copies of the model, in one process.
+        distributed: Only the default is supported.
     """
 
     def __init__(
@@ -68,12 +69,8 @@ class Trainer:
         memory_budget: int | None = None,
         distributed: bool = False,
     ) -> None:
-        for name, value, default in [
-            ("replicas", replicas, 1),
-            ("distributed", distributed, False),
-        ]:
-            if value != default:
-                raise Error(f"{name}={value!r} is not supported; only {default!r} is")
+        if distributed:
+            raise Error(f"distributed={distributed!r} is not supported; only False is")
         if not isinstance(optimizer, Optimizer):
             _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
         self._native = _native.create_trainer(
@@ -90,6 +87,7 @@ class Trainer:
             _checks.integer("seed", seed),
             _checks.integer("accumulate", accumulate, 1),
             None if memory_budget is None else _checks.integer("memory_budget", memory_budget, 1),
+            _checks.integer("replicas", replicas, 1),
         )
 
     def step(self, batch: Batch) -> float:

@@ -169,7 +169,8 @@ std::unique_ptr<Trainer> CreateTrainer(
     const std::string& output, std::optional<int64_t> num_classes,
     std::optional<Strings> train, Strings freeze,
     std::optional<double> clip_norm, const std::string& device, int threads,
-    int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget) {
+    int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget,
+    int64_t replicas) {
   Callbacks callbacks;
   const TrainerOptions options = {ToLoss(loss, callbacks),
                                   ToOptimizer(optimizer),
@@ -179,7 +180,8 @@ std::unique_ptr<Trainer> CreateTrainer(
                                   clip_norm,
                                   {device, threads, seed},
                                   accumulate,
-                                  memory_budget};
+                                  memory_budget,
+                                  replicas};
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
   });
@@ -286,7 +288,7 @@ void BindTrainer(nb::module_& module) {
   const auto any = nb::arg().none();
   BindBuilder(module);
   module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
-             any, any, any, any, any, any);
+             any, any, any, any, any, any, any);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "step",

@@ -1,0 +1,114 @@
+// The code for one graph: a list of prepared steps over places in memory.
+// Replicas run it in lockstep, each step for all of them before the next. So a
+// collective needs no threads, and every replica's checks precede any write.
+
+#ifndef BENDAY_BACKENDS_HOST_BLOCK_H_
+#define BENDAY_BACKENDS_HOST_BLOCK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+#include "core/plugin/backend.h"
+
+namespace benday::host {
+
+// The memory of one run of a graph, and the replicas that take part.
+struct Frame {
+  // Of replica 0, and how far apart those of the replicas are.
+  std::byte* arena;
+  std::byte* streaming_arena;
+  int64_t arena_stride;
+  int64_t streaming_stride;
+
+  void* scratch;
+  int first_replica;
+  int end_replica;
+};
+
+// Calls of one callee share a block, as they never overlap.
+class Block {
+ public:
+  static constexpr size_t kArenaBase = 0;
+  static constexpr size_t kStreamingBase = 1;
+  static constexpr size_t kFirstParameterBase = 2;  // Constants follow them.
+
+  struct Address {
+    size_t base = 0;
+    int64_t offset = 0;
+  };
+
+  struct Copy {
+    Address from;
+    Address to;
+    int64_t bytes = 0;
+  };
+
+  // Has either a kernel or, for control flow, the blocks of its regions.
+  struct Step {
+    enum class Kind : uint8_t {
+      kKernel,
+      kCollective,
+      kCall,
+      kBranch,
+      kLoop,
+      kStage
+    };
+
+    const Node* node;
+    Kind kind = Kind::kKernel;
+    std::vector<Address> inputs;
+    std::vector<Address> outputs;
+    std::function<absl::Status(const KernelArgs&)> kernel;
+
+    std::vector<Block*> regions;
+    int64_t arena_offset = 0;  // Of the regions' arenas.
+    int64_t streaming_offset = 0;
+    int64_t count = 0;  // Of a loop or stage.
+  };
+
+  Block(size_t parameters, int replicas);
+
+  // Returns the new base.
+  size_t AddConstant(const void* memory);
+  void AddStep(Step step);
+  void AddEpilogue(Copy copy) { epilogue_.push_back(copy); }
+  void AddResult(Address from, int64_t bytes) {
+    results_.push_back({.from = from, .bytes = bytes});
+  }
+
+  // The plan writes to a parameter only if a result is tied to it.
+  void Bind(int replica, size_t parameter, const void* memory) {
+    bases_[replica][kFirstParameterBase + parameter] =
+        const_cast<void*>(memory);
+  }
+
+  absl::Status Run(const Frame& frame);
+  void CopyResult(int replica, size_t result, void* to) const;
+
+ private:
+  void* Resolve(int replica, Address address) const {
+    return static_cast<std::byte*>(bases_[replica][address.base]) +
+           address.offset;
+  }
+
+  absl::Status RunStep(const Step& step, const Frame& frame);
+  absl::Status RunKernel(const Step& step, int first, int end, void* scratch);
+  absl::Status RunCall(const Step& step, Block& callee, const Frame& inner);
+  absl::Status RunBranch(const Step& step, const Frame& inner);
+  absl::Status RunLoop(const Step& step, const Frame& inner);
+
+  std::vector<std::vector<void*>> bases_;  // By replica.
+  std::vector<void*> pointers_;            // For the kernel that is running.
+  std::vector<Step> steps_;
+  std::vector<Copy> epilogue_;
+  std::vector<Copy> results_;
+};
+
+}  // namespace benday::host
+
+#endif  // BENDAY_BACKENDS_HOST_BLOCK_H_

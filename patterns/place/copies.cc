@@ -1,0 +1,81 @@
+// A value lives on the device of its producer, and a parameter on that of its
+// first reader. Every device has the constants and the session's own scalars,
+// and can reach streaming memory.
+
+#include <map>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "ops/op_builder.h"
+#include "patterns/place/passes.h"
+#include "patterns/step.h"
+
+namespace benday::place {
+namespace {
+
+class Copier {
+ public:
+  Copier(const Registry& registry, Graph& graph)
+      : graph_(graph), b_(registry, graph) {}
+
+  absl::StatusOr<bool> Run() {
+    for (Node* node : graph_.nodes()) {
+      b_.InsertBefore(node);
+      for (int i = 0; i < node->input_count(); ++i) {
+        const Value here = On(node->origin(), node->input(i));
+        ABSL_RETURN_IF_ERROR(b_.status());
+        if (here != node->input(i)) graph_.SetInput(node, i, here);
+      }
+    }
+    std::vector<Result> results = graph_.results();
+    for (Result& result : results) {
+      if (!result.tied_to || !homes_.contains(result.tied_to.id())) continue;
+      EmitAfter(b_, result.value);
+      Origin origin = b_.origin();
+      origin.placement.device = homes_[result.tied_to.id()];
+      result.value = On(origin, result.value);
+    }
+    ABSL_RETURN_IF_ERROR(b_.status());
+    graph_.SetResults(std::move(results));
+    return !copies_.empty();
+  }
+
+ private:
+  // `value` on the device of `reader`. Stages run at different times, and so
+  // share no copy.
+  Value On(Origin reader, Value value) {
+    const Placement& to = reader.placement;
+    if (value.constant() != nullptr || IsEverywhere(value) ||
+        value.type().space != MemorySpace::kDevice) {
+      return value;
+    }
+    const Node* producer = value.producer();
+    const int from = producer != nullptr
+                         ? producer->origin().placement.device
+                         : homes_.emplace(value.id(), to.device).first->second;
+    if (from == to.device || from < 0 || to.device < 0) return value;
+    Value& copy = copies_[{value.id(), to.device, to.stage}];
+    if (!copy) {
+      reader.tensor = producer ? producer->origin().tensor : value.name();
+      b_.set_origin(std::move(reader));
+      copy = b_.Emit(op::kCopy, value);
+    }
+    return copy;
+  }
+
+  Graph& graph_;
+  Builder b_;
+  std::map<int, int> homes_;  // By the id of a parameter.
+  std::map<std::tuple<int, int, int>, Value> copies_;
+};
+
+}  // namespace
+
+absl::StatusOr<bool> CopyBetweenDevices(Program& program,
+                                        const PassContext& context) {
+  if (!HasPlacements(context.strategy)) return false;
+  return Copier(context.registry, *program.graph).Run();
+}
+
+}  // namespace benday::place

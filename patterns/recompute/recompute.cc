@@ -1,0 +1,181 @@
+// Recomputation as the Strategy or the model asks for it. The backward pass
+// gets its own copies of the chosen forward values, made just before it needs
+// them from what was kept. Random ops are counter-based, so a copy has the same
+// bits.
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/ir/alias_analysis.h"
+#include "core/plugin/plugin.h"
+#include "ops/op_builder.h"
+#include "patterns/runs.h"
+
+namespace benday {
+namespace {
+
+bool IsNorm(const Node& node) {
+  const std::string_view source = node.origin().source;
+  return node.is(op::kLayerNorm) ||
+         source.substr(0, source.find(' ')).ends_with("Normalization");
+}
+
+class Recomputer {
+ public:
+  Recomputer(Program& program, const PassContext& context)
+      : graph_(*program.graph),
+        mode_(context.strategy.recomputation),
+        last_stage_(static_cast<int>(program.stage_devices.size()) - 1),
+        last_phase_(context.strategy.phases - 1),
+        aliases_(graph_),
+        b_(context.registry, graph_),
+        dropped_(graph_.value_count()) {}
+
+  absl::StatusOr<bool> Run() {
+    std::vector<Node*> forward = graph_.nodes();
+    std::erase_if(forward, [](const Node* node) {
+      return node->origin().role != Role::kForward;
+    });
+    Choose(forward);
+    for (Node* node : graph_.nodes()) {
+      if (node->origin().role != Role::kBackward) continue;
+      CopyInputs(*node);
+      ABSL_RETURN_IF_ERROR(b_.status());
+    }
+    for (Node* node : forward) graph_.EraseIfUnused(node);
+    return !copies_.empty();
+  }
+
+ private:
+  bool IsChosen(const Node& node) const {
+    if (node.origin().notes.GetInt(kRecomputeNote) == kRecompute) return true;
+    switch (mode_) {
+      case Recomputation::kMarked:
+      case Recomputation::kSegments:
+        return false;
+      case Recomputation::kNorms:
+        return IsNorm(node);
+      case Recomputation::kStages:
+        return node.origin().placement.stage < last_stage_;
+      case Recomputation::kAll:
+        break;
+    }
+    return true;
+  }
+
+  void Choose(const std::vector<Node*>& forward) {
+    for (const Node* node : forward) {
+      for (Value output : node->outputs()) {
+        dropped_[output.id()] = IsChosen(*node);
+      }
+    }
+    if (mode_ == Recomputation::kSegments) ChooseSegments(forward);
+    for (const Node* node : forward) {
+      const bool kept = node->origin().notes.GetInt(kRecomputeNote) == kKeep ||
+                        node->def().collective ||
+                        (CanFail(*node) && !IsView(*node));
+      for (Value output : node->outputs()) {
+        if (kept) dropped_[aliases_.Root(output).id()] = false;
+      }
+    }
+  }
+
+  // With the root of n segments, the checkpoints and one segment are least. The
+  // last is needed again at once.
+  void ChooseSegments(const std::vector<Node*>& forward) {
+    const auto computing = std::ranges::count_if(
+        forward, [](const Node* node) { return !IsView(*node); });
+    const std::vector<int> runs = CutIntoRuns(
+        graph_, forward, static_cast<int>(std::lround(std::sqrt(computing))),
+        /*with_weights=*/false);
+    std::map<int, int> run_of;  // By value id.
+    for (size_t i = 0; i < forward.size(); ++i) {
+      for (Value input : forward[i]->inputs()) {
+        const int root = aliases_.Root(input).id();
+        if (run_of.contains(root) && run_of[root] < runs[i]) {
+          dropped_[root] = false;
+        }
+      }
+      for (Value output : forward[i]->outputs()) {
+        run_of[output.id()] = runs[i];
+        if (runs[i] < runs.back()) dropped_[output.id()] = true;
+      }
+    }
+  }
+
+  // A stage or a phase repeats only its own forward pass.
+  bool IsDroppedFor(const Node& reader, Value value) const {
+    const Value root = aliases_.Root(value);
+    if (!dropped_[root.id()]) return false;
+    const Placement& from = root.producer()->origin().placement;
+    const Placement& to = reader.origin().placement;
+    return (from.stage < 0 || from.stage + to.stage == 2 * last_stage_) &&
+           (from.phase < 0 || from.phase + to.phase == 2 * last_phase_);
+  }
+
+  Value CopyFor(const Node& reader, Value value) const {
+    return IsDroppedFor(reader, value) ? copies_.at(value.id()) : value;
+  }
+
+  void CopyInputs(Node& reader) {
+    std::map<int, const Node*> missing;  // By position.
+    for (Values pending = reader.inputs(); !pending.empty();) {
+      const Value value = pending.back();
+      pending.pop_back();
+      if (!IsDroppedFor(reader, value) || copies_.contains(value.id()))
+        continue;
+      const Node* producer = value.producer();
+      if (missing.emplace(aliases_.Position(*producer), producer).second) {
+        pending.insert(pending.end(), producer->inputs().begin(),
+                       producer->inputs().end());
+      }
+    }
+    b_.InsertBefore(&reader);
+    for (const auto& [position, node] : missing) {
+      Values inputs;
+      for (Value input : node->inputs()) {
+        inputs.push_back(CopyFor(reader, input));
+      }
+      Origin origin = node->origin();
+      origin.role = Role::kRecompute;
+      origin.placement.stage = reader.origin().placement.stage;
+      origin.placement.phase = reader.origin().placement.phase;
+      b_.set_origin(std::move(origin));
+      // A check is a view, and has passed.
+      const Values outputs = CanFail(*node) ? inputs : b_.Clone(*node, inputs);
+      for (Value output : node->outputs()) {
+        copies_[output.id()] = outputs.Get(output.index());
+      }
+    }
+    for (int i = 0; i < reader.input_count() && b_.ok(); ++i) {
+      graph_.SetInput(&reader, i, CopyFor(reader, reader.input(i)));
+    }
+  }
+
+  Graph& graph_;
+  Recomputation mode_;
+  int last_stage_;  // Of the forward pass.
+  int last_phase_;
+  AliasAnalysis aliases_;
+  Builder b_;
+  std::vector<bool> dropped_;    // By the id of a root.
+  std::map<int, Value> copies_;  // By value id.
+};
+
+absl::StatusOr<bool> Recompute(Program& program, const PassContext& context) {
+  if (context.training == nullptr) return false;
+  return Recomputer(program, context).Run();
+}
+
+}  // namespace
+}  // namespace benday
+
+BENDAY_PLUGIN(registry) {
+  registry.AddPass(
+      {"recompute", benday::Stage::kSaveMemory, -60, benday::Recompute});
+}
