@@ -12,6 +12,7 @@ benday_library(
         "//backends/reference",
         "//frontend:loss_ops",
         "//ops:ir_ops",
+        "//ops/graphcore",
         "//ops/onnx",
         "//optimizers",
         "//patterns",

@@ -13,6 +13,7 @@ benday_binary(
         "//:plugins",
         "//frontend",
         "//third_party:nanobind",
+        "//third_party:onnx",
     ],
 )
 

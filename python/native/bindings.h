@@ -18,7 +18,10 @@ Registry& Plugins();
 nb::list ToList(const std::vector<WeightChoice>& choices);
 nb::tuple ToTuple(const MemoryPlan& plan);
 
+void BindModelBuilder(nb::module_& module);
 void BindTrainer(nb::module_& module);
+void BindSession(nb::module_& module);
+void BindGraphViews(nb::module_& module);
 
 }  // namespace benday::python
 

@@ -165,8 +165,10 @@ NB_MODULE(_native, module) {
   });
   module.def("registry_entries", RegistryEntries);
   BindModel(module);
+  BindModelBuilder(module);
   BindRunner(module);
   BindTrainer(module);
+  BindSession(module);
 }
 
 }  // namespace benday::python

@@ -42,4 +42,13 @@ def translated(kind: type[popart_exception] = popart_exception) -> Iterator[None
     try:
         yield
     except benday.Error as error:
-        raise kind(str(error)) from None
+        raise kind(_reworded(str(error))) from None
+
+
+def _reworded(message: str) -> str:
+    """Programs look for PopART's words for operands that do not go together."""
+    if "do not broadcast" not in message and "but must have one type" not in message:
+        return message
+    node, _, cause = message.partition("': ")
+    node = node.replace(" '", " ")
+    return f"np broadcasting failed on 'Op {node}': {cause}" if cause else message

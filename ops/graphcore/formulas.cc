@@ -1,0 +1,198 @@
+// Arithmetic, normalisation and calls.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/model/model.h"
+#include "ops/graphcore/families.h"
+
+namespace benday::graphcore {
+namespace {
+
+// Integers are scaled as f64, and truncated.
+Value AsReal(OpBuilder b, Value x) {
+  return IsFloat(x.dtype()) ? b.Widen(x) : b.Cast(x, DType::kF64);
+}
+
+Value Scale(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  return b.Cast(b.Mul(AsReal(b, x), node.attrs().GetFloat("scale")), x.dtype());
+}
+
+// The third and fourth inputs take the place of the attributes.
+Value ScaledAdd(OpBuilder b, const Node& node) {
+  const auto term = [&](int index) {
+    Value x = AsReal(b, node.input(index));
+    Value factor = node.input(index + 2);
+    if (factor) return b.Mul(x, b.Cast(factor, x.dtype()));
+    return b.Mul(x, node.attrs().GetFloat(absl::StrCat("scale", index), 1));
+  };
+  return b.Cast(b.Add(term(0), term(1)), node.input().dtype());
+}
+
+Value BitwiseXnor(OpBuilder b, const Node& node) {
+  return b.Not(b.Binary(op::kXor, node.input(0), node.input(1)));
+}
+
+// The count of boundaries that are below x or, with `right`, not above it.
+Value Bucketize(OpBuilder b, const Node& node) {
+  const Value x = node.input(0);
+  const Value bounds = node.input(1);
+  Require(b, bounds.rank() == 1, "the boundaries must have one axis");
+  Value column = b.Reshape(x, {x.size(), 1});
+  Value passed = node.attrs().GetBool("right") ? b.LessEqual(bounds, column)
+                                               : b.Less(bounds, column);
+  return b.Reshape(b.ReduceSum(b.Cast(passed, DType::kI32), {1}), x.shape());
+}
+
+// One mask of the given shape is broadcast over the input.
+Value ShapedDropout(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const Shape shape = node.attrs().GetInts("shape");
+  const double ratio = node.attrs().GetFloat("ratio", 0.5);
+  if (!Require(b, ratio >= 0 && ratio < 1,
+               "the ratio must be at least 0 and below 1, not ", ratio) ||
+      !Require(b, BroadcastShapes(x.shape(), shape) == x.shape(),
+               "a mask of shape ", ShapeToString(shape), " must broadcast to ",
+               ShapeToString(x.shape()))) {
+    return {};
+  }
+  if (node.attrs().GetBool("is_test", true)) return x;
+  Value draws = b.Emit(
+      op::kRandom, b.RandomKey(),
+      {{"stream", node.attrs().GetInt(kNodeIndexAttribute)}, {"shape", shape}});
+  Value scaled = b.Cast(b.Mul(b.Widen(x), 1 / (1 - ratio)), x.dtype());
+  return b.Select(b.GreaterEqual(draws, ratio), scaled, 0);
+}
+
+Values GroupNormalization(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const int64_t groups = node.attrs().GetInt("num_groups");
+  const int64_t items = x.dim(0);
+  const int64_t channels = x.dim(1);
+  if (!Require(b, x.rank() >= 2 && x.size() > 0,
+               "the input must have items and channels, not the shape ",
+               ShapeToString(x.shape())) ||
+      !Require(b, groups > 0 && channels % groups == 0, "cannot divide ",
+               channels, " channels into ", groups, " groups") ||
+      !Require(b,
+               node.input(1).shape() == Shape{channels} &&
+                   node.input(2).shape() == Shape{channels},
+               "the scale and the bias must have the shape [", channels, "]")) {
+    return {};
+  }
+  const Attributes epsilon = {
+      {"epsilon", node.attrs().GetFloat("epsilon", 1e-5F)}};
+  const auto finish = [&](Value y, const Values& normal) -> Values {
+    const auto statistic = [&](int index) {
+      return b.Cast(b.Reshape(normal.Get(index), {items * groups}), x.dtype());
+    };
+    return {b.Cast(b.Reshape(y, x.shape()), x.dtype()), statistic(1),
+            statistic(2)};
+  };
+  if (groups == 1 && x.rank() == 2) {
+    const Values normal = b.EmitAll(
+        op::kLayerNorm,
+        {x, b.Cast(node.input(1), x.dtype()), b.Cast(node.input(2), x.dtype())},
+        epsilon);
+    return finish(normal.Get(0), normal);
+  }
+
+  const int64_t positions = x.size() / items / channels;
+  const int64_t members = channels / groups;
+  const auto regroup = [&](Value value, int64_t outer, int64_t inner) {
+    if (!node.attrs().GetBool("strided")) return value;
+    return b.Transpose(b.Reshape(value, {items, outer, inner, positions}),
+                       {0, 2, 1, 3});
+  };
+  Value rows = b.Reshape(regroup(b.Widen(x), members, groups),
+                         {items, groups, members * positions});
+  const TensorType row = {rows.dtype(), {members * positions}};
+  const Values normal = b.EmitAll(
+      op::kLayerNorm, {rows, b.Full(row, 1), b.Full(row, 0)}, epsilon);
+  Value y = b.Reshape(regroup(normal.Get(0), groups, members),
+                      {items, channels, positions});
+  const auto factor = [&](int input) {
+    return b.Reshape(b.Cast(node.input(input), y.dtype()), {channels, 1});
+  };
+  return finish(b.Add(b.Mul(y, factor(1)), factor(2)), normal);
+}
+
+// The callee is written out in place, so that its nodes can be placed apart.
+Values Call(OpBuilder b, const Node& node) {
+  const ModelGraph& callee = *node.attrs().GetGraph("callee");
+  const size_t inputs = callee.RequiredInputs().size();
+  const int64_t outputs = node.attrs().GetInt(kOutputCountAttribute, 1);
+  ImportContext* context = b.builder().context();
+  if (!Require(b, context != nullptr, "subgraphs need a model") ||
+      !Require(b, inputs == node.inputs().size(), "the number of inputs (",
+               node.input_count(), ") does not match that of the callee (",
+               inputs, ")") ||
+      !Require(b, std::ssize(callee.outputs) == outputs,
+               "the number of outputs (", outputs,
+               ") does not match that of the callee (", callee.outputs.size(),
+               ")") ||
+      !Require(b, std::ranges::count(node.inputs(), Value()) == 0,
+               "an input is missing")) {
+    return {};
+  }
+  return context->Inline(b.builder(), callee, node.inputs());
+}
+
+// Zeros, also where any values would do.
+Value Init(OpBuilder b, const Node& node) {
+  const int64_t code = node.attrs().GetInt("data_type");
+  const std::optional<DType> dtype = DTypeFromOnnx(code);
+  if (!dtype) return b.Fail("the element type ", code, " is not supported");
+  return b.Full({*dtype, node.attrs().GetInts("shape")}, 0);
+}
+
+}  // namespace
+
+void AddFormulas(Registry& registry) {
+  const auto alias = [&](std::string_view type, int inputs, op::Key key,
+                         const Attributes& attrs = {}) {
+    AddMacro(registry, type, {inputs}, "", [=](OpBuilder b, const Node& node) {
+      return b.Emit(key, node.inputs(), attrs);
+    });
+  };
+  alias("Atan2", 2, op::kAtan2);
+  alias("BitwiseAnd", 2, op::kAnd);
+  alias("BitwiseNot", 1, op::kNot);
+  alias("BitwiseOr", 2, op::kOr);
+  alias("BitwiseXor", 2, op::kXor);
+  alias("Detach", 1, op::kStopGradient);
+  alias("Expm1", 1, op::kExpm1);
+  alias("Fmod", 2, op::kRem);
+  alias("Gelu", 1, op::kGelu, {{"tanh", 1}});
+  alias("GeluErf", 1, op::kGelu);
+  alias("Log1p", 1, op::kLog1p);
+  alias("NearbyInt", 1, op::kRound);
+  alias("Nop", 1, op::kMark);
+  alias("Round", 1, op::kRound);
+  alias("Swish", 1, "onnx.Swish");
+  AddMacro(registry, "Remainder", {2}, "", [](OpBuilder b, const Node& node) {
+    Value divisor = node.input(1);
+    Value rest = b.Rem(node.input(0), divisor);
+    Value opposed = b.Less(b.Mul(b.Sign(rest), b.Sign(divisor)), 0);
+    return b.Select(opposed, b.Add(rest, divisor), rest);
+  });
+  AddMacro(registry, "BitwiseXnor", {2}, "", BitwiseXnor);
+  AddMacro(registry, "Bucketize", {2}, "right:int?", Bucketize);
+  AddMacro(registry, "Call", {0, kVariadic}, "callee:graph", Call);
+  AddMacro(registry, "GroupNormalization", {3},
+           "epsilon:float? num_groups:int strided:int?", GroupNormalization);
+  AddMacro(registry, "Init", {0},
+           "batch_axis:int? data_type:int init_type:int? shape:ints", Init);
+  AddMacro(registry, "Scale", {1}, "scale:float", Scale);
+  AddMacro(registry, "ScaledAdd", {2, 4}, "scale0:float? scale1:float?",
+           ScaledAdd);
+  AddMacro(registry, "ShapedDropout", {1},
+           "is_test:int? ratio:float? shape:ints", ShapedDropout);
+}
+
+}  // namespace benday::graphcore

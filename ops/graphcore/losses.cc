@@ -1,0 +1,150 @@
+// L1, IdentityLoss and Nll.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "ops/graphcore/families.h"
+#include "ops/graphcore/vocabulary.h"
+#include "ops/type_rules.h"
+
+namespace benday::graphcore {
+namespace {
+
+constexpr double kLeastNormalHalf = 0x1p-14;
+
+enum class Reduction : uint8_t { kSum, kMean, kNone };
+
+Reduction ReductionOf(OpBuilder b, const Node& node) {
+  const std::string name = node.attrs().GetString("reduction", "Mean");
+  if (name == "Sum") return Reduction::kSum;
+  if (name == "Mean") return Reduction::kMean;
+  Require(b, name == "None", "reduction must be Sum, Mean or None, not '", name,
+          "'");
+  return Reduction::kNone;
+}
+
+absl::StatusOr<Types> InferFloat(const Node& node) {
+  const Value x = node.input();
+  ABSL_RETURN_IF_ERROR(ExpectFloat(x));
+  return Types{
+      {x.dtype(), node.attrs().GetBool("total") ? Shape() : x.shape()}};
+}
+
+Value L1Loss(OpBuilder b, const Node& node) {
+  Value y = b.Abs(b.Widen(node.input()));
+  if (node.attrs().GetBool("total")) y = b.Total(y);
+  return b.Cast(b.Mul(y, node.attrs().GetFloat("scale")), node.input().dtype());
+}
+
+Value L1LossGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  const Value x = node.input();
+  const double scale = node.attrs().GetFloat("scale");
+  // As a subnormal factor it would lose the digits that a loss scale is to
+  // keep.
+  const bool tiny =
+      x.dtype() == DType::kF16 && std::abs(scale) < kLeastNormalHalf;
+  Value slope =
+      tiny ? b.Mul(b.Mul(c.dy[0], scale / kLeastNormalHalf), kLeastNormalHalf)
+           : b.Mul(c.dy[0], scale);
+  return b.Mul(b.Sign(x), slope);
+}
+
+Value BoundedLog(OpBuilder b, const Node& node) {
+  Value x = b.Max(b.Widen(node.input()), node.attrs().GetFloat("floor"));
+  return b.Cast(b.Log(x), node.input().dtype());
+}
+
+Value BoundedLogGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  return b.Div(c.dy[0],
+               b.Max(node.input(), node.attrs().GetFloat("slope_floor")));
+}
+
+Value L1(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const Reduction reduction = ReductionOf(b, node);
+  Require(b, x.rank() > 0, "the input must have at least one axis");
+  double scale = node.attrs().GetFloat("lambda");
+  if (reduction == Reduction::kMean) scale /= static_cast<double>(x.size());
+  Attributes attrs = {{"scale", scale}};
+  if (reduction != Reduction::kNone) attrs.Set("total", 1);
+  return b.Emit(op::kL1Loss, x, attrs);
+}
+
+Value IdentityLoss(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const Reduction reduction = ReductionOf(b, node);
+  if (reduction == Reduction::kNone) return x;
+  if (reduction == Reduction::kSum) return b.Total(x);
+  return b.Reshape(b.ReduceMean(x, AllAxes(x.rank())), {});
+}
+
+Value Nll(OpBuilder b, const Node& node) {
+  const Value p = node.input(0);
+  const Value given = node.input(1);
+  const Reduction reduction = ReductionOf(b, node);
+  if (!Require(b, IsFloat(p.dtype()) && p.rank() > 0,
+               "the probabilities must be floats with an axis of classes, not ",
+               p.type().ToString()) ||
+      !Require(b, IsInteger(given.dtype()), "the labels must be integers, not ",
+               LongDTypeName(given.dtype()))) {
+    return {};
+  }
+  const Shape rows(p.shape().begin(), p.shape().end() - 1);
+  const int64_t count = ElementCount(rows);
+  if (!Require(b, given.shape() == rows || (count == 1 && given.size() == 1),
+               "the labels must have the shape ", ShapeToString(rows), ", not ",
+               ShapeToString(given.shape()))) {
+    return {};
+  }
+  const bool ignores = node.attrs().Has("ignoreIndex");
+  int64_t ignored = node.attrs().GetInt("ignoreIndex");
+  if (given.dtype() == DType::kU32) ignored = static_cast<uint32_t>(ignored);
+  Attributes range = {{"low", 0}, {"high", p.dim(-1)}, {"what", "label"}};
+  if (ignores) range.Set("ignore", ignored);
+  Value labels = b.Emit(op::kCheckRange, b.Cast(given, DType::kI64), range);
+  Value skipped = ignores ? b.Equal(labels, b.IntScalar(ignored)) : Value();
+  if (ignores) labels = b.Select(skipped, 0, labels);
+
+  Value starts =
+      b.Reshape(b.Mul(b.Iota(count), b.IntScalar(p.dim(-1))), given.shape());
+  Value y =
+      b.Widen(b.Gather(b.Reshape(p, {p.size()}), b.Add(starts, labels), 0));
+  if (!node.attrs().GetBool("inputIsLogProbability")) {
+    const bool half = p.dtype() == DType::kF16;
+    y = b.Emit(op::kBoundedLog, y,
+               {{"floor", half ? kLeastNormalHalf : 1e-7},
+                {"slope_floor", half ? kLeastNormalHalf : 1e-10}});
+  }
+  y = ignores ? b.Select(skipped, 0, b.Neg(y)) : b.Neg(y);
+  if (reduction != Reduction::kNone) y = b.Total(y);
+  if (reduction == Reduction::kMean) {
+    y = ignores ? b.Div(y, b.Max(b.Total(b.Cast(b.Not(skipped), y.dtype())), 1))
+                : b.Div(y, static_cast<double>(std::max<int64_t>(count, 1)));
+  }
+  return b.Cast(y, p.dtype());
+}
+
+}  // namespace
+
+void AddLosses(Registry& registry) {
+  registry.AddOp({.key = std::string(op::kL1Loss),
+                  .attributes = "scale:float total:int?",
+                  .infer = InferFloat,
+                  .decompose = L1Loss,
+                  .gradient = L1LossGradient});
+  registry.AddOp({.key = std::string(op::kBoundedLog),
+                  .attributes = "floor:float slope_floor:float",
+                  .infer = InferFloat,
+                  .decompose = BoundedLog,
+                  .gradient = BoundedLogGradient,
+                  .elementwise = true});
+  AddMacro(registry, "L1", {1}, "lambda:float reduction:string?", L1);
+  AddMacro(registry, "IdentityLoss", {1}, "reduction:string?", IdentityLoss);
+  AddMacro(registry, "Nll", {2},
+           "ignoreIndex:int? inputIsLogProbability:int? reduction:string?",
+           Nll);
+}
+
+}  // namespace benday::graphcore

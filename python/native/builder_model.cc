@@ -1,0 +1,109 @@
+// Binds the reading, changing and writing of a whole model.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/model/onnx_file.h"
+#include "python/native/builder.h"
+#include "python/native/convert.h"
+
+namespace benday::python {
+namespace {
+
+nb::list TensorNames(const Model& model) {
+  const ModelGraph& graph = model.graph;
+  nb::list names;
+  for (const ValueInfo& input : graph.RequiredInputs()) {
+    names.append(ToText(input.name));
+  }
+  for (const Initializer& stored : graph.initializers) {
+    names.append(ToText(stored.name));
+  }
+  for (const ModelNode& node : graph.nodes) {
+    for (const std::string& name : node.outputs) {
+      if (!name.empty()) names.append(ToText(name));
+    }
+  }
+  return names;
+}
+
+nb::list Initializers(const Model& model) {
+  nb::list list;
+  for (const Initializer& stored : model.graph.initializers) {
+    list.append(nb::make_tuple(ToText(stored.name),
+                               ToText(LongDTypeName(stored.tensor.dtype())),
+                               stored.tensor.shape()));
+  }
+  return list;
+}
+
+nb::object ReadInitializer(const Model& model, const std::string& name) {
+  const Initializer* stored = model.graph.FindInitializer(name);
+  if (stored == nullptr) {
+    Check(Invalid("the model has no initializer '", name, "'"));
+    return {};
+  }
+  return ToArray(Check(stored->tensor.Clone()));
+}
+
+void SetInitializer(Model& model, const std::string& name, nb::handle array) {
+  Tensor tensor = ToTensor(name, array);
+  std::vector<Initializer>& all = model.graph.initializers;
+  const auto found = std::ranges::find(all, name, &Initializer::name);
+  if (found == all.end()) {
+    all.push_back({name, std::move(tensor)});
+    // Before version 4 of the format, every initializer is also an input.
+    model.ir_version = std::max<int64_t>(model.ir_version, 4);
+    return;
+  }
+  const TensorType& type = found->tensor.type();
+  if (tensor.shape() != type.shape) {
+    Check(Invalid("the initializer '", name, "' has the shape ",
+                  ShapeToString(type.shape), ", not ",
+                  ShapeToString(tensor.shape())));
+  }
+  found->tensor = Check(tensor.Cast(type.dtype));
+}
+
+nb::tuple InDialect(const Model& model, bool training, bool strided_groups) {
+  Check(CheckNoSeeds(model.graph));
+  Model copy = model;
+  const std::vector<std::string> statistics =
+      ToPopartDialect(copy, {training, strided_groups});
+  return nb::make_tuple(std::move(copy), statistics);
+}
+
+}  // namespace
+
+Tensor ToTensor(const std::string& name, nb::handle array) {
+  nb::dict named;
+  named[ToText(name)] = array;
+  const BorrowedTensors given(named);
+  return Check(given.tensors().begin()->second.Clone());
+}
+
+void BindModelEditing(nb::module_& module) {
+  nb::borrow<nb::class_<Model>>(module.attr("Model"))
+      .def("copy", [](const Model& self) { return self; })
+      .def("tensor_names", TensorNames)
+      .def("initializers", Initializers)
+      .def("initializer", ReadInitializer)
+      .def("set_initializer", SetInitializer)
+      .def("serialize",
+           [](const Model& self) {
+             const std::string bytes = Check(SerializeOnnx(self));
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("save",
+           [](const Model& self, const nb::bytes& path) {
+             Check(WriteOnnx(self, ToString(path)));
+           })
+      .def("in_popart_dialect", InDialect);
+}
+
+}  // namespace benday::python

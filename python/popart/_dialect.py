@@ -1,0 +1,79 @@
+"""Loads models, and gives them PopART's meaning where that differs from ONNX's."""
+
+import os
+from dataclasses import dataclass
+
+import benday
+from benday import _checks, _native
+from popart._enums import reservedOptimizerStatePrefixes, reservedPrefixes
+from popart._errors import popart_exception, translated
+
+ModelSource = bytes | str | os.PathLike[str]
+
+# The start of a key of a model's metadata. The rest is the id of an input.
+BROADCAST_KEY = "__broadcast_to_replicas/"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`statistics` are the initializers that BatchNormalization keeps its running mean and
+    variance in. A training step may assign to them, and no optimizer may."""
+
+    model: _native.Model
+    statistics: list[str]
+
+
+def load(source: ModelSource) -> _native.Model:
+    """From ONNX bytes or a path."""
+    if not isinstance(source, bytes | bytearray | memoryview | str | os.PathLike):
+        raise TypeError(f"a model is ONNX bytes or a path, not {type(source).__name__}")
+    try:
+        if isinstance(source, str | os.PathLike):
+            return _native.Model.read(_checks.path("the model", source))
+        return _native.Model.parse(bytes(source))
+    except benday.Error as error:
+        shown = f" '{os.fspath(source)[:200]}'" if isinstance(source, str | os.PathLike) else ""
+        raise popart_exception(
+            f"Failed to load a ModelProto from the string{shown}. Give the path of an ONNX "
+            f"model, or its bytes: {error}"
+        ) from None
+
+
+@translated()
+def save(model: _native.Model, path: str | os.PathLike[str]) -> None:
+    model.save(_checks.path("the file name", path))
+
+
+@translated()
+def prepare(model: _native.Model, training: bool, *, strided_groups: bool = False) -> Prepared:
+    """What a session compiles. `model` is left as it is, and every id keeps its meaning.
+
+    `strided_groups` is the option groupNormStridedChannelGrouping.
+    """
+    _check_ids(model)
+    return Prepared(*model.in_popart_dialect(training, strided_groups))
+
+
+def broadcast_inputs(model: _native.Model) -> set[str]:
+    """The inputs that were added with ReplicatedStreamMode.Broadcast."""
+    keys = model.metadata()
+    return {key.removeprefix(BROADCAST_KEY) for key in keys if key.startswith(BROADCAST_KEY)}
+
+
+def saved_state(model: _native.Model) -> set[str]:
+    """The initializers that hold an optimizer's state for another, as modelToHost writes them."""
+    stored = {name for name, _, _ in model.initializers()}
+    return stored & {
+        prefix + name for prefix in reservedOptimizerStatePrefixes() for name in stored
+    }
+
+
+def _check_ids(model: _native.Model) -> None:
+    allowed, prefixes = saved_state(model), reservedPrefixes()
+    for name in model.tensor_names():
+        for prefix in prefixes:
+            if prefix in name and name not in allowed:
+                raise popart_exception(
+                    f"Provided tensor {name} has an invalid name: it clashes with the reserved "
+                    f"prefix {prefix}"
+                )
