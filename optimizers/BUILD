@@ -1,10 +1,12 @@
 load("//bazel:defs.bzl", "benday_library")
+load("//python:defs.bzl", "benday_pytest")
 
 benday_library(
     name = "optimizers",
     visibility = ["//visibility:public"],
     deps = [
         "//optimizers/adam",
+        "//optimizers/adaptive",
         "//optimizers/schedules",
         "//optimizers/sgd",
     ],
@@ -23,3 +25,5 @@ benday_library(
     visibility = ["//visibility:public"],
     deps = ["//ops:vocabulary"],
 )
+
+benday_pytest(name = "trainer_test")

@@ -3,6 +3,8 @@
 #ifndef BENDAY_OPTIMIZERS_COMMON_H_
 #define BENDAY_OPTIMIZERS_COMMON_H_
 
+#include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <utility>
 
@@ -21,51 +23,131 @@ inline absl::Status RefuseNegatives(const Hyperparameters& values) {
   return absl::OkStatus();
 }
 
-// An op of the form that vocabulary.h gives, which a backend can run in one
-// pass. `formula` gets the weight, g, the state and the coefficients, in at
-// least f32, and its results are rounded once.
-inline OpDef UpdateOp(op::Key key, int state_count, int coefficient_count,
-                      Values (*formula)(OpBuilder, const Values&)) {
-  const int scale = 2 + state_count;  // Its position.
-  const auto infer = [=](const Node& node) -> absl::StatusOr<Types> {
-    const TensorType& type = node.input().type();
-    ABSL_RETURN_IF_ERROR(ExpectFloat(node.input()));
-    for (int i = 1; i < node.input_count(); ++i) {
-      TensorType expected = type;
-      if (i >= scale || (i == 1 && node.input(i).rank() == 0))
-        expected.shape = {};
-      if (i >= scale && type.dtype != DType::kF64) expected.dtype = DType::kF32;
-      ABSL_RETURN_IF_ERROR(ExpectType(node.input(i), expected, "an operand"));
+// Names that `values` lacks are skipped.
+inline absl::Status ExpectFlags(const Hyperparameters& values,
+                                std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const auto found = values.find(name);
+    if (found != values.end() && found->second != 0 && found->second != 1) {
+      return Invalid(name, " must be 0 or 1");
     }
-    return Types(1 + state_count, type);
-  };
-  const auto decompose = [=](OpBuilder b, const Node& node) {
-    Values inputs = node.inputs();
-    for (Value& input : inputs) input = b.Widen(input);
-    inputs[1] = b.Mul(inputs[scale], inputs[1]);
-    inputs.erase(inputs.begin() + scale);
-    Values outputs = formula(b, inputs);
-    for (Value& output : outputs) output = b.Cast(output, node.input().dtype());
-    return outputs;
-  };
-  return {.key = std::string(key),
-          .inputs = {scale + 1 + coefficient_count},
-          .infer = infer,
-          .decompose = decompose,
+  }
+  return absl::OkStatus();
+}
+
+// The operands of an update op, all in the type of its scalars.
+struct UpdateTerms {
+  Value w;
+  Value g;  // Already scaled.
+  Values state;
+  Values coefficients;
+};
+
+// An op of the form that vocabulary.h gives.
+struct UpdateForm {
+  op::Key key;
+  Arity state;
+  int coefficients;
+  Values (*formula)(OpBuilder, const UpdateTerms&);
+
+  // Whether the first result is not a new weight, and so is not rounded.
+  bool gives_direction = false;
+
+  int ScalePosition(const Node& node) const {
+    return node.input_count() - coefficients - 1;
+  }
+};
+
+inline absl::StatusOr<Types> InferUpdate(const UpdateForm& form,
+                                         const Node& node) {
+  const int scale = form.ScalePosition(node);
+  const DType wide =
+      node.input(scale).dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
+  Types types;
+  for (int i = 0; i < node.input_count(); ++i) {
+    const Value input = node.input(i);
+    ABSL_RETURN_IF_ERROR(ExpectFloat(input));
+    TensorType expected = {input.dtype(), node.input().shape()};
+    if (i == 1 && input.rank() == 0) expected.shape = {};
+    if (i >= scale) expected = {wide, {}};
+    ABSL_RETURN_IF_ERROR(ExpectType(input, expected, "an operand"));
+    if (i != 1 && i < scale) types.push_back(expected);
+  }
+  if (form.gives_direction) types[0].dtype = wide;
+  return types;
+}
+
+inline Values DecomposeUpdate(const UpdateForm& form, OpBuilder b,
+                              const Node& node) {
+  const int scale = form.ScalePosition(node);
+  Values wide = node.inputs();
+  for (Value& input : wide) input = b.Cast(input, node.input(scale).dtype());
+  UpdateTerms terms = {.w = wide[0], .g = b.Mul(wide[scale], wide[1])};
+  terms.state.assign(wide.begin() + 2, wide.begin() + scale);
+  terms.coefficients.assign(wide.begin() + scale + 1, wide.end());
+  Values outputs = form.formula(b, terms);
+  for (int i = 0; i < node.output_count(); ++i) {
+    outputs[i] = b.Cast(outputs[i], node.output(i).dtype());
+  }
+  return outputs;
+}
+
+inline OpDef UpdateOp(const UpdateForm& form) {
+  const int others = 3 + form.coefficients;
+  return {.key = std::string(form.key),
+          .inputs = {form.state.min + others, form.state.max + others},
+          .infer = [=](const Node& node) { return InferUpdate(form, node); },
+          .decompose =
+              [=](OpBuilder b, const Node& node) {
+                return DecomposeUpdate(form, b, node);
+              },
           .elementwise = true};
 }
 
-// Emits an UpdateOp(). The `coefficients` are f64 scalars.
+// Emits an UpdateOp() on the weight, raw gradient, state and gradient scale of
+// `in`. The `coefficients` are f64 scalars.
 inline Values EmitUpdate(OpBuilder b, op::Key key, const UpdateInputs& in,
                          const Values& coefficients) {
-  const DType wide =
-      in.weight.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
   Values inputs = {in.weight, in.raw_gradient};
   inputs.insert(inputs.end(), in.state.begin(), in.state.end());
+  const DType wide = std::ranges::count(inputs, DType::kF64, &Value::dtype) > 0
+                         ? DType::kF64
+                         : DType::kF32;
   inputs.push_back(b.Cast(in.gradient_scale, wide));
-  for (Value coefficient : coefficients)
+  for (Value coefficient : coefficients) {
     inputs.push_back(b.Cast(coefficient, wide));
+  }
   return b.EmitAll(key, std::move(inputs));
+}
+
+// factor * x in the type of `in.gradient`, where the factor is an f64 scalar.
+inline Value Scaled(OpBuilder b, const UpdateInputs& in, Value factor,
+                    Value x) {
+  const DType wide = in.gradient.dtype();
+  return b.Mul(b.Cast(factor, wide), b.Cast(x, wide));
+}
+
+// An f64 scalar times the factor of clipping, if there is one.
+inline Value Clipped(OpBuilder b, const UpdateInputs& in, Value scalar) {
+  return in.clip ? b.Mul(scalar, in.clip) : scalar;
+}
+
+// The weight decay as two f64 scalars, of which one is zero.
+struct Decay {
+  Value of_gradient;  // Times the weight, it is added to the gradient.
+  Value of_weight;    // It bypasses the optimizer's state.
+};
+
+inline Decay DecayOf(OpBuilder b, const UpdateInputs& in) {
+  const Value decay = in.hyperparameter("weight_decay");
+  const Value zero = b.Scalar(DType::kF64, 0);
+  return in.values.at("decoupled") != 0 ? Decay{zero, decay}
+                                        : Decay{decay, zero};
+}
+
+// `keep_velocity` is for a momentum that starts at 0 and may change.
+inline bool HasVelocity(const Hyperparameters& values) {
+  return values.at("momentum") != 0 || values.at("keep_velocity") != 0;
 }
 
 }  // namespace benday

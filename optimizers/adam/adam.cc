@@ -8,22 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "core/plugin/plugin.h"
+#include "optimizers/adam/families.h"
 #include "optimizers/common.h"
 
 namespace benday {
 namespace {
-
-Values Formula(OpBuilder b, const Values& in) {
-  const Value w = in[0], decay = in[4], kept = in[5];
-  const Value beta1 = in[6], gain1 = in[7], beta2 = in[8], gain2 = in[9];
-  const Value rate = in[10], eps = in[11];
-  Value g = b.Add(in[1], b.Mul(decay, w));
-  Value m = b.Add(b.Mul(beta1, in[2]), b.Mul(gain1, g));
-  Value v = b.Add(b.Mul(beta2, in[3]), b.Mul(b.Mul(gain2, g), g));
-  Value change = b.Mul(rate, b.Div(m, b.Add(b.Sqrt(v), eps)));
-  return {b.Sub(b.Mul(kept, w), change), m, v};
-}
 
 // Both bias corrections are folded into the rate and eps.
 Values Coefficients(OpBuilder b, const UpdateInputs& in, bool decoupled) {
@@ -45,15 +34,11 @@ Values Coefficients(OpBuilder b, const UpdateInputs& in, bool decoupled) {
 }
 
 absl::Status Validate(const Hyperparameters& values) {
-  for (const char* name : {"beta1", "beta2"}) {
-    if (values.at(name) >= 1) {
-      return Invalid(name, " must be below 1, but is ", values.at(name));
-    }
-  }
+  ABSL_RETURN_IF_ERROR(ExpectBetasBelowOne(values));
   return RefuseNegatives(values);
 }
 
-void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
+void Add(Registry& registry, const std::string& name, bool decoupled) {
   registry.AddOptimizer(
       {.name = name,
        .defaults = {{kLearningRate, 1e-3},
@@ -74,11 +59,10 @@ void AddAdam(Registry& registry, const std::string& name, bool decoupled) {
 }
 
 }  // namespace
-}  // namespace benday
 
-BENDAY_PLUGIN(registry) {
-  registry.AddOp(
-      benday::UpdateOp(benday::op::kAdamUpdate, 2, 8, benday::Formula));
-  benday::AddAdam(registry, "adam", /*decoupled=*/false);
-  benday::AddAdam(registry, "adamw", /*decoupled=*/true);
+void AddAdam(Registry& registry) {
+  Add(registry, "adam", /*decoupled=*/false);
+  Add(registry, "adamw", /*decoupled=*/true);
 }
+
+}  // namespace benday

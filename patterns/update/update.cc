@@ -101,11 +101,13 @@ class UpdateBuilder {
       if (!names.contains(each.weight.name())) continue;
       MoveAfter(each.gradient, each.weight.name());
       ABSL_ASSIGN_OR_RETURN(const UpdateInputs in, InputsFor(each));
-      const Value clipped = optimizer_.clipped
-                                ? optimizer_.clipped(builder_, in)
-                                : in.raw_gradient;
-      Value sum = b_.Cast(b_.Total(b_.Square(b_.Widen(clipped))), DType::kF64);
-      if (!optimizer_.clipped) sum = b_.Div(sum, b_.Square(in.divisor));
+      const Value clipped =
+          optimizer_.clipped ? optimizer_.clipped(builder_, in) : in.gradient;
+      // Dividing the sum saves a pass, and leaves a sparse gradient sparse.
+      const bool is_gradient = clipped == in.gradient;
+      const Value terms = b_.Widen(is_gradient ? in.raw_gradient : clipped);
+      Value sum = b_.Cast(b_.Total(b_.Square(terms)), DType::kF64);
+      if (is_gradient) sum = b_.Div(sum, b_.Square(in.divisor));
       squares.push_back(b_.Reshape(sum, {1}));
     }
     if (squares.empty()) return absl::OkStatus();

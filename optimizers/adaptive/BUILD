@@ -1,0 +1,7 @@
+load("//bazel:defs.bzl", "benday_plugin")
+
+benday_plugin(
+    name = "adaptive",
+    visibility = ["//visibility:public"],
+    deps = ["//optimizers:common"],
+)
