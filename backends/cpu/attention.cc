@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backends/cpu/gemm.h"
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
@@ -249,8 +250,10 @@ class Attention {
 }  // namespace
 
 void AddAttentionKernels(Registry& registry) {
-  AddKernel(registry, op::kAttention, KernelOf<Attention>, HasF32Elements);
-  AddKernel(registry, op::kAttentionGrad, KernelOf<Attention>, HasF32Elements);
+  AddWideningKernel(registry, op::kAttention, KernelOf<Attention>,
+                    HasF32Elements);
+  AddWideningKernel(registry, op::kAttentionGrad, KernelOf<Attention>,
+                    HasF32Elements);
 }
 
 }  // namespace benday::cpu

@@ -67,16 +67,15 @@ class Layouts {
     Values inputs;
     for (Value input : node.inputs()) {
       const bool is_image = inputs.empty() || pools || gives_filters;
-      inputs.push_back(b.Widen(is_image ? Enter(b, input, y.rank()) : input));
+      inputs.push_back(is_image ? Enter(b, input, y.rank()) : input);
     }
     const Shape shape = gives_filters ? y.shape() : MovedLast(y.shape());
     Attributes attrs = node.attrs();
     attrs.Set("channels_last", 1);
     if (attrs.Has("shape")) attrs.Set("shape", shape);
-    const Value result = b.Cast(convolves && IsPointwise(node)
-                                    ? AsProduct(b, node, inputs, shape)
-                                    : b.Emit(node.op(), inputs, attrs),
-                                y.dtype());
+    const Value result = convolves && IsPointwise(node)
+                             ? AsProduct(b, node, inputs, shape)
+                             : b.Emit(node.op(), inputs, attrs);
     return gives_filters ? result : Leave(b, result);
   }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/filter_gradient.h"
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/host/scratch.h"
 #include "core/base/status.h"
@@ -191,7 +192,7 @@ absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
 void AddConvolutionKernels(Registry& registry) {
   for (const op::Key key :
        {op::kConv, op::kConvInputGrad, op::kConvFilterGrad}) {
-    registry.AddKernel({kBackend, std::string(key), Prepare, Supports});
+    AddWideningKernel(registry, key, Prepare, Supports);
   }
 }
 

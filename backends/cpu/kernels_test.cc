@@ -262,10 +262,68 @@ Cases Updates() {
         w2, v2 = momentum_update(w, g, m, a, b, c, d, f32[]{2}, f32[]{0.3})
         v = abs(m)
         w3, m3, v3 = adam_update(w, g, m, v, a, b, c, d, f32[]{0.2}, f32[]{0.9},
-                                 f32[]{0.1}, f32[]{0.7}, f32[]{0.01}))",
-                   "w1, w2, v2, w3, m3, v3"),
+                                 f32[]{0.1}, f32[]{0.7}, f32[]{0.01})
+        w4, v4 = momentum_ahead_update(w, g, m, a, b, c, d, f32[]{2}, f32[]{0.3})
+        u5, m5, v5 = lamb_direction(w, g, m, v, a, b, c, d, f32[]{0.2}, f32[]{0.9},
+                                    f32[]{0.1}, f32[]{0.7}, f32[]{0.01}))",
+                   "w1, w2, v2, w3, m3, v3, w4, v4, u5, m5, v5"),
            Matrices());
   }
+  return cases;
+}
+
+// No result is read by a sum, where a last bit that differs would grow.
+Cases Halves(const char* type) {
+  Cases cases;
+  const auto add = [&](const std::string& text,
+                       const std::vector<Ints>& sizes) {
+    Expand(cases, absl::StrReplaceAll(text, {{"half", type}}), sizes);
+  };
+  const std::vector<Ints> matrices = {{0, 3}, {1, 1}, {5, 67}, {131, 1031}};
+  add(GraphOf("x: half[$0,$1], z: half[$0,$1], g: half[$1], l: i64[$0], "
+              "d: half[$0], t: half[3,$1]",
+              R"(a = softmax(x) b = log_softmax(x) c = softmax_grad(x, z)
+        e = cross_entropy(x, l) f = cross_entropy_grad(x, l, d)
+        y, m, i = layer_norm(x, g, g) epsilon=0.01
+        dx, dg, db = layer_norm_grad(x, g, m, i, z)
+        h = dropout(x, i64[]{5}) ratio=0.3 stream=2
+        r = reduce_sum(x) axes=[0] s = reduce_max(x) axes=[1]
+        u = scatter(t, l, x) axis=0 combine="add"
+        v = scatter(t, l, x) axis=0 combine="assign"
+        w = scatter(z, i64[3]{-1,999,0}, t) axis=0 combine="max"
+        p = matmul(x, z) transpose_b=1)",
+              "a, b, c, e, f, y, m, i, dx, dg, db, h, r, s, u, v, w, p"),
+      matrices);
+  for (const char* operands :
+       {"w: half[$0,$1], g: half[$0,$1], m: f32[$0,$1], n: half[$0,$1]",
+        "w: half[$0,$1], g: f32[$0,$1], m: half[$0,$1], n: f32[$0,$1]",
+        "w: f32[$0,$1], g: half[], m: half[$0,$1], n: half[$0,$1]"}) {
+    add(GraphOf(absl::StrCat(operands, ", a: f32[], b: f32[], c: f32[]"),
+                R"(v = abs(n) k = abs(f32[]{0.7})
+        w1 = sgd_update(w, g, a, b, c)
+        w2, m2 = momentum_ahead_update(w, g, m, a, b, c, a, b, c)
+        w3, m3, v3 = adam_update(w, g, m, v, a, b, c, a, b, k, k, c, k)
+        u4, m4, v4 = lamb_direction(w, g, m, v, a, b, c, a, b, k, k, c, k)
+        w5, v5, m5 = rms_update(w, g, v, m, a, b, c, k, k, k, k, a, b, c))",
+                "w1, w2, m2, w3, m3, v3, u4, m4, v4, w5, v5, m5"),
+        matrices);
+  }
+  add(GraphOf("q: half[2,$0,3,8], k: half[2,$1,3,8], m: half[2,1,1,$1]",
+              R"(y = attention(q, k, k, m, i64[]{3}) scale=0.4 ratio=0.2
+        dq, dk, dv = attention_grad(q, k, k, m, i64[]{3}, q) scale=0.4 ratio=0.2)",
+              "y, dq, dk, dv"),
+      {{1, 1}, {13, 21}});
+  add(GraphOf("x: half[2,5,9], w: half[7,5,$0], dy: half[2,7,9]",
+              absl::StrReplaceAll(R"(y = conv(x, w) WINDOW groups=1
+        dx = conv_input_grad(dy, w) WINDOW groups=1 shape=[2,5,9]
+        dw = conv_filter_grad(x, dy) WINDOW groups=1 shape=[7,5,$0]
+        p = max_pool(x) WINDOW kernel=[$0]
+        dp = max_pool_grad(x, x) WINDOW kernel=[$0])",
+                                  {{"WINDOW",
+                                    "strides=[1] dilations=[1] "
+                                    "pads_before=[$1] pads_after=[$1]"}}),
+              "y, dx, dw, p, dp"),
+      {{1, 0}, {3, 1}});
   return cases;
 }
 
@@ -315,6 +373,10 @@ TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
 
 TEST(CpuKernelsTest, Updates) { ExpectMatches(Updates(), 5e-6); }
+
+// To one unit in the last place.
+TEST(CpuKernelsTest, F16) { ExpectMatches(Halves("f16"), 0x1p-10); }
+TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
   // The passes make these two from the chains and the sums above.

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "backends/cpu/gemm.h"
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/geometry.h"
 #include "backends/host/scratch.h"
@@ -80,7 +80,7 @@ class BatchedGemm {
   host::ScratchArray<float> scratch_;
 };
 
-Kernel PrepareF32(const Node& node, const KernelContext& context) {
+Kernel Prepare(const Node& node, const KernelContext& context) {
   host::ScratchLayout layout;
   const BatchedGemm gemm(node, context.threads, layout);
   int bias = 0;
@@ -98,67 +98,11 @@ Kernel PrepareF32(const Node& node, const KernelContext& context) {
   return {run, layout.bytes()};
 }
 
-// An f32 copy, in scratch, of a tensor of halves.
-class WideCopy {
- public:
-  WideCopy(Value value, int threads, host::ScratchLayout& layout)
-      : dtype_(value.dtype()),
-        split_(value.size(), 6 * kCyclesPerByte, threads),
-        array_(layout.Add<float>(value.size())) {}
-
-  float* In(void* scratch) const { return array_.In(scratch); }
-
-  void Load(const LaneRoutines& lanes, const void* from, void* scratch) const {
-    split_.Run([&](int, int64_t begin, int64_t end) {
-      lanes.widen(dtype_, host::Advance(from, begin * ByteWidth(dtype_)),
-                  In(scratch) + begin, end - begin);
-    });
-  }
-
-  void Store(const LaneRoutines& lanes, void* scratch, void* to) const {
-    split_.Run([&](int, int64_t begin, int64_t end) {
-      lanes.narrow(In(scratch) + begin, dtype_,
-                   host::Advance(to, begin * ByteWidth(dtype_)), end - begin);
-    });
-  }
-
- private:
-  DType dtype_;
-  Split split_;
-  host::ScratchArray<float> array_;
-};
-
-Kernel PrepareHalves(const Node& node, const KernelContext& context) {
-  host::ScratchLayout layout;
-  const BatchedGemm gemm(node, context.threads, layout);
-  const WideCopy a(node.input(0), context.threads, layout);
-  const WideCopy b(node.input(1), context.threads, layout);
-  const WideCopy c(node.output(), context.threads, layout);
-  const auto run = [=, lanes = GetLaneRoutines()](const KernelArgs& args) {
-    void* scratch = args.scratch;
-    a.Load(lanes, args.inputs[0], scratch);
-    b.Load(lanes, args.inputs[1], scratch);
-    gemm.Run({a.In(scratch), b.In(scratch), c.In(scratch)}, scratch);
-    c.Store(lanes, scratch, args.outputs[0]);
-    return absl::OkStatus();
-  };
-  return {run, layout.bytes()};
-}
-
-Kernel Prepare(const Node& node, const KernelContext& context) {
-  return IsF32(node) ? PrepareF32(node, context) : PrepareHalves(node, context);
-}
-
-bool IsAtMostF32(const Node& node) {
-  const DType dtype = node.output().dtype();
-  return IsFloat(dtype) && dtype != DType::kF64;
-}
-
 }  // namespace
 
 void AddMatMulKernels(Registry& registry) {
-  AddKernel(registry, op::kMatMul, Prepare, IsAtMostF32);
-  AddKernel(registry, kMatMulAdd, PrepareF32);
+  AddWideningKernel(registry, op::kMatMul, Prepare, IsF32);
+  AddKernel(registry, kMatMulAdd, Prepare);
 }
 
 }  // namespace benday::cpu

@@ -1,11 +1,14 @@
 // Kernels that move elements.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/simd/lanewise.h"
@@ -202,6 +205,61 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
   }};
 }
 
+// Takes the indices row by row, so that a row is widened only if it is touched,
+// and is rounded once however many updates it gets.
+Kernel PrepareScatterOfHalves(const Node& node, const KernelContext& context) {
+  constexpr int64_t kStrip = 256;
+  using Visit = std::pair<int64_t, int64_t>;  // A row, and an index's position.
+  const host::IndexedGeometry g(node);
+  const DType dtype = node.output().dtype();
+  const int64_t strips = CeilDiv(g.inner, kStrip);
+  const Split split = SplitCopy(
+      g.outer * strips, g.indices * std::min(kStrip, g.inner) * sizeof(float),
+      context.threads);
+  const Placer copy(Strided({node.output().size()}, {1}), dtype,
+                    context.threads);
+  host::ScratchLayout layout;
+  const auto visit_array = layout.Add<Visit>(g.indices);
+  const auto run = [=, lanes = GetLaneRoutines(),
+                    combine = CombinerOf(node)](const KernelArgs& args) {
+    if (args.inputs[0] != args.outputs[0]) {
+      copy.Run(args.inputs[0], args.outputs[0]);
+    }
+    Visit* visits = visit_array.In(args.scratch);
+    for (int64_t i = 0; i < g.indices; ++i) {
+      visits[i] = {g.RowOf(args.in<int64_t>(1)[i]), i};
+    }
+    std::sort(visits, visits + g.indices);
+    split.Run([&](int, int64_t begin, int64_t end) {
+      std::array<float, kStrip> total;
+      std::array<float, kStrip> update;
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t outer = task / strips;
+        const int64_t column = task % strips * kStrip;
+        const int64_t count = std::min(kStrip, g.inner - column);
+        for (int64_t i = 0; i < g.indices; ++i) {
+          const auto [row, position] = visits[i];
+          if (row < 0) continue;
+          uint16_t* to =
+              args.out<uint16_t>() + (outer * g.rows + row) * g.inner + column;
+          if (i == 0 || visits[i - 1].first != row) {
+            lanes.widen(dtype, to, total.data(), count);
+          }
+          const int64_t from = (outer * g.indices + position) * g.inner;
+          lanes.widen(dtype, args.in<uint16_t>(2) + from + column,
+                      update.data(), count);
+          combine(update.data(), total.data(), nullptr, total.data(), count);
+          if (i + 1 == g.indices || visits[i + 1].first != row) {
+            lanes.narrow(total.data(), dtype, to, count);
+          }
+        }
+      }
+    });
+    return absl::OkStatus();
+  };
+  return {run, layout.bytes()};
+}
+
 }  // namespace
 
 void AddMovementKernels(Registry& registry) {
@@ -211,7 +269,13 @@ void AddMovementKernels(Registry& registry) {
   AddKernel(registry, op::kUnslice, PrepareUnslice);
   AddKernel(registry, op::kConcat, PrepareConcat);
   AddKernel(registry, op::kGather, PrepareGather);
-  AddKernel(registry, op::kScatter, PrepareScatter, IsF32);
+  AddKernel(
+      registry, op::kScatter,
+      [](const Node& node, const KernelContext& context) {
+        return IsF32(node) ? PrepareScatter(node, context)
+                           : PrepareScatterOfHalves(node, context);
+      },
+      [](const Node& node) { return IsAtMostF32(node.output()); });
 }
 
 }  // namespace benday::cpu

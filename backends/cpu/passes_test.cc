@@ -88,5 +88,28 @@ TEST(ChannelsLastTest, TransposesOnlyAtTheEnds) {
                        "cpu"));
 }
 
+TEST(HalvesTest, LoweringKeepsNodesWholeAndAddsNoCasts) {
+  const std::string text = R"(
+    graph(x: f16[2,4,4,8], s: f16[8], m: f16[1,1,1,4]) {
+      n, mean, inverse = layer_norm(x, s, s) epsilon=0.01
+      a = attention(n, n, n, m, i64[]{1}) scale=0.5
+      d = dropout(a, i64[]{1}) ratio=0.5 stream=1
+      p = softmax(d)
+      y = sgd_update(x, p, f32[]{1}, f32[]{0}, f32[]{0.5})
+      return y })";
+  EXPECT_TRUE(Rewrites({"lower", "cpu_expand"}, text, text, "cpu"));
+}
+
+TEST(HalvesTest, AConvolutionChangesLayoutWithoutCasts) {
+  const std::string header = "graph(x: f16[2,3,9], w: f16[3,3,2]) {";
+  const std::string window =
+      " strides=[1] dilations=[1] pads_before=[0] pads_after=[0] groups=1";
+  EXPECT_TRUE(Rewrites(
+      {"cpu_channels_last"}, header + "y = conv(x, w)" + window + " return y }",
+      header + "t = transpose(x) perm=[0,2,1] c = conv(t, w)" + window +
+          " channels_last=1 y = transpose(c) perm=[0,2,1] return y }",
+      "cpu"));
+}
+
 }  // namespace
 }  // namespace benday

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/simd/rows.h"
@@ -115,8 +116,8 @@ bool Supports(const Node& node) {
 }  // namespace
 
 void AddPoolingKernels(Registry& registry) {
-  AddKernel(registry, op::kMaxPool, PrepareForward, Supports);
-  AddKernel(registry, op::kMaxPoolGrad, PrepareBackward, Supports);
+  AddWideningKernel(registry, op::kMaxPool, PrepareForward, Supports);
+  AddWideningKernel(registry, op::kMaxPoolGrad, PrepareBackward, Supports);
 }
 
 }  // namespace benday::cpu

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
@@ -125,7 +126,7 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
 void AddReductionKernels(Registry& registry) {
   for (op::Key key :
        {op::kReduceSum, op::kReduceMax, op::kReduceMin, kSumOfProducts}) {
-    AddKernel(registry, key, Prepare, HasF32Elements);
+    AddWideningKernel(registry, key, Prepare, HasF32Elements);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
@@ -171,7 +172,7 @@ Kernel PrepareDropout(const Node& node, const KernelContext& context) {
 
 void AddRowKernels(Registry& registry) {
   const auto add = [&](op::Key key, auto prepare) {
-    AddKernel(registry, key, prepare, HasF32Elements);
+    AddWideningKernel(registry, key, prepare, HasF32Elements);
   };
   add(op::kSoftmax, PrepareSoftmax);
   add(op::kSoftmaxGrad, PrepareSoftmaxGrad);

@@ -1,13 +1,18 @@
-// The built-in optimizers' updates, each as one loop that keeps its values in
-// registers. Other optimizers' updates go through the fuser.
+// The commonest optimizers' updates, each as one loop that keeps its values in
+// registers. Other updates go through the fuser.
 
 #include "backends/cpu/simd/updates.h"
 
 #include <xmmintrin.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <vector>
 
+#include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/threads.h"
 #include "core/base/status.h"
 #include "optimizers/vocabulary.h"
@@ -31,42 +36,94 @@ class SubnormalsAreZero {
   unsigned previous_ = _mm_getcsr();
 };
 
-Kernel Prepare(const Node& node, const KernelContext& context) {
+auto RoutineFor(const Node& node) {
   const UpdateRoutines routines = GetUpdateRoutines();
-  auto update = routines.adam;
-  if (node.is(op::kSgdUpdate)) update = routines.sgd;
-  if (node.is(op::kMomentumUpdate)) update = routines.momentum;
-  const size_t tensors = node.outputs().size();
-  const bool is_scalar = node.input(1).size() != node.output().size();
-  const Split split(node.output().size(), 0.4 * static_cast<double>(tensors),
-                    context.threads);
-  return {[=](const KernelArgs& args) {
-    // Read first, since a weight with one element may overwrite a coefficient.
-    UpdateRun common = {.gradient_is_scalar = is_scalar};
-    for (size_t i = tensors + 1; i < args.inputs.size(); ++i) {
-      common.scalars[i - tensors - 1] = *args.in<float>(i);
-    }
-    split.Run([&](int, int64_t begin, int64_t end) {
-      UpdateRun run = common;
-      for (size_t i = 0; i < tensors; ++i) {
-        run.old_values[i] = args.in<float>(i == 0 ? 0 : i + 1) + begin;
-        run.new_values[i] = args.out<float>(i) + begin;
-      }
-      run.gradient = args.in<float>(1) + (is_scalar ? 0 : begin);
-      run.count = end - begin;
-      const SubnormalsAreZero scope;
-      update(run);
-    });
-    return absl::OkStatus();
-  }};
+  if (node.is(op::kSgdUpdate)) return routines.sgd;
+  if (node.is(op::kMomentumUpdate)) return routines.momentum;
+  if (node.is(op::kMomentumAheadUpdate)) return routines.momentum_ahead;
+  return node.is(op::kAdamUpdate) ? routines.adam : routines.lamb_direction;
 }
+
+// Halves pass through blocks of f32 that stay in the L1 cache.
+class Update {
+ public:
+  Update(const Node& node, int threads)
+      : routine_(RoutineFor(node)),
+        tensors_(node.output_count()),
+        gradient_is_scalar_(node.input(1).size() != node.output().size()),
+        split_(node.output().size(), 0.4 * tensors_, threads) {
+    for (Value input : node.inputs()) input_types_.push_back(input.dtype());
+    for (Value output : node.outputs()) output_types_.push_back(output.dtype());
+    has_halves_ = std::ranges::any_of(input_types_, IsHalf);
+  }
+
+  static int64_t scratch_bytes() { return 0; }
+
+  void Run(const KernelArgs& args) const {
+    // Read first, since a weight with one element may overwrite a coefficient.
+    UpdateRun common = {.gradient_is_scalar = gradient_is_scalar_};
+    for (int i = tensors_ + 1; i < std::ssize(args.inputs); ++i) {
+      common.scalars[i - tensors_ - 1] = *args.in<float>(i);
+    }
+    split_.Run([&](int, int64_t begin, int64_t end) {
+      const int64_t stride = has_halves_ ? kBlock : end - begin;
+      for (int64_t first = begin; first < end; first += stride) {
+        RunBlock(args, common, first, std::min(stride, end - first));
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kBlock = 512;
+
+  void RunBlock(const KernelArgs& args, UpdateRun run, int64_t first,
+                int64_t count) const {
+    alignas(kAlignment) std::array<std::array<float, kBlock>, 4> blocks;
+    const auto load = [&](int i, int64_t from, int64_t size) -> const float* {
+      if (!IsHalf(input_types_[i])) return args.in<float>(i) + from;
+      lanes_.widen(input_types_[i], args.in<uint16_t>(i) + from,
+                   blocks[i].data(), size);
+      return blocks[i].data();
+    };
+    run.count = count;
+    run.gradient = gradient_is_scalar_ ? load(1, 0, 1) : load(1, first, count);
+    for (int i = 0; i < tensors_; ++i) {
+      const int input = i == 0 ? 0 : i + 1;
+      run.old_values[i] = load(input, first, count);
+      run.new_values[i] = IsHalf(output_types_[i]) ? blocks[input].data()
+                                                   : args.out<float>(i) + first;
+    }
+    {
+      // A subnormal f16 is a normal f32, and is converted outside this scope.
+      const SubnormalsAreZero scope;
+      routine_(run);
+    }
+    for (int i = 0; i < tensors_; ++i) {
+      if (!IsHalf(output_types_[i])) continue;
+      lanes_.narrow(run.new_values[i], output_types_[i],
+                    args.out<uint16_t>(i) + first, count);
+    }
+  }
+
+  LaneRoutines lanes_ = GetLaneRoutines();
+  void (*routine_)(const UpdateRun&);
+  int tensors_;
+  bool gradient_is_scalar_;
+  bool has_halves_;
+  Split split_;
+  std::vector<DType> input_types_;
+  std::vector<DType> output_types_;
+};
 
 }  // namespace
 
 void AddUpdateKernels(Registry& registry) {
   for (const op::Key key :
-       {op::kSgdUpdate, op::kMomentumUpdate, op::kAdamUpdate}) {
-    AddKernel(registry, key, Prepare, IsF32);
+       {op::kSgdUpdate, op::kMomentumUpdate, op::kMomentumAheadUpdate,
+        op::kAdamUpdate, op::kLambDirection}) {
+    AddKernel(registry, key, KernelOf<Update>, [](const Node& node) {
+      return std::ranges::all_of(node.inputs(), IsAtMostF32);
+    });
   }
 }
 

@@ -19,21 +19,37 @@ namespace {
 template <size_t kCount>
 using Vectors = std::array<Vec, kCount>;
 
-// Each formula gets g with the decay already added, and the later coefficients.
-HWY_INLINE Vectors<1> Sgd(Vectors<1> old, Vec g, const float* k) {
-  return {hn::NegMulAdd(Splat(k[0]), g, old[0])};
+struct Gradient {
+  Vec scaled;
+  Vec decayed;  // With the weight's decay added.
+};
+
+// Each formula gets the coefficients, of which the decay is the first.
+HWY_INLINE Vectors<1> Sgd(Vectors<1> old, Gradient g, const float* k) {
+  return {hn::NegMulAdd(Splat(k[1]), g.decayed, old[0])};
 }
 
-HWY_INLINE Vectors<2> Momentum(Vectors<2> old, Vec g, const float* k) {
-  const Vec v = hn::MulAdd(Splat(k[0]), old[1], Splat(k[1]) * g);
-  return {old[0] - hn::MulAdd(Splat(k[2]), g, Splat(k[3]) * v), v};
+HWY_INLINE Vectors<2> Momentum(Vectors<2> old, Gradient g, const float* k) {
+  const Vec v = hn::MulAdd(Splat(k[1]), old[1], Splat(k[2]) * g.decayed);
+  return {old[0] - hn::MulAdd(Splat(k[3]), g.decayed, Splat(k[4]) * v), v};
 }
 
-HWY_INLINE Vectors<3> Adam(Vectors<3> old, Vec g, const float* k) {
-  const Vec m = hn::MulAdd(Splat(k[1]), old[1], Splat(k[2]) * g);
-  const Vec v = hn::MulAdd(Splat(k[3]), old[2], Splat(k[4]) * g * g);
-  const Vec direction = m / (hn::Sqrt(v) + Splat(k[6]));
-  return {hn::NegMulAdd(Splat(k[5]), direction, Splat(k[0]) * old[0]), m, v};
+HWY_INLINE Vectors<2> MomentumAhead(Vectors<2> old, Gradient g,
+                                    const float* k) {
+  const Vec v = hn::MulAdd(Splat(k[2]), g.scaled, old[1]);
+  const Vec w = old[0] - hn::MulAdd(Splat(k[3]), g.decayed, Splat(k[4]) * v);
+  return {w, hn::MulAdd(Splat(k[1]), v, Splat(k[2] * k[0]) * w)};
+}
+
+// Lamb's direction adds what Adam's step subtracts.
+template <int kSign>
+HWY_INLINE Vectors<3> Adam(Vectors<3> old, Gradient gradient, const float* k) {
+  const Vec g = gradient.decayed;
+  const Vec m = hn::MulAdd(Splat(k[2]), old[1], Splat(k[3]) * g);
+  const Vec v = hn::MulAdd(Splat(k[4]), old[2], Splat(k[5]) * g * g);
+  const Vec direction = m / (hn::Sqrt(v) + Splat(k[7]));
+  return {hn::MulAdd(Splat(kSign * k[6]), direction, Splat(k[1]) * old[0]), m,
+          v};
 }
 
 template <size_t kCount, auto kFormula>
@@ -45,9 +61,9 @@ void Update(const UpdateRun& given) {
       values[j] = part.Load(run.old_values[j] + i);
     const Vec raw = run.gradient_is_scalar ? Splat(*run.gradient)
                                            : part.Load(run.gradient + i);
-    const Vec g = hn::MulAdd(Splat(run.scalars[1]), values[0],
-                             Splat(run.scalars[0]) * raw);
-    values = kFormula(values, g, run.scalars.data() + 2);
+    const Vec scaled = Splat(run.scalars[0]) * raw;
+    const Vec decayed = hn::MulAdd(Splat(run.scalars[1]), values[0], scaled);
+    values = kFormula(values, {scaled, decayed}, run.scalars.data() + 1);
     for (size_t j = 0; j < kCount; ++j)
       part.Store(values[j], run.new_values[j] + i);
   });
@@ -56,7 +72,8 @@ void Update(const UpdateRun& given) {
 }  // namespace
 
 UpdateRoutines MakeUpdateRoutines() {
-  return {Update<1, Sgd>, Update<2, Momentum>, Update<3, Adam>};
+  return {Update<1, Sgd>, Update<2, Momentum>, Update<2, MomentumAhead>,
+          Update<3, Adam<-1>>, Update<3, Adam<1>>};
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE

@@ -22,7 +22,9 @@ struct UpdateRun {
 struct UpdateRoutines {
   void (*sgd)(const UpdateRun& run);
   void (*momentum)(const UpdateRun& run);
+  void (*momentum_ahead)(const UpdateRun& run);
   void (*adam)(const UpdateRun& run);
+  void (*lamb_direction)(const UpdateRun& run);
 };
 
 // For the best instruction set that this machine has.
