@@ -7,6 +7,7 @@
 
 #include "core/ir/graph.h"
 #include "core/ir/op.h"
+#include "core/plugin/strategy.h"
 #include "ops/vocabulary.h"
 #include "patterns/simplify/rules.h"
 
@@ -28,6 +29,8 @@ bool MergeCommonSubexpressions(Graph& graph) {
     if (node->is(op::kBroadcast) && node->input().constant() != nullptr) {
       continue;
     }
+    // Each product cuts its own slices, so that none is kept for another.
+    if (node->origin().notes.GetInt(kSliceCountNote) > 1) continue;
     std::vector<int> inputs;
     for (Value input : node->inputs()) inputs.push_back(input.id());
     std::vector<const Node*>& alike = seen[{std::move(inputs), &node->def()}];
