@@ -1,0 +1,113 @@
+"""The host's copy of a session's weights and optimizer state."""
+
+import os
+
+import numpy as np
+
+from benday import _native
+from benday._arrays import Array
+from popart import _dialect
+from popart._anchors import zeros
+from popart._errors import popart_exception
+from popart._model import TensorType
+from popart._program import Program
+from popart._step_io import PyWeightsIO, Stream, check_buffer
+
+
+class HostWeights:
+    """Holds an array only for what differs from the model's initializers."""
+
+    def __init__(self, source: _native.Model, program: Program, with_state: bool) -> None:
+        self._source = source
+        self._program = program
+        self._types = {
+            id: program.variable_types[name]
+            for id, name in program.variables.items()
+            if with_state or id not in program.state
+        }
+        self._arrays: dict[str, Array] = {}
+        for id in program.state:
+            if id not in self._types:
+                continue
+            if id in program.initializers:
+                self._arrays[id] = self._stored(source, id, program.initializers[id])
+            else:
+                first = program.native.read_variable(program.state[id])
+                blank = not first.any()  # Zeros take no memory until they are written.
+                self._arrays[id] = (
+                    zeros(self._types[id].dtype, first.shape) if blank else first.copy()
+                )
+
+    def to_device(self) -> None:
+        for id in self._types:
+            self._program.native.write_variables({self._program.variables[id]: self._get(id)})
+
+    def from_device(self) -> None:
+        for id in self._types:
+            self._arrays[id] = self._program.native.read_variable(
+                self._program.variables[id]
+            ).copy()
+
+    def read(self, io: PyWeightsIO) -> None:
+        for id, array in self._checked(io, written=True).items():
+            array[...] = self._get(id).reshape(array.shape)
+
+    def write(self, io: PyWeightsIO) -> None:
+        for id, array in self._checked(io, written=False).items():
+            self._arrays[id] = self._converted(id, array)
+
+    def reset(self, model: _native.Model, ignore_others: bool) -> None:
+        arrays = {}
+        for id, dtype, shape in model.initializers():
+            if id in self._types:
+                arrays[id] = self._stored(model, id, TensorType(dtype, tuple(shape)))
+            elif id in self._program.initializers:
+                self._check_unchanged(id, model.initializer(id))
+            elif not ignore_others:
+                raise popart_exception(
+                    f"resetHostWeights: the session has no tensor '{id}'. To skip it, pass "
+                    "ignoreWeightsInModelWithoutCorrespondingHostWeight=True"
+                )
+        self._arrays |= arrays
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        model = self._source.copy()
+        for id, array in self._arrays.items():
+            model.set_initializer(id, array)
+        _dialect.save(model, path)
+
+    def _get(self, id: str) -> Array:
+        return self._arrays[id] if id in self._arrays else self._source.initializer(id)
+
+    def _converted(self, id: str, array: Array) -> Array:
+        converted = zeros(self._types[id].dtype, self._types[id].shape)
+        converted[...] = array.reshape(converted.shape)
+        return converted
+
+    def _stored(self, model: _native.Model, id: str, given: TensorType) -> Array:
+        """Optimizer state may have been saved in another precision."""
+        wanted = self._types[id]
+        if given.shape != wanted.shape or (given != wanted and id not in self._program.state):
+            raise popart_exception(
+                f"The model's initializer '{id}' is {given.dtype}{list(given.shape)}, but the "
+                f"session's tensor is {wanted.dtype}{list(wanted.shape)}"
+            )
+        return self._converted(id, model.initializer(id))
+
+    def _check_unchanged(self, id: str, array: Array) -> None:
+        unused_state = id in _dialect.saved_state(self._source)
+        if not unused_state and not np.array_equal(array.ravel(), self._get(id).ravel()):
+            raise popart_exception(f"'{id}' decides a shape, so it is a constant and cannot change")
+
+    def _checked(self, io: PyWeightsIO, written: bool) -> dict[str, Array]:
+        """The arrays to copy. All are checked before any is."""
+        if not isinstance(io, PyWeightsIO):
+            raise TypeError(f"weights are passed in a PyWeightsIO, not {type(io).__name__}")
+        types = self._program.initializers | self._types
+        for id, array in io._arrays.items():
+            if id not in types:
+                raise popart_exception(f"PyWeightsIO has '{id}', which is no weight of the session")
+            check_buffer("weight", Stream(id, types[id], 1), array, exact=True, written=written)
+            if not written and id not in self._types:
+                self._check_unchanged(id, array)
+        return {id: array for id, array in io._arrays.items() if written or id in self._types}

@@ -1,0 +1,273 @@
+"""Renders the IR in the form of PopART's `_serializeIr`.
+
+The loop over micro-batches and a pipeline's stages appear inline. What PopART has no op for is left
+out: arithmetic on indices and on the session's own scalars, and the picking and stacking of parts.
+"""
+
+import collections
+import itertools
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from benday import _native
+from popart import _model
+from popart._builder_annotations import EXECUTION_PHASE, PIPELINE_STAGE, VIRTUAL_GRAPH
+from popart._enums import (
+    reservedAccumPrefix,
+    reservedGradientPrefix,
+    reservedStepPrefix,
+    reservedUpdatedVarPrefix,
+)
+from popart._program import Program
+from popart._tensor_info import to_data_type
+
+# The others are their keys in CamelCase.
+_TYPES = {
+    "all_gather": "ReplicatedAllGather",
+    "all_reduce": "ReplicatedAllReduce",
+    "branch": "If",
+    "broadcast": "Expand",
+    "copy": "IpuCopy",
+    "load": "RemoteLoad",
+    "mark": "Identity",
+    "matmul": "MatMul",
+    "reduce_scatter": "ReplicatedReduceScatter",
+    "select": "Where",
+    "stop_gradient": "Detach",
+    "store": "RemoteStore",
+    "unslice": "Pad",
+    "update_slice": "DynamicUpdate",
+    "zeros": "Init",
+}
+_VIEWS = {"broadcast", "mark", "reshape", "stop_gradient", "transpose"}
+_TRANSFERS = {"all_gather", "copy", "load", "restore", "shard", "stash", "store", "zeros"}
+_MOVES = _VIEWS | _TRANSFERS | {"cast", "concat", "slice"}
+
+
+class _Value(NamedTuple):
+    id: int
+    name: str
+    dtype: str
+    shape: list[int]
+    is_constant: bool
+    is_used: bool
+
+
+class _Node(NamedTuple):
+    op: str
+    inputs: list[Any]
+    outputs: list[Any]
+    attributes: dict[str, Any]
+    regions: list[_native.Graph]
+    role: str
+    tensor: str
+    placement: tuple[int, int, int]
+
+
+@dataclass(eq=False)
+class _Tensor:
+    """A value, across the regions that it passes through."""
+
+    stem: str
+    id: str = ""  # Empty for a temporary, which gets a number after its stem.
+    gradient: bool = False
+    hidden: bool = False
+    constant: bool = False
+
+
+@dataclass
+class _Op:
+    node: _Node
+    inputs: list[tuple[_Tensor, _Value]]
+    outputs: list[_Tensor]
+    type: str
+    callees: list[str] = field(default_factory=list)
+
+
+def _text(value: object) -> str:
+    return f"[{' '.join(map(str, value))}]" if isinstance(value, list) else str(value)
+
+
+def _logical_shape(node: _Node, index: int, shape: list[int]) -> list[int]:
+    if node.op != "matmul":
+        return shape
+    *batch, rows, columns = shape
+    swapped = node.attributes.get(("transpose_a", "transpose_b")[index])
+    return [math.prod(batch), *((columns, rows) if swapped else (rows, columns))]
+
+
+class _Renderer:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._producers = {node.outputs[0]: node for node in program.nodes if node.outputs}
+        self._ids = {name: id for id, name in program.variables.items()}
+        self._ids |= {id: id for id in program.inputs}
+        self._results = {anchor.name: anchor.id for anchor in program.anchors}
+        self._graphs: dict[str, list[_Op]] = {}
+        self._callees: dict[_native.Graph, tuple[str, list[_Tensor]]] = {}
+        self._numbers: dict[str, int] = collections.Counter()
+        self._temporaries = itertools.count()
+
+    def render(self) -> dict[str, list[dict[str, Any]]]:
+        graph = self._program.lowered()
+        names = [_Value(*value).name for value in graph.parameters()]
+        arguments = [self._parameter(name) for name in names]
+        ops = self._graphs[_native.graph_name(self._program.model) or "maingraph"] = []
+        results = self._walk(graph, arguments, ops)
+        for tensor, (_, name, tied) in zip(results, graph.results(), strict=True):
+            updated = reservedUpdatedVarPrefix() + self._ids[tied] if tied in self._ids else ""
+            tensor.id = tensor.id or self._results.get(name, updated)
+        for each in self._graphs.values():
+            self._match_model(each, name_outputs=each is ops)
+        return {name: [self._json(op) for op in each] for name, each in self._graphs.items()}
+
+    def _parameter(self, name: str) -> _Tensor:
+        id = self._ids.get(name, name)
+        return _Tensor(id, id, hidden=name not in self._ids or id.startswith(reservedStepPrefix()))
+
+    def _walk(
+        self, graph: _native.Graph, arguments: list[_Tensor], ops: list[_Op]
+    ) -> list[_Tensor]:
+        """Appends the graph's ops, and returns its results."""
+        known = {value[0]: each for value, each in zip(graph.parameters(), arguments, strict=True)}
+
+        def tensor(value: Any) -> _Tensor:
+            return known.setdefault(value[0], _Tensor("Constant", constant=True))
+
+        for node in itertools.starmap(_Node, graph.nodes()):
+            inputs = [tensor(value) for value in node.inputs]
+            outputs = self._inlined(node, inputs, ops) or self._shown(node, inputs, ops)
+            known.update(zip((value[0] for value in node.outputs), outputs, strict=True))
+        return [tensor(value) for value, _, _ in graph.results()]
+
+    def _inlined(self, node: _Node, inputs: list[_Tensor], ops: list[_Op]) -> list[_Tensor] | None:
+        """The outputs of a node that has no op of its own."""
+        if node.op == "stage":
+            return self._walk(node.regions[0], [inputs[-1], *inputs[:-1]], ops)
+        if node.op == "loop" and node.tensor not in self._producers:
+            return self._walk(node.regions[0], [_Tensor("index", hidden=True), *inputs], ops)
+        varying = [each for each in inputs if not each.constant]
+        scalars = all(math.prod(_Value(*value).shape) == 1 for value in node.outputs)
+        own = scalars and varying and all(each.hidden for each in varying)
+        if (own and node.op not in ("random", "dropout")) or (
+            node.op == "zeros" and node.tensor in self._results
+        ):
+            return [_Tensor("index", hidden=True) for _ in node.outputs]
+        if node.op in ("gather", "scatter") and inputs[1].hidden:
+            return [inputs[0 if node.op == "gather" else 2]]
+        return None
+
+    def _shown(self, node: _Node, inputs: list[_Tensor], ops: list[_Op]) -> list[_Tensor]:
+        type = _TYPES.get(node.op, node.op.title().replace("_", ""))
+        outputs = [self._output(node, inputs) for _ in node.outputs]
+        operands = zip(inputs, itertools.starmap(_Value, node.inputs), strict=True)
+        op = _Op(node, [each for each in operands if not each[0].hidden], outputs, type)
+        ops.append(op)
+        for region in node.regions:
+            name, results = self._callee(node, region, inputs)
+            op.callees.append(name)
+            for output, result in zip(outputs, results, strict=False):
+                output.gradient &= result.gradient or any(each.gradient for each in inputs)
+        return outputs
+
+    def _callee(
+        self, node: _Node, region: _native.Graph, inputs: list[_Tensor]
+    ) -> tuple[str, list[_Tensor]]:
+        if region not in self._callees:
+            kind = _TYPES.get(node.op, node.op).lower()
+            name = f"{kind}_subgraph({self._numbers[kind]})"
+            self._numbers[kind] += 1
+            given = {"loop": [_Tensor("iteration"), *inputs], "branch": inputs[1:]}
+            arguments = [
+                _Tensor(each.stem, gradient=each.gradient, hidden=each.hidden)
+                for each in given.get(node.op, inputs)
+            ]
+            ops = self._graphs[name] = []
+            self._callees[region] = name, self._walk(region, arguments, ops)
+        return self._callees[region]
+
+    def _output(self, node: _Node, inputs: list[_Tensor]) -> _Tensor:
+        data = [each for each in inputs if not each.constant and not each.hidden]
+        if node.op in _MOVES and data:
+            gradient = any(each.gradient for each in data)
+            own = node.role == "forward" and node.op not in _TRANSFERS and node.tensor
+            return _Tensor(own or data[-1].stem, gradient=gradient)
+        stem = node.tensor or "Tensor"
+        for weight in (
+            self._program.trained if node.role == "accumulate" or node.op == "zeros" else ()
+        ):
+            if stem in (weight, _native.accumulator_name(weight)):
+                return _Tensor(reservedAccumPrefix() + weight)
+        return _Tensor(stem, gradient=node.role == "backward")
+
+    def _match_model(self, ops: list[_Op], name_outputs: bool) -> None:
+        """Gives the ops that a node of the model became its output ids and, if one, its type."""
+        groups = collections.defaultdict(list)
+        for op in ops:
+            if op.node.role in ("forward", "recompute") and op.node.op not in _TRANSFERS:
+                groups[op.node.tensor, op.node.role].append(op)
+        for (tensor, role), group in groups.items():
+            if (source := self._producers.get(tensor)) is None:
+                continue
+            computing = [op for op in group if op.node.op not in _VIEWS] or group
+            if len(computing) == 1 and _stands_for(computing[0].node, source):
+                computing[0].type = source.op_type
+            if role == "forward" and name_outputs and len(source.outputs) == 1:
+                last = group[-1].outputs[0]
+                if all(each.id != tensor for op in group for each in op.outputs):
+                    last.id = last.id or tensor
+
+    def _name(self, tensor: _Tensor) -> str:
+        if not tensor.id:
+            prefix = reservedGradientPrefix() if tensor.gradient else ""
+            tensor.id = f"{prefix}{tensor.stem}__t{next(self._temporaries)}"
+        return tensor.id
+
+    def _json(self, op: _Op) -> dict[str, Any]:
+        node = op.node
+        attributes = {"recompute": "YES" if node.role == "recompute" else "NO"}
+        strategy = self._program.strategy
+        for name, place, active in zip(
+            (VIRTUAL_GRAPH, PIPELINE_STAGE, EXECUTION_PHASE),
+            node.placement,
+            (strategy.placing != "none" or strategy.phases, strategy.pipeline, strategy.phases),
+            strict=True,
+        ):
+            if active and place >= 0:
+                attributes[name] = str(place)
+        if node.op != "matmul":
+            attributes |= {name: _text(value) for name, value in node.attributes.items()}
+        if op.callees:
+            attributes["callee"] = " ".join(op.callees)
+        source = self._producers.get(node.tensor)
+        return {
+            "type": op.type,
+            "name": source.name if source else "",
+            "inputs": [
+                {
+                    "name": self._name(tensor),
+                    "shape": _text(_logical_shape(node, index, value.shape)),
+                    "type": to_data_type(value.dtype).name,
+                    "index": str(index),
+                }
+                for index, (tensor, value) in enumerate(op.inputs)
+            ],
+            "outputs": [
+                {"name": self._name(tensor), "index": str(index)}
+                for index, tensor in enumerate(op.outputs)
+            ],
+            "attributes": attributes,
+        }
+
+
+def _stands_for(node: _Node, source: _model.Node) -> bool:
+    """Whether the one computing node that is left of `source` does its work. What remains of a
+    product or a call beside its outlined part does not."""
+    parts_elsewhere = source.op_type in ("Call", "Conv", "Gemm", "If", "Loop", "MatMul")
+    return not parts_elsewhere and not node.regions and node.op != "matmul"
+
+
+def render(program: Program) -> str:
+    return json.dumps(_Renderer(program).render())

@@ -1,0 +1,169 @@
+"""One `run` of a session: a loop of native runs, and the data that moves around each."""
+
+import math
+import time
+
+import numpy as np
+
+from benday import _native
+from benday._arrays import Array
+from popart import _dialect
+from popart._anchors import Anchor, Collector, Source, widened, zeros
+from popart._enums import AnchorReturnTypeId, SyntheticDataMode, reservedUpdatedVarPrefix
+from popart._model import TensorType
+from popart._program import Program
+from popart._step_io import IStepIO, Stream
+
+_WORD = 1 << 64
+
+# Random values are keyed by the native step counter, so a seed is a place to count on from. This
+# odd factor puts those of nearby seeds far apart, and has an inverse, so any place has a seed.
+_SEED_SPACING = 0x9E3779B97F4A7C15
+
+
+def _synthetic(mode: SyntheticDataMode, type: TensorType, generator: np.random.Generator) -> Array:
+    array = zeros(type.dtype, type.shape)
+    integral = array.dtype.kind in "biu"
+    if mode == SyntheticDataMode.RandomNormal:
+        values = generator.standard_normal(type.shape)
+        array[...] = np.abs(values) if integral else values  # Integers are often indices.
+    elif mode == SyntheticDataMode.RandomUniform and integral:
+        limits = (
+            (0, 1)
+            if type.dtype == "bool"
+            else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+        )
+        array[...] = generator.integers(*limits, type.shape, array.dtype, endpoint=True)
+    elif mode == SyntheticDataMode.RandomUniform:
+        largest = np.finfo(array.dtype if array.dtype.kind == "f" else np.float32).max
+        array[...] = generator.uniform(-1, 1, type.shape) * float(largest)
+    return array
+
+
+class Runner:
+    def __init__(
+        self, program: Program, batches: int, synthetic: SyntheticDataMode, training: bool
+    ) -> None:
+        self._program = program
+        self._strategy = strategy = program.strategy
+        self._batches = batches
+        self._training = training
+        self._transfers = synthetic == SyntheticDataMode.Off
+        self._first = True
+
+        self._broadcast = _dialect.broadcast_inputs(program.model)
+        rounds = batches * strategy.micro_batches
+        self._inputs = {
+            id: Stream(
+                id,
+                type,
+                rounds * (1 if id in self._broadcast else strategy.replicas),
+                used=self._transfers and id in program.needed and id in program.read,
+            )
+            for id, type in (program.inputs | program.initializers).items()
+        }
+        self._anchors = {
+            anchor.id: Stream(
+                anchor.id, anchor.type, math.prod(self._leading(anchor)), self._transfers
+            )
+            for anchor in program.anchors
+        }
+        generator = np.random.default_rng(0)
+        self._unfed = {
+            id: self._for_each_part(_synthetic(synthetic, program.inputs[id], generator))
+            for id in program.needed
+            if not self._inputs[id].used
+        }
+        self.is_random = _native.SEED_VARIABLE in program.read
+        self.set_seed(time.time_ns())
+
+    def anchor_arrays(self) -> dict[str, Array]:
+        return {
+            anchor.id: zeros(
+                anchor.type.dtype,
+                (*(size for size in self._leading(anchor) if size != 1), *anchor.type.shape),
+            )
+            for anchor in self._program.anchors
+        }
+
+    def set_seed(self, seed: int) -> None:
+        self._set_step(seed * _SEED_SPACING)
+
+    def seed(self) -> int:
+        """The seed that would continue the sequence from here."""
+        return self._step() * pow(_SEED_SPACING, -1, _WORD) % _WORD
+
+    def run(self, io: IStepIO) -> None:
+        io._check(self._inputs, self._anchors, self._first)
+        self._first = False
+        total = self._batches * self._strategy.micro_batches
+        collectors = [
+            (anchor, Collector(anchor, self._anchors[anchor.id], io, total))
+            for anchor in self._program.anchors
+            if self._transfers
+        ]
+        with io._running():
+            for _ in range(self._batches // self._strategy.steps):
+                self._run_once(io, collectors)
+
+    def _run_once(self, io: IStepIO, collectors: list[tuple[Anchor, Collector]]) -> None:
+        program, rounds = self._program, self._strategy.rounds
+        inputs = self._unfed | {
+            id: self._gather(io, self._inputs[id]) for id in program.needed if id not in self._unfed
+        }
+        waiting = []
+        for anchor, collector in collectors:
+            if self._precedes_update(anchor):
+                collector.add(self._variable(anchor))
+            elif collector.wants(rounds):
+                waiting.append((anchor, collector))
+        results = program.native.run(program.task, inputs)
+        if self.is_random and not self._training:
+            self._set_step(self._step() + self._strategy.steps)
+        for anchor, collector in waiting:
+            if anchor.source == Source.VARIABLE:
+                collector.add(self._variable(anchor))
+                continue
+            shape = (self._strategy.replicas, rounds, anchor.type.size)
+            values = results[anchor.name].reshape(shape).swapaxes(0, 1)
+            if anchor.source == Source.RUNNING_SUM:
+                values = values.cumsum(axis=0, dtype=widened(values.dtype))
+            collector.add(values)
+
+    def _precedes_update(self, anchor: Anchor) -> bool:
+        """Micro-batches see a variable as it is before the update that they add up to."""
+        return (
+            anchor.source == Source.VARIABLE
+            and self._program.accumulates
+            and anchor.art.id() != AnchorReturnTypeId.Final
+            and not anchor.id.startswith(reservedUpdatedVarPrefix())
+        )
+
+    def _variable(self, anchor: Anchor) -> Array:
+        shape = (self._strategy.rounds, self._strategy.replicas, anchor.type.size)
+        return np.broadcast_to(self._program.native.read_variable(anchor.name).reshape(-1), shape)
+
+    def _gather(self, io: IStepIO, stream: Stream) -> Array:
+        """The host's order is micro-batch and then replica, and the native one the reverse."""
+        rounds, replicas, size = self._strategy.rounds, self._strategy.replicas, stream.type.size
+        sources = 1 if stream.id in self._broadcast else replicas
+        rows = io._read(stream, rounds * sources).reshape(rounds, sources, size).swapaxes(0, 1)
+        if sources != replicas:
+            rows = np.broadcast_to(rows, (replicas, rounds, size))
+        if stream.type.dtype in ("int32", "int64"):
+            rows = rows.astype(stream.type.dtype, copy=False)
+        return rows.reshape(stream.type.stacked(self._strategy.parts).shape)
+
+    def _for_each_part(self, array: Array) -> Array:
+        parts = self._strategy.parts
+        return array if parts == 1 else np.concatenate([np.atleast_1d(array)] * parts)
+
+    def _leading(self, anchor: Anchor) -> tuple[int, ...]:
+        return anchor.leading(self._batches, self._strategy.micro_batches, self._strategy.replicas)
+
+    def _step(self) -> int:
+        return int(self._program.native.read_variable(_native.STEP_VARIABLE))
+
+    def _set_step(self, step: int) -> None:
+        value = np.array(step % _WORD, np.uint64).view(np.int64)
+        self._program.native.write_variables({_native.STEP_VARIABLE: value})
