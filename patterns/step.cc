@@ -118,7 +118,8 @@ void EmitAfter(Builder& b, Value value) {
   b.set_origin(producer != nullptr ? producer->origin() : Origin());
 }
 
-void SplitAmongReaders(Builder& b, const AliasAnalysis& order, Node& fetch) {
+void SplitAmongReaders(Builder& b, const Strategy& strategy,
+                       const AliasAnalysis& order, Node& fetch) {
   constexpr int kNearby = 32;
   std::vector<Use> uses(fetch.output().uses().begin(),
                         fetch.output().uses().end());
@@ -131,6 +132,7 @@ void SplitAmongReaders(Builder& b, const AliasAnalysis& order, Node& fetch) {
     const Placement& placement = use.user->origin().placement;
     const bool apart =
         previous == nullptr || previous->origin().placement != placement ||
+        IsAfterLoop(strategy, *previous) != IsAfterLoop(strategy, *use.user) ||
         (placement.phase < 0 &&
          order.Position(*use.user) > order.Position(*previous) + kNearby);
     if (apart) {

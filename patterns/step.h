@@ -40,6 +40,11 @@ std::string_view SummedSubject(const Result& result, const Training& training);
 // Whether it is one of the session's own scalars, which every device has.
 bool IsEverywhere(Value parameter);
 
+// Whether the node runs once all micro-batches are done.
+inline bool IsAfterLoop(const Strategy& strategy, const Node& node) {
+  return strategy.micro_batches > 1 && node.origin().role == Role::kUpdate;
+}
+
 // The weight that a variable is, or is the state or the sum for.
 std::string_view WeightOf(Value variable);
 
@@ -63,7 +68,8 @@ void EmitAfter(Builder& b, Value value);
 
 // Replaces a node that fetches a variable with one for each cluster of readers,
 // so that its output is not held in between. `order` may predate other splits.
-void SplitAmongReaders(Builder& b, const AliasAnalysis& order, Node& fetch);
+void SplitAmongReaders(Builder& b, const Strategy& strategy,
+                       const AliasAnalysis& order, Node& fetch);
 
 }  // namespace benday
 

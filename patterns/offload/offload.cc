@@ -33,6 +33,7 @@ class ActivationOffloader {
         b_(context.registry, graph) {}
 
   absl::StatusOr<bool> Run() {
+    std::vector<std::pair<Use, Value>> changes;
     for (Node* node : graph_.nodes()) {
       if (node->origin().role > Role::kBackward) continue;
       for (int i = 0; i < node->input_count(); ++i) {
@@ -42,10 +43,12 @@ class ActivationOffloader {
             !StorageOfActivation(strategy_, root).off_chip) {
           continue;
         }
-        const Value loaded = Load(*node, node->input(i));
-        ABSL_RETURN_IF_ERROR(b_.status());
-        graph_.SetInput(node, i, loaded);
+        changes.emplace_back(Use{node, i}, Load(*node, node->input(i)));
       }
+    }
+    ABSL_RETURN_IF_ERROR(b_.status());
+    for (const auto& [use, loaded] : changes) {
+      graph_.SetInput(use.user, use.index, loaded);
     }
     if (stored_.empty()) return false;
     for (Node* node : graph_.nodes()) graph_.EraseIfUnused(node);
@@ -130,7 +133,9 @@ absl::StatusOr<bool> OffloadVariables(Program& program,
   ABSL_RETURN_IF_ERROR(b.status());
   graph.SetResults(std::move(results));
   const AliasAnalysis order(graph);
-  for (Node* load : loads) SplitAmongReaders(b, order, *load);
+  for (Node* load : loads) {
+    SplitAmongReaders(b, context.strategy, order, *load);
+  }
   ABSL_RETURN_IF_ERROR(b.status());
   return true;
 }

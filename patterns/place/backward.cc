@@ -8,6 +8,7 @@
 
 #include "core/ir/rewrite.h"
 #include "patterns/place/passes.h"
+#include "patterns/step.h"
 
 namespace benday::place {
 namespace {
@@ -91,10 +92,8 @@ absl::StatusOr<bool> PlaceRest(Program& program, const PassContext& context) {
       program.stage_devices.empty() ? 0 : program.stage_devices[0];
   Settle(*program.graph, {device, LastStage(program), LastPhase(strategy)});
   SortNodes(*program.graph, [&](const Node& node) {
-    const Origin& origin = node.origin();
-    const bool after_loop =
-        strategy.micro_batches > 1 && origin.role == Role::kUpdate;
-    return Ints{after_loop ? 1 : 0, origin.placement.phase};
+    return Ints{IsAfterLoop(strategy, node) ? 1 : 0,
+                node.origin().placement.phase};
   });
   return true;
 }

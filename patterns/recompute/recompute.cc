@@ -111,7 +111,10 @@ class Recomputer {
   // A stage or a phase repeats only its own forward pass.
   bool IsDroppedFor(const Node& reader, Value value) const {
     const Value root = aliases_.Root(value);
-    if (!dropped_[root.id()]) return false;
+    if (!dropped_[root.id()] ||
+        value.producer()->origin().role != Role::kForward) {
+      return false;
+    }
     const Placement& from = root.producer()->origin().placement;
     const Placement& to = reader.origin().placement;
     return (from.stage < 0 || from.stage + to.stage == 2 * last_stage_) &&

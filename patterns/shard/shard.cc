@@ -46,7 +46,7 @@ class Sharder {
     const AliasAnalysis order(graph_);
     for (Node* node : graph_.nodes()) {
       if (node->is(op::kAllGather) && node->input().is_parameter()) {
-        SplitAmongReaders(b_, order, *node);
+        SplitAmongReaders(b_, context_.strategy, order, *node);
       }
     }
     ABSL_RETURN_IF_ERROR(b_.status());

@@ -1,10 +1,14 @@
+# Each test file is a target.
+
 load("//python:defs.bzl", "benday_pytest")
 
-benday_pytest(
-    name = "strategies_test",
-    srcs = [
-        "accumulation_test.py",
-        "budget_test.py",
-    ],
-    data = ["networks.py"],
-)
+[
+    benday_pytest(
+        name = test.removesuffix(".py"),
+        data = [
+            "networks.py",
+            "sessions.py",
+        ],
+    )
+    for test in glob(["*_test.py"])
+]
