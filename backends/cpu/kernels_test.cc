@@ -84,7 +84,7 @@ Cases Elementwise() {
 
 Cases Movement() {
   Cases cases;
-  for (const char* type : {"f32", "i64", "bool"}) {
+  for (const char* type : {"f32", "f16", "i64", "bool"}) {
     for (const char* node :
          {"y = transpose(x) perm=[0,2,1]", "y = transpose(x) perm=[2,1,0]",
           "y = transpose(x) perm=[1,0,2]", "y = broadcast(x) shape=[2,2,$0,$1]",

@@ -111,9 +111,16 @@ class Compiler {
     return slot;
   }
 
+  bool IsOnlyStored(Value value) const {
+    return !node_.is(kFused) || std::ranges::all_of(value.uses(), [](Use use) {
+      return use.user == nullptr;
+    });
+  }
+
   // Gives a value of a narrow type just what storing it would have left.
-  int Round(int slot, DType dtype) {
-    if (dtype == DType::kF32) return slot;
+  int Round(int slot, Value value) {
+    const DType dtype = value.dtype();
+    if (dtype == DType::kF32 || IsOnlyStored(value)) return slot;
     LaneFunction round = lanes_.round_to_bool;
     if (dtype == DType::kF16) round = lanes_.round_to_f16;
     if (dtype == DType::kBF16) round = lanes_.round_to_bf16;
@@ -128,7 +135,7 @@ class Compiler {
       return;
     }
     if (node.is(op::kCast)) {
-      slot_by_value_[output.id()] = Round(first, output.dtype());
+      slot_by_value_[output.id()] = Round(first, output);
       return;
     }
     std::array<int, 3> operands = {first, first, first};
@@ -141,7 +148,7 @@ class Compiler {
     if (!uniform) program_.cycles_per_element += entry.cycles_per_element;
     const int slot = Emit(entry.function, operands, uniform);
     slot_by_value_[output.id()] =
-        IsFloat(output.dtype()) ? Round(slot, output.dtype()) : slot;
+        IsFloat(output.dtype()) ? Round(slot, output) : slot;
   }
 
   void AddSink(Value value) {

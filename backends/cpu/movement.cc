@@ -48,10 +48,30 @@ Kernel PrepareRead(const Node& node, const KernelContext& context) {
   return PrepareReadOf(kSourceOf(node), node, context.threads);
 }
 
+constexpr int64_t kTile = 64;
+
+// Writes the `rows` by `columns` matrix at `from` to `to`, transposed.
+template <typename T>
+using TileTranspose = void (*)(const T* from, int64_t from_stride, int64_t rows,
+                               int64_t columns, T* to, int64_t to_stride);
+
+void TransposeHalves(const uint16_t* from, int64_t from_stride, int64_t rows,
+                     int64_t columns, uint16_t* to, int64_t to_stride) {
+  // Through a buffer, as long strides would evict each other from the cache.
+  std::array<std::array<uint16_t, kTile>, kTile> tile;
+  for (int64_t i = 0; i < rows; ++i) {
+    std::copy_n(from + i * from_stride, columns, tile[i].begin());
+  }
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t i = 0; i < rows; ++i) to[j * to_stride + i] = tile[i][j];
+  }
+}
+
 // When the input's last axis moves, the transpose is a stack of plain ones
 // between that axis and the output's last, done in tiles.
-Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
-  constexpr int64_t kTile = 64;
+template <typename T>
+Kernel PrepareTransposeOf(const Node& node, const KernelContext& context,
+                          TileTranspose<T> transpose) {
   constexpr int64_t kShortestSide = 4;
   const Strided source = host::TransposeSource(node);
   const Ints& from_strides = source.strides();
@@ -59,7 +79,7 @@ Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
       std::ranges::find(from_strides, 1) - from_strides.begin();
   const int64_t rows = source.shape().back();
   const int64_t columns = source.shape()[moved];
-  if (source.step() == 1 || ByteWidth(node.input().dtype()) != sizeof(float) ||
+  if (source.step() == 1 || ByteWidth(node.input().dtype()) != sizeof(T) ||
       std::min(rows, columns) < kShortestSide) {
     return PrepareReadOf(source, node, context.threads);
   }
@@ -75,15 +95,14 @@ Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
   const int64_t tiles = down * CeilDiv(columns, kTile);
   const Split split =
       SplitCopy(from_matrix.size() * tiles,
-                2 * rows * columns * sizeof(float) / tiles, context.threads);
-  return {[=, transpose = GetGemmRoutines().transpose](const KernelArgs& args) {
+                2 * rows * columns * sizeof(T) / tiles, context.threads);
+  return {[=](const KernelArgs& args) {
     split.Run([&](int, int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
         const int64_t i = tile % down * kTile;
         const int64_t j = tile % tiles / down * kTile;
-        const float* from =
-            args.in<float>() + from_matrix.OffsetOf(tile / tiles);
-        float* to = args.out<float>() + to_matrix.OffsetOf(tile / tiles);
+        const T* from = args.in<T>() + from_matrix.OffsetOf(tile / tiles);
+        T* to = args.out<T>() + to_matrix.OffsetOf(tile / tiles);
         transpose(from + i * from_stride + j, from_stride,
                   std::min(kTile, rows - i), std::min(kTile, columns - j),
                   to + j * to_stride + i, to_stride);
@@ -91,6 +110,12 @@ Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
     });
     return absl::OkStatus();
   }};
+}
+
+Kernel PrepareTranspose(const Node& node, const KernelContext& context) {
+  return IsHalf(node.input().dtype())
+             ? PrepareTransposeOf(node, context, TransposeHalves)
+             : PrepareTransposeOf(node, context, GetGemmRoutines().transpose);
 }
 
 // Copies a dense tensor to its place within a larger one.
