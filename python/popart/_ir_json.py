@@ -77,10 +77,13 @@ class _Tensor:
     constant: bool = False
 
 
+_Operand = tuple[_Tensor, _Value]
+
+
 @dataclass
 class _Op:
     node: _Node
-    inputs: list[tuple[_Tensor, _Value]]
+    inputs: list[_Operand]
     outputs: list[_Tensor]
     type: str
     callees: list[str] = field(default_factory=list)
@@ -90,12 +93,21 @@ def _text(value: object) -> str:
     return f"[{' '.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
-def _logical_shape(node: _Node, index: int, shape: list[int]) -> list[int]:
-    if node.op != "matmul":
-        return shape
-    *batch, rows, columns = shape
-    swapped = node.attributes.get(("transpose_a", "transpose_b")[index])
-    return [math.prod(batch), *((columns, rows) if swapped else (rows, columns))]
+def _logical(node: _Node, operands: list[_Operand]) -> list[_Operand]:
+    """The operands of a product, with rank 3 and already transposed.
+
+    Where a model's Transpose was folded into a product, a gradient comes out as the transpose of
+    PopART's, which never transposes the incoming gradient. That one is shown.
+    """
+    flags = [bool(node.attributes.get(name)) for name in ("transpose_a", "transpose_b")]
+    if any(flag and tensor.gradient for flag, (tensor, _) in zip(flags, operands, strict=True)):
+        operands, flags = operands[::-1], [not flag for flag in reversed(flags)]
+    logical = []
+    for (tensor, value), flag in zip(operands, flags, strict=True):
+        *batch, rows, columns = value.shape
+        shape = [math.prod(batch), *((columns, rows) if flag else (rows, columns))]
+        logical.append((tensor, value._replace(shape=shape)))
+    return logical
 
 
 class _Renderer:
@@ -163,7 +175,7 @@ class _Renderer:
         type = _TYPES.get(node.op, node.op.title().replace("_", ""))
         outputs = [self._output(node, inputs) for _ in node.outputs]
         operands = zip(inputs, itertools.starmap(_Value, node.inputs), strict=True)
-        op = _Op(node, [each for each in operands if not each[0].hidden], outputs, type)
+        op = _Op(node, [each for each in operands if node.op == "matmul" or not each[0].hidden], outputs, type)
         ops.append(op)
         for region in node.regions:
             name, results = self._callee(node, region, inputs)
@@ -242,17 +254,18 @@ class _Renderer:
         if op.callees:
             attributes["callee"] = " ".join(op.callees)
         source = self._producers.get(node.tensor)
+        inputs = _logical(node, op.inputs) if node.op == "matmul" else op.inputs
         return {
             "type": op.type,
             "name": source.name if source else "",
             "inputs": [
                 {
                     "name": self._name(tensor),
-                    "shape": _text(_logical_shape(node, index, value.shape)),
+                    "shape": _text(value.shape),
                     "type": to_data_type(value.dtype).name,
                     "index": str(index),
                 }
-                for index, (tensor, value) in enumerate(op.inputs)
+                for index, (tensor, value) in enumerate(inputs)
             ],
             "outputs": [
                 {"name": self._name(tensor), "index": str(index)}
