@@ -1,0 +1,106 @@
+"""What `_serializeIr` shows."""
+
+import json
+
+import numpy as np
+import pytest
+from session_support import W, inference, linear, staged, training
+
+import popart
+
+MANUAL = {"virtualGraphMode": popart.VirtualGraphMode.Manual}
+
+
+def ir(session):
+    return json.loads(session._serializeIr(popart.IrSerializationFormat.JSON))
+
+
+def of_type(ops, type):
+    return [op for op in ops if op["type"] == type]
+
+
+def operands(op):
+    return [(each["name"].startswith("Gradient___"), each["shape"]) for each in op["inputs"]]
+
+
+def test_the_form_of_an_op():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT", [2, 3], "x")
+    y = builder.aiOnnx.matmul([x, builder.addInitializedInputTensor(W, "w")], "product")
+    z = builder.aiOnnx.softmax([y])
+    graphs = ir(inference(builder.getModelProto(), [z], constantWeights=False))
+    product, softmax = graphs.pop("maingraph")
+    assert not graphs
+    assert product == {
+        "type": "MatMul",
+        "name": "product",
+        "inputs": [
+            {"name": "x", "shape": "[1 2 3]", "type": "FLOAT", "index": "0"},
+            {"name": "w", "shape": "[1 3 2]", "type": "FLOAT", "index": "1"},
+        ],
+        "outputs": [{"name": y, "index": "0"}],
+        "attributes": {"recompute": "NO"},
+    }
+    assert (softmax["type"], softmax["inputs"][0]["name"]) == ("Softmax", y)
+    assert softmax["outputs"][0]["name"] == z
+
+
+def test_a_named_graph_and_a_model_op_type():
+    builder = popart.Builder()
+    builder.setGraphName("mine")
+    y = builder.aiGraphcore.scale([builder.addInputTensor("FLOAT", [2])], 3.0)
+    assert [op["type"] for op in ir(inference(builder.getModelProto(), [y]))["mine"]] == ["Scale"]
+
+
+@pytest.mark.parametrize("factor", [1, 3])
+def test_gradients_are_named_and_the_loop_is_inline(factor):
+    model, y, loss = linear()
+    graphs = ir(training(model, loss, [y, "Gradient___x"], factor=factor, enableOutlining=False))
+    ops = graphs["maingraph"]
+    assert list(graphs) == ["maingraph"]
+    assert sorted(operands(op) for op in of_type(ops, "MatMul")) == [
+        [(False, "[1 2 3]"), (False, "[1 3 2]")],
+        [(False, "[1 3 2]"), (True, "[1 2 2]")],
+        [(True, "[1 2 2]"), (False, "[1 2 3]")],
+    ]
+    assert not {"Loop", "Gather", "Scatter"} & {op["type"] for op in ops}
+    made = [each["name"] for op in ops for each in op["outputs"]]
+    assert len(set(made)) == len(made)
+    assert {y, "Gradient___x", "UpdatedVar___w"} <= set(made)
+
+
+def test_strategies_appear_under_popart_names():
+    model, _, loss = staged(2)
+    off_chip = popart.TensorLocationSettings(popart.TensorStorage.OffChip)
+    pipelined = training(model, loss, factor=3, replicas=2, enablePipelining=True, **MANUAL)
+    ops = ir(pipelined)["maingraph"]
+    assert {"IpuCopy", "Stash", "Restore", "ReplicatedAllReduce"} <= {op["type"] for op in ops}
+    places = [
+        (op["attributes"]["__ipu_number"], op["attributes"]["__pipeline_stage"])
+        for op in of_type(ops, "MatMul")
+    ]
+    assert sorted(places) == [("0", "0"), ("0", "2")]
+
+    ops = ir(training(model, loss, weightTensorLocationSettings=off_chip))["maingraph"]
+    assert {"RemoteLoad", "RemoteStore"} <= {op["type"] for op in ops}
+    assert all("__ipu_number" not in op["attributes"] for op in ops)
+
+
+def test_recomputed_ops_are_marked():
+    model, y, loss = linear()
+    builder = popart.Builder(model)
+    builder.recomputeOutputInBackwardPass(y)
+    graphs = ir(training(builder.getModelProto(), loss, [loss], enableOutlining=False))
+    marked = [op["type"] for op in graphs["maingraph"] if op["attributes"]["recompute"] == "YES"]
+    assert marked == ["MatMul"]
+
+
+def test_a_repeated_product_is_called():
+    builder = popart.Builder()
+    y = builder.addInputTensor("FLOAT", [2, 2])
+    for scale in range(3):
+        weight = builder.addInitializedInputTensor(np.full((2, 2), scale, np.float32))
+        y = builder.aiOnnx.matmul([y, weight])
+    graphs = ir(inference(builder.getModelProto(), [y], constantWeights=False))
+    assert [op["attributes"]["callee"] for op in graphs["maingraph"]] == ["call_subgraph(0)"] * 3
+    assert [op["type"] for op in graphs["call_subgraph(0)"]] == ["MatMul"]
