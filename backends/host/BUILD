@@ -27,6 +27,14 @@ benday_library(
 )
 
 benday_library(
+    name = "report",
+    srcs = ["report.cc"],
+    hdrs = ["report.h"],
+    copts = ["-fvisibility=hidden"],
+    deps = ["//third_party:json"],
+)
+
+benday_library(
     name = "kernel_support",
     srcs = [
         "geometry.cc",
