@@ -117,6 +117,9 @@ class _Renderer:
         self._ids = {name: id for id, name in program.variables.items()}
         self._ids |= {id: id for id in program.inputs}
         self._results = {anchor.name: anchor.id for anchor in program.anchors}
+        self._sums = {
+            _native.accumulator_name(id): reservedAccumPrefix() + id for id in program.trained
+        }
         self._graphs: dict[str, list[_Op]] = {}
         self._callees: dict[_native.Graph, tuple[str, list[_Tensor]]] = {}
         self._numbers: dict[str, int] = collections.Counter()
@@ -159,7 +162,9 @@ class _Renderer:
         if node.op == "stage":
             return self._walk(node.regions[0], [inputs[-1], *inputs[:-1]], ops)
         if node.op == "loop" and node.tensor not in self._producers:
-            return self._walk(node.regions[0], [_Tensor("index", hidden=True), *inputs], ops)
+            last = self._walk(node.regions[0], [_Tensor("index", hidden=True), *inputs], ops)
+            self._join_cycles(dict(zip(inputs, last, strict=False)), ops)
+            return last
         varying = [each for each in inputs if not each.constant]
         scalars = all(math.prod(_Value(*value).shape) == 1 for value in node.outputs)
         own = scalars and varying and all(each.hidden for each in varying)
@@ -171,11 +176,37 @@ class _Renderer:
             return [inputs[0 if node.op == "gather" else 2]]
         return None
 
+    def _join_cycles(self, carried: dict[_Tensor, _Tensor], ops: list[_Op]) -> None:
+        """Shows what one cycle of a pipeline hands to the next as one tensor, with no Init."""
+        if not self._program.strategy.pipeline:
+            return
+        kept = {op.inputs[0][0] for op in ops if op.node.op == "stash"}
+        handed = {
+            start: carried[start]
+            for op in ops
+            if op.node.op == "zeros" and op.node.tensor not in self._sums
+            for start in op.outputs
+            if start in carried and start not in kept
+        }
+        ops[:] = [op for op in ops if op.outputs[0] not in handed]
+        for op in ops:
+            for index, (tensor, value) in enumerate(op.inputs):
+                for _ in handed:  # It may wait for several cycles.
+                    if tensor not in handed:
+                        break
+                    tensor = handed[tensor]
+                op.inputs[index] = tensor, value
+
     def _shown(self, node: _Node, inputs: list[_Tensor], ops: list[_Op]) -> list[_Tensor]:
         type = _TYPES.get(node.op, node.op.title().replace("_", ""))
         outputs = [self._output(node, inputs) for _ in node.outputs]
         operands = zip(inputs, itertools.starmap(_Value, node.inputs), strict=True)
-        op = _Op(node, [each for each in operands if node.op == "matmul" or not each[0].hidden], outputs, type)
+        op = _Op(
+            node,
+            [each for each in operands if node.op == "matmul" or not each[0].hidden],
+            outputs,
+            type,
+        )
         ops.append(op)
         for region in node.regions:
             name, results = self._callee(node, region, inputs)
@@ -207,11 +238,10 @@ class _Renderer:
             own = node.role == "forward" and node.op not in _TRANSFERS and node.tensor
             return _Tensor(own or data[-1].stem, gradient=gradient)
         stem = node.tensor or "Tensor"
-        for weight in (
-            self._program.trained if node.role == "accumulate" or node.op == "zeros" else ()
-        ):
-            if stem in (weight, _native.accumulator_name(weight)):
-                return _Tensor(reservedAccumPrefix() + weight)
+        if node.role == "accumulate":
+            stem = _native.accumulator_name(stem)
+        if stem in self._sums:
+            return _Tensor(self._sums[stem])
         return _Tensor(stem, gradient=node.role == "backward")
 
     def _match_model(self, ops: list[_Op], name_outputs: bool) -> None:

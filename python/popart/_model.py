@@ -42,6 +42,23 @@ _STATIC_INPUTS = {
     ],
     slice(1, None),
 )
+_INDEX_INPUTS = dict.fromkeys(
+    [
+        "DynamicAdd",
+        "DynamicSlice",
+        "DynamicUpdate",
+        "DynamicZero",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "Nll",
+        "Scatter",
+        "ScatterElements",
+        "ScatterND",
+        "ScatterReduce",
+    ],
+    slice(1, 2),
+)
 
 
 @dataclass(frozen=True)
@@ -78,15 +95,24 @@ def marks(nodes: list[Node], attribute: str) -> set[int]:
     return {node.attributes[attribute] for node in nodes if attribute in node.attributes}
 
 
+def _leading_to(nodes: list[Node], inputs: dict[str, slice]) -> set[str]:
+    found: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type not in ("Shape", "Size") and found.intersection(node.outputs):
+            found.update(node.inputs)
+        found.update(node.inputs[inputs.get(node.op_type, slice(0))])
+        found.discard("")
+    return found
+
+
 def static_tensors(nodes: list[Node]) -> set[str]:
     """Those whose values decide a shape or the like. Such an initializer is no variable."""
-    static: set[str] = set()
-    for node in reversed(nodes):
-        if node.op_type not in ("Shape", "Size") and static.intersection(node.outputs):
-            static.update(node.inputs)
-        static.update(node.inputs[_STATIC_INPUTS.get(node.op_type, slice(0))])
-        static.discard("")
-    return static
+    return _leading_to(nodes, _STATIC_INPUTS)
+
+
+def index_tensors(nodes: list[Node]) -> set[str]:
+    """Those whose values decide an index or a label, which a run checks."""
+    return _leading_to(nodes, _INDEX_INPUTS)
 
 
 def input_types(

@@ -118,9 +118,7 @@ class Program:
 
     def lowered(self) -> _native.Graph:
         """The scheduled and outlined IR, before a backend fuses it."""
-        passes = {name for kind, name, _ in _native.registry_entries() if kind == "pass"}
-        last = "outline" if "outline" in passes else "schedule"
-        return self.native.lower(self.task, self.placeholders, last)
+        return self.native.lower(self.task, self.placeholders, "outline")
 
     def tensor_type(self, id: str) -> TensorType:
         """Of a tensor of the model, its gradient or its optimizer state."""

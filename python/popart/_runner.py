@@ -7,7 +7,7 @@ import numpy as np
 
 from benday import _native
 from benday._arrays import Array
-from popart import _dialect
+from popart import _dialect, _model
 from popart._anchors import Anchor, Collector, Source, widened, zeros
 from popart._enums import AnchorReturnTypeId, SyntheticDataMode, reservedUpdatedVarPrefix
 from popart._model import TensorType
@@ -26,7 +26,7 @@ def _synthetic(mode: SyntheticDataMode, type: TensorType, generator: np.random.G
     integral = array.dtype.kind in "biu"
     if mode == SyntheticDataMode.RandomNormal:
         values = generator.standard_normal(type.shape)
-        array[...] = np.abs(values) if integral else values  # Integers are often indices.
+        array[...] = np.abs(values) if array.dtype.kind == "u" else values
     elif mode == SyntheticDataMode.RandomUniform and integral:
         limits = (
             (0, 1)
@@ -68,12 +68,7 @@ class Runner:
             )
             for anchor in program.anchors
         }
-        generator = np.random.default_rng(0)
-        self._unfed = {
-            id: self._for_each_part(_synthetic(synthetic, program.inputs[id], generator))
-            for id in program.needed
-            if not self._inputs[id].used
-        }
+        self._unfed = self._fill_unfed(synthetic)
         self.is_random = _native.SEED_VARIABLE in program.read
         self.set_seed(time.time_ns())
 
@@ -154,9 +149,18 @@ class Runner:
             rows = rows.astype(stream.type.dtype, copy=False)
         return rows.reshape(stream.type.stacked(self._strategy.parts).shape)
 
-    def _for_each_part(self, array: Array) -> Array:
-        parts = self._strategy.parts
-        return array if parts == 1 else np.concatenate([np.atleast_1d(array)] * parts)
+    def _fill_unfed(self, mode: SyntheticDataMode) -> dict[str, Array]:
+        """Synthetic indices are zero, since random ones would be out of range."""
+        program, parts = self._program, self._strategy.parts
+        generator, indices = np.random.default_rng(0), _model.index_tensors(program.nodes)
+        arrays = {}
+        for id in program.needed:
+            if not self._inputs[id].used:
+                type = program.inputs[id]
+                is_index = id in indices and "int" in type.dtype
+                one = _synthetic(SyntheticDataMode.Zeros if is_index else mode, type, generator)
+                arrays[id] = one if parts == 1 else np.concatenate([np.atleast_1d(one)] * parts)
+        return arrays
 
     def _leading(self, anchor: Anchor) -> tuple[int, ...]:
         return anchor.leading(self._batches, self._strategy.micro_batches, self._strategy.replicas)

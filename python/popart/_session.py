@@ -6,7 +6,6 @@ import operator
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ _log = getLogger("session")
 
 def _expect(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        raise TypeError(f"{name} must be of the type {kind.__name__}, not {type(value).__name__}")
 
 
 def _with_losses(model: _native.Model, losses: Sequence[_losses.Loss]) -> _native.Model:
@@ -270,8 +269,8 @@ class TrainingSession(Session):
         fnModel: _dialect.ModelSource,
         dataFlow: DataFlow,
         loss: str | _losses.Loss | None = None,
-        optimizer: Any = None,
-        deviceInfo: Any = None,
+        optimizer: Optimizer | None = None,
+        deviceInfo: DeviceInfo | None = None,
         inputShapeInfo: InputShapeInfo | None = None,
         patterns: Patterns | None = None,
         userOptions: SessionOptions | None = None,
@@ -286,8 +285,10 @@ class TrainingSession(Session):
             loss = losses[0].output(0)
         if not isinstance(loss, str):
             raise TypeError(f"loss must be the id of one tensor, not {loss!r}")
+        if optimizer is None or deviceInfo is None:
+            raise TypeError("TrainingSession() needs an optimizer and a deviceInfo")
         _expect("optimizer", optimizer, Optimizer)
-        self._optimizer: Optimizer = copy.deepcopy(optimizer)
+        self._optimizer = copy.deepcopy(optimizer)
         objective = Objective(loss, self._optimizer)
         super().__init__(
             model, dataFlow, objective, deviceInfo, inputShapeInfo, patterns, userOptions, name

@@ -19,7 +19,7 @@ from popart._enums import (
     VirtualGraphMode,
     reservedGradientPrefix,
 )
-from popart._errors import popart_exception
+from popart._errors import popart_exception, translated
 from popart._options import SessionOptions
 from popart._settings import TensorLocation, TensorLocationSettings
 from popart._task import Placing, Recomputation, Storage, Strategy
@@ -234,7 +234,8 @@ def _reworded(message: str, options: SessionOptions) -> str:
 @contextlib.contextmanager
 def in_popart_words(options: SessionOptions) -> Iterator[None]:
     """Turns the compiler's errors into those that PopART programs expect."""
-    try:
-        yield
-    except benday.Error as error:
-        raise popart_exception(_reworded(str(error), options)) from None
+    with translated():
+        try:
+            yield
+        except benday.Error as error:
+            raise benday.Error(_reworded(str(error), options)) from None

@@ -104,3 +104,18 @@ def test_a_repeated_product_is_called():
     graphs = ir(inference(builder.getModelProto(), [y], constantWeights=False))
     assert [op["attributes"]["callee"] for op in graphs["maingraph"]] == ["call_subgraph(0)"] * 3
     assert [op["type"] for op in graphs["call_subgraph(0)"]] == ["MatMul"]
+
+
+def test_a_copy_connects_the_stages_of_a_pipeline():
+    builder = popart.Builder()
+    with builder.virtualGraph(0):
+        y = builder.aiOnnx.exp([builder.addInputTensor("FLOAT", [2], "x")])
+    with builder.virtualGraph(1):
+        z = builder.aiOnnx.sin([y])
+    ops = ir(inference(builder.getModelProto(), [z], 2, enablePipelining=True, **MANUAL))[
+        "maingraph"
+    ]
+    assert sorted(op["type"] for op in ops) == ["Exp", "IpuCopy", "Sin"]
+    (copy,), (sine,) = of_type(ops, "IpuCopy"), of_type(ops, "Sin")
+    assert copy["inputs"][0]["name"] == y
+    assert sine["inputs"][0]["name"] == copy["outputs"][0]["name"]

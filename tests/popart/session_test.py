@@ -305,3 +305,14 @@ def test_runs_from_two_threads_take_turns():
         thread.join()
     truth = follow(np.concatenate([data(8, 1, 1)] * 2))
     assert_close(device_weight(session), truth["after"][-1, 0, 0])
+
+
+def test_synthetic_indices_are_in_range():
+    builder = popart.Builder()
+    table = builder.addInitializedInputTensor(W, "w")
+    rows = builder.aiOnnx.gather([table, builder.addInputTensor("INT32", [4])])
+    loss = builder.aiOnnx.reducesum([rows])
+    synthetic = {"syntheticDataMode": popart.SyntheticDataMode.RandomUniform}
+    session = ready(training(builder.getModelProto(), loss, **synthetic))
+    run(session, {})
+    assert_close(device_weight(session), W - [[0.2], [0], [0]])
