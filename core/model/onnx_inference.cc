@@ -13,6 +13,17 @@
 namespace benday {
 namespace {
 
+// Values with which ONNX's inference would read out of bounds.
+bool HasHazard(const ModelGraph& graph) {
+  const ModelNode& node = graph.nodes[0];
+  const auto is_empty = [](const Initializer& stored) {
+    return stored.tensor.size() == 0;
+  };
+  return node.attrs.GetInt("batch_dims") < 0 ||
+         (node.op_type == "OneHot" &&
+          std::ranges::any_of(graph.initializers, is_empty));
+}
+
 // ONNX's inference takes for granted that nodes have the form of their schema.
 bool IsWellFormed(const onnx::GraphProto& graph, const Model& model) {
   for (const onnx::NodeProto& node : graph.node()) {
@@ -58,7 +69,8 @@ absl::StatusOr<std::vector<ValueInfo>> InferByOnnx(const Model& model,
   const auto is_typed = [](const ValueInfo& info) {
     return info.dtype.has_value();
   };
-  if (!std::ranges::all_of(model.graph.inputs, is_typed)) {
+  if (!std::ranges::all_of(model.graph.inputs, is_typed) ||
+      HasHazard(model.graph)) {
     return model.graph.outputs;
   }
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, SerializeOnnx(model));

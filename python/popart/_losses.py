@@ -17,7 +17,7 @@ class Loss:
     def __init__(self, method: str, inputs: Sequence[str], output: str, **values: Any) -> None:
         name = type(self).__name__
         self._operator = _graphcore.OPERATORS[method]
-        self._inputs = [converted(name, "input", text, each) for each in inputs]
+        self._inputs: list[str] = [converted(name, "input", text, each) for each in inputs]
         self._output: str = converted(name, "output", text, output)
         self._attributes: dict[str, Attribute] = {}
         for each in self._operator.parameters:
@@ -79,7 +79,8 @@ class NllLoss(Loss):
         reduction: ReductionType = ReductionType.Sum,
     ) -> None:
         if isinstance(ignore_index, ReductionType):
-            ignore_index, reduction = None, ignore_index
+            reduction = ignore_index
+            ignore_index = None
         super().__init__(
             "nllloss",
             [probabilities, labels],

@@ -172,6 +172,15 @@ def test_a_shape_error_comes_from_its_call_and_adds_nothing():
     assert len(proto(b).graph.node) == 1
 
 
+def test_malformed_nodes_are_refused():
+    b = popart.Builder(opsets={"ai.onnx": 13})
+    x, empty = floats(b, 2), b.aiOnnx.constant(np.zeros((4, 0), np.float32))
+    with pytest.raises(popart_exception, match="depth must have one element"):
+        b.aiOnnx.onehot([x, empty, x])
+    with pytest.raises(popart_exception, match="-2 batch axes"):
+        b.aiOnnx.gathernd([x, b.aiOnnx.constant(np.zeros(1, np.int64))], -2)
+
+
 def test_wrong_element_types_wait_for_the_session():
     b = popart.Builder()
     x = floats(b, 2)
