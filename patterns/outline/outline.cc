@@ -170,6 +170,33 @@ absl::StatusOr<bool> RemoveDeadNodes(Graph& graph) {
   return changed;
 }
 
+// Puts a mark on each running sum that waits for a call. A backend would
+// otherwise fuse the additions into the last one, and so keep every term.
+absl::StatusOr<bool> PinRunningSums(const Registry& registry, Graph& graph) {
+  Builder b(registry, graph);
+  std::vector<int> calls_before(graph.node_count());  // By node id.
+  int calls = 0;
+  bool changed = false;
+  for (Node* node : graph.nodes()) {
+    calls_before[node->id()] = calls;
+    if (node->is(op::kCall)) ++calls;
+    for (int i = 0; node->is(op::kAdd) && i < node->input_count(); ++i) {
+      const Node* sum = node->ProducerOf(i, op::kAdd);
+      if (sum == nullptr || !sum->output().has_one_use() ||
+          calls_before[sum->id()] == calls) {
+        continue;
+      }
+      b.InsertBefore(node);
+      b.set_origin(sum->origin());
+      const Value pinned = b.Emit(op::kMark, sum->output());
+      ABSL_RETURN_IF_ERROR(b.status());
+      graph.SetInput(node, i, pinned);
+      changed = true;
+    }
+  }
+  return changed;
+}
+
 absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
   const std::optional<double> threshold = context.strategy.outline_threshold;
   if (!threshold) return false;
@@ -178,11 +205,16 @@ absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
   for (Peaks peaks;; changed = true) {
     const Sequence sequence(*program.graph, peaks);
     const std::vector<Repeat> repeats = FindRepeats(sequence, *threshold);
-    if (repeats.empty()) return changed;
+    if (repeats.empty()) break;
     for (const Repeat& repeat : repeats) {
       ABSL_RETURN_IF_ERROR(Extractor(context.registry, sequence, repeat).Run());
     }
   }
+  ABSL_ASSIGN_OR_RETURN(const bool pinned,
+                        ForEachGraph(*program.graph, [&](Graph& graph) {
+                          return PinRunningSums(context.registry, graph);
+                        }));
+  return changed || pinned;
 }
 
 }  // namespace

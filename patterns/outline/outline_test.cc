@@ -157,7 +157,7 @@ TEST(OutlineTest, KeepsGradientsAndNearlyThePeak) {
     const std::string text = Network(layers, training);
     const Program plain = Compiled(text, {}, &training);
     const Program outlined = Compiled(text, Above(1), &training);
-    ASSERT_TRUE(plain.plan && outlined.plan);
+    if (!plain.plan || !outlined.plan) FAIL() << "there is no plan";
     EXPECT_LT(outlined.graph->nodes().size(), plain.graph->nodes().size());
     EXPECT_LE(outlined.plan->arena_bytes, plain.plan->arena_bytes * 4 / 3);
     EXPECT_TRUE(

@@ -20,6 +20,10 @@ absl::Status Compile(Program& program, const Training* training = nullptr,
                      {.stop_after = std::move(stop_after)});
 }
 
+int64_t ArenaBytes(const Program& program) {
+  return program.plan.value_or(BufferPlan()).arena_bytes;
+}
+
 Program Noted(std::string_view text, const char* mode, int64_t slices) {
   Program program = {Parse(text)};
   program.graph->SetOrigin(
@@ -86,6 +90,14 @@ TEST(SerializeMatMulTest, AddsHalvesInSinglePrecisionAndRoundsOnce) {
     return y })"));
 }
 
+TEST(SerializeMatMulTest, KeepsOneTermOfASumAtATime) {
+  Program program = {Parse(R"(graph(x: f16[64,16], w: f16[16,64]) {
+    y = sliced_matmul(x, w) cut="k" slices=16
+    return y })")};
+  ASSERT_TRUE(IsOk(Compile(program)));
+  EXPECT_LT(ArenaBytes(program), 3 * 64 * 64 * 2);
+}
+
 TEST(SerializeMatMulTest, GradientsMatchDifferences) {
   const char* const kCases[][3] = {
       {"2,4", "4,6", ""},
@@ -126,7 +138,6 @@ int64_t ExpectPlainResults(const char* shape, const char* weight,
            absl::Substitute(R"(sliced_matmul(x, v) cut="$0" slices=16)", cut));
   Program program = {Parse(sliced)};
   EXPECT_TRUE(IsOk(Compile(program, &training)));
-  if (!program.plan) return -1;
   const TensorMap inputs = RandomInputs(*program.graph, 0.01, 0.1);
   const auto expected = RunIr(Step(shape, weight, "matmul(x, v)"), inputs,
                               {.training = &training});
@@ -137,7 +148,7 @@ int64_t ExpectPlainResults(const char* shape, const char* weight,
   for (size_t i = 0; expected.ok() && actual.ok() && i < actual->size(); ++i) {
     EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], 1e-5)) << sliced;
   }
-  return program.plan->arena_bytes;
+  return ArenaBytes(program);
 }
 
 constexpr int64_t kWeightBytes = int64_t{128} * 128 * 4;

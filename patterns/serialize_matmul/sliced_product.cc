@@ -100,7 +100,8 @@ Value Expand(OpBuilder b, const Node& node) {
     if (axis || parts.empty()) {
       parts.push_back(part);
     } else {
-      parts[0] = b.Add(parts[0], part);
+      // The mark keeps a backend from fusing all additions into the last.
+      parts[0] = b.Add(i > 1 ? b.Emit(op::kMark, parts[0]) : parts[0], part);
     }
   }
   return axis ? b.Concat(parts, *axis)
