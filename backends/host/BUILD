@@ -11,6 +11,8 @@ benday_library(
         "block.h",
         "executable.cc",
         "host_backend.cc",
+        "live_memory.cc",
+        "live_memory.h",
         "profile.cc",
     ],
     hdrs = [
@@ -21,6 +23,8 @@ benday_library(
     copts = ["-fvisibility=hidden"],
     deps = [
         ":kernel_support",
+        ":report",
+        ":residence",
         "//core",
         "//ops:vocabulary",
     ],
@@ -31,7 +35,10 @@ benday_library(
     srcs = ["report.cc"],
     hdrs = ["report.h"],
     copts = ["-fvisibility=hidden"],
-    deps = ["//third_party:json"],
+    deps = [
+        "//core",
+        "//third_party:json",
+    ],
 )
 
 benday_library(
@@ -48,4 +55,15 @@ benday_library(
     ],
     copts = KERNEL_COPTS + ["-fvisibility=hidden"],
     deps = ["//core"],
+)
+
+benday_library(
+    name = "residence",
+    srcs = ["residence.cc"],
+    hdrs = ["residence.h"],
+    copts = ["-fvisibility=hidden"],
+    deps = [
+        "//core",
+        "//ops:vocabulary",
+    ],
 )

@@ -9,12 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "core/session/session.h"
+
 namespace benday::host {
 
-// The setting with which Session::Report() creates a backend. Its executables
-// then need not fit, and their reports are kUnavailable until they have been
-// run as often as they need to be.
-inline constexpr char kReportSetting[] = "report";
+using ::benday::kReportSetting;
 
 struct Report {
   // A node, once for each place that it has in the program.

@@ -88,6 +88,19 @@ TensorType OutputType(const Result& result, const Strategy& strategy) {
   return type;
 }
 
+std::string BackendName(const SessionOptions& options) {
+  return options.device.substr(0, options.device.find(':'));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
+    const Registry& registry, const SessionOptions& options) {
+  const std::string name = BackendName(options);
+  ABSL_ASSIGN_OR_RETURN(const BackendDef* def, registry.GetBackend(name));
+  const std::string variant =
+      name == options.device ? "" : options.device.substr(name.size() + 1);
+  return def->create(registry, {variant, options.threads, options.settings});
+}
+
 }  // namespace
 
 class Session::Impl {
@@ -124,16 +137,7 @@ class Session::Impl {
 
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    ABSL_RETURN_IF_ERROR(ReserveArenas(*compiled));
-    ABSL_RETURN_IF_ERROR(BindVariables(*compiled));
-    store_.ReleaseStreamed();  // The caller may have read them.
-    std::vector<Tensor> converted;
-    ABSL_RETURN_IF_ERROR(BindInputs(*compiled, inputs, converted));
-    ABSL_ASSIGN_OR_RETURN(TensorMap outputs, BindOutputs(*compiled));
-    ABSL_RETURN_IF_ERROR(compiled->code->executable->Run(
-        {compiled->parameters, compiled->results, arena_.mutable_data(),
-         streaming_arena_.mutable_data()}));
-    return outputs;
+    return Execute(*compiled, inputs);
   }
 
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
@@ -142,8 +146,35 @@ class Session::Impl {
   }
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
-    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    return compiled->code->executable->Report();
+    ABSL_RETURN_IF_ERROR(CheckTask(task));
+    if (tasks_[task].memory_budget) {  // It decides where variables are.
+      ABSL_RETURN_IF_ERROR(FindOrCompile(task, inputs).status());
+    }
+    SessionOptions options = options_;
+    options.settings.Set(kReportSetting, 1);
+    ABSL_ASSIGN_OR_RETURN(const auto backend,
+                          CreateBackend(registry_, options));
+    Compiled compiled = {.task = task};
+    ABSL_ASSIGN_OR_RETURN(compiled.code,
+                          CompilerFor(task, backend.get()).Compile(inputs));
+    ABSL_RETURN_IF_ERROR(ListArguments(compiled));
+    absl::StatusOr<std::string> report = compiled.code->executable->Report();
+    if (!absl::IsUnavailable(report.status())) return report;
+
+    TensorMap saved;
+    for (const auto& [name, layout] : compiled.layouts) {
+      if (!layout.written) continue;
+      ABSL_ASSIGN_OR_RETURN(saved[name], store_.tensors().at(name).Clone());
+    }
+    while (absl::IsUnavailable(report.status())) {
+      const absl::Status ran = Execute(compiled, inputs).status();
+      for (const auto& [name, value] : saved) {
+        ABSL_RETURN_IF_ERROR(store_.Write(name, value));
+      }
+      ABSL_RETURN_IF_ERROR(ran);
+      report = compiled.code->executable->Report();
+    }
+    return report;
   }
 
   absl::StatusOr<Program> Lower(TaskId task, const TensorMap& inputs,
@@ -165,9 +196,24 @@ class Session::Impl {
     return Invalid("there is no task ", task);
   }
 
-  TaskCompiler CompilerFor(TaskId task) const {
-    return {registry_, *backend_,   backend_name_, options_.disabled_passes,
-            store_,    tasks_[task]};
+  TaskCompiler CompilerFor(TaskId task, Backend* backend = nullptr) const {
+    return {registry_,     backend != nullptr ? *backend : *backend_,
+            backend_name_, options_.disabled_passes,
+            store_,        tasks_[task]};
+  }
+
+  absl::StatusOr<TensorMap> Execute(Compiled& compiled,
+                                    const TensorMap& inputs) {
+    ABSL_RETURN_IF_ERROR(ReserveArenas(compiled));
+    ABSL_RETURN_IF_ERROR(BindVariables(compiled));
+    store_.ReleaseStreamed();  // The caller may have read them.
+    std::vector<Tensor> converted;
+    ABSL_RETURN_IF_ERROR(BindInputs(compiled, inputs, converted));
+    ABSL_ASSIGN_OR_RETURN(TensorMap outputs, BindOutputs(compiled));
+    ABSL_RETURN_IF_ERROR(compiled.code->executable->Run(
+        {compiled.parameters, compiled.results, arena_.mutable_data(),
+         streaming_arena_.mutable_data()}));
+    return outputs;
   }
 
   absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
@@ -354,14 +400,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(
   if (options.max_executables < 1) {
     return Invalid("max_executables must be at least 1");
   }
-  const size_t colon = options.device.find(':');
-  std::string name = options.device.substr(0, colon);
-  const std::string variant =
-      colon == std::string::npos ? "" : options.device.substr(colon + 1);
-  ABSL_ASSIGN_OR_RETURN(const BackendDef* def, registry.GetBackend(name));
-  ABSL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Backend> backend,
-      def->create(registry, {variant, options.threads, options.settings}));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                        CreateBackend(registry, options));
+  std::string name = BackendName(options);
   return std::unique_ptr<Session>(new Session(std::make_unique<Impl>(
       registry, std::move(options), std::move(name), std::move(backend))));
 }

@@ -20,6 +20,10 @@
 
 namespace benday {
 
+// The executables of a backend with this setting need not fit the device, and
+// their Report() is kUnavailable until they have run as often as it needs.
+inline constexpr char kReportSetting[] = "report";
+
 struct SessionOptions {
   std::string device;  // A backend's name, then perhaps ":VARIANT".
   int threads = 0;     // 0 for the physical cores that the process may use.
@@ -101,7 +105,7 @@ class Session {
   // only during the call; the outputs belong to the caller.
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs);
 
-  // These four run nothing, so `inputs` may be placeholders.
+  // These three run nothing, so `inputs` may be placeholders.
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs);
 
   // The IR after the named pass or kImportPass, with the buffer plan if there
@@ -111,7 +115,8 @@ class Session {
   absl::StatusOr<Program> Lower(TaskId task, const TensorMap& inputs,
                                 std::string_view after_pass);
 
-  // As Executable::Report().
+  // Compiles the task for a backend with kReportSetting, and gives its report.
+  // If that has to be measured it runs on `inputs`, but changes no variable.
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs);
 
  private:
