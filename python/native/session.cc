@@ -241,6 +241,12 @@ void BindSession(nb::module_& module) {
            })
       .def("write_variables", WriteVariables)
       .def("run", Run)
+      .def("report",
+           [](Session& self, Session::TaskId task, nb::handle inputs) {
+             const BorrowedTensors given(inputs);
+             return ToText(Allocating(
+                 [&] { return self.Report(task, given.tensors()); }));
+           })
       .def(
           "plan",
           [](Session& self, Session::TaskId task, const NamedTypes& types) {

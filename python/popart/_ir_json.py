@@ -168,12 +168,13 @@ class _Renderer:
         varying = [each for each in inputs if not each.constant]
         scalars = all(math.prod(_Value(*value).shape) == 1 for value in node.outputs)
         own = scalars and varying and all(each.hidden for each in varying)
-        if (own and node.op not in ("random", "dropout")) or (
-            node.op == "zeros" and node.tensor in self._results
-        ):
+        if own and node.op not in ("random", "dropout"):
             return [_Tensor("index", hidden=True) for _ in node.outputs]
-        if node.op in ("gather", "scatter") and inputs[1].hidden:
-            return [inputs[0 if node.op == "gather" else 2]]
+        if node.op == "gather" and inputs[1].hidden:
+            return [inputs[0]]
+        if node.op == "scatter" and inputs[1].hidden:
+            ops[:] = [op for op in ops if op.node.op != "zeros" or op.outputs != inputs[:1]]
+            return [inputs[2]]
         return None
 
     def _join_cycles(self, carried: dict[_Tensor, _Tensor], ops: list[_Op]) -> None:

@@ -113,7 +113,7 @@ class Runner:
             elif collector.wants(rounds):
                 waiting.append((anchor, collector))
         results = program.native.run(program.task, inputs)
-        if self.is_random and not self._training:
+        if not self._training:  # Only an update advances the counter by itself.
             self._set_step(self._step() + self._strategy.steps)
         for anchor, collector in waiting:
             if anchor.source == Source.VARIABLE:

@@ -279,7 +279,8 @@ class TrainingSession(Session):
         losses: Sequence[_losses.Loss] = (),
     ) -> None:
         if isinstance(loss, _losses.Loss):
-            loss, losses = None, [loss, *losses]
+            losses = [loss, *losses]
+            loss = None
         model = _with_losses(_dialect.load(fnModel), losses)
         if loss is None and len(losses) == 1:
             loss = losses[0].output(0)

@@ -72,7 +72,7 @@ def test_gradients_are_named_and_the_loop_is_inline(factor):
 def test_strategies_appear_under_popart_names():
     model, _, loss = staged(2)
     off_chip = popart.TensorLocationSettings(popart.TensorStorage.OffChip)
-    pipelined = training(model, loss, factor=3, replicas=2, enablePipelining=True, **MANUAL)
+    pipelined = training(model, loss, ["x"], factor=3, replicas=2, enablePipelining=True, **MANUAL)
     ops = ir(pipelined)["maingraph"]
     assert {"IpuCopy", "Stash", "Restore", "ReplicatedAllReduce"} <= {op["type"] for op in ops}
     places = [
@@ -112,7 +112,7 @@ def test_a_copy_connects_the_stages_of_a_pipeline():
         y = builder.aiOnnx.exp([builder.addInputTensor("FLOAT", [2], "x")])
     with builder.virtualGraph(1):
         z = builder.aiOnnx.sin([y])
-    ops = ir(inference(builder.getModelProto(), [z], 2, enablePipelining=True, **MANUAL))[
+    ops = ir(inference(builder.getModelProto(), [y, z], 2, enablePipelining=True, **MANUAL))[
         "maingraph"
     ]
     assert sorted(op["type"] for op in ops) == ["Exp", "IpuCopy", "Sin"]
