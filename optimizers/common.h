@@ -140,9 +140,8 @@ struct Decay {
 
 inline Decay DecayOf(OpBuilder b, const UpdateInputs& in) {
   const Value decay = in.hyperparameter("weight_decay");
-  const Value zero = b.Scalar(DType::kF64, 0);
-  return in.values.at("decoupled") != 0 ? Decay{zero, decay}
-                                        : Decay{decay, zero};
+  const Value decoupled = in.hyperparameter("decoupled");
+  return {b.Mul(decay, b.Sub(1, decoupled)), b.Mul(decay, decoupled)};
 }
 
 // `keep_velocity` is for a momentum that starts at 0 and may change.

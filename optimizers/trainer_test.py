@@ -71,7 +71,7 @@ def test_lamb_moves_each_weight_by_a_share_of_its_norm():
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("lamb", {"scaled_state": 1}),
+        ("lamb", {"scaled_state": 1, "decoupled": 0, "weight_decay": 0.1}),
         ("adamax", {}),
         ("scaled_sgd", {"momentum": 0.9, "decay_ahead": 1, "weight_decay": 0.1}),
         ("rmsprop", {"centered": 1, "momentum": 0.9, "tensorflow": 1}),
@@ -80,7 +80,10 @@ def test_lamb_moves_each_weight_by_a_share_of_its_norm():
     ],
 )
 def test_a_checkpoint_resumes_bit_for_bit(name, values, tmp_path):
-    first, second = trainer_with(name, values), trainer_with(name, values)
+    # The file's values prevail, but for those that decide what state there is.
+    same_state = {key: x for key, x in values.items() if key not in ("decoupled", "tensorflow")}
+    first = trainer_with(name, values, clip_norm=0.5)
+    second = trainer_with(name, same_state, clip_norm=0.5)
     first.step(BATCH)
     first.save(tmp_path / "state.safetensors")
     second.restore(tmp_path / "state.safetensors")

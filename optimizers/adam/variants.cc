@@ -51,9 +51,9 @@ std::vector<StateSlot> State(Variant variant, const Hyperparameters& values) {
 }
 
 Value DecayedGradient(OpBuilder b, const UpdateInputs& in) {
-  if (in.values.at("decoupled") != 0) return in.gradient;
+  if (in.hyperparameter("decoupled").scalar() == 1) return in.gradient;
   return b.Add(in.gradient,
-               Scaled(b, in, in.hyperparameter("weight_decay"), in.weight));
+               Scaled(b, in, DecayOf(b, in).of_gradient, in.weight));
 }
 
 // All that the scalars decide. The direction is rate * m / (sqrt(v) + eps), in

@@ -82,8 +82,7 @@ op::Key KeyOf(Rule rule) {
 }
 
 Values Update(OpBuilder b, const UpdateInputs& in, Rule rule) {
-  const bool tensorflow = in.values.at("tensorflow") != 0;
-  const Value zero = b.Scalar(DType::kF64, 0);
+  const Value tensorflow = in.hyperparameter("tensorflow");
   const Value one = b.Scalar(DType::kF64, 1);
   const Value lr = in.hyperparameter(kLearningRate);
   const Value momentum = in.hyperparameter("momentum");
@@ -92,16 +91,17 @@ Values Update(OpBuilder b, const UpdateInputs& in, Rule rule) {
 
   const bool sums = rule == Rule::kAdagrad;
   const Value alpha = sums ? one : in.hyperparameter("alpha");
-  const bool under_root = tensorflow || rule == Rule::kAdadelta;
-  const bool rate_in_velocity = tensorflow && HasVelocity(in.values);
-  const Value decay_rate =
-      rate_in_velocity ? b.Select(b.Equal(momentum, 0), lr, 1) : lr;
+  const Value inner_eps =
+      rule == Rule::kAdadelta ? eps : b.Mul(eps, tensorflow);
+  const Value rate_in_velocity =
+      b.Equal(b.Mul(tensorflow, HasVelocity(in.values) ? 1 : 0), 1);
+  const Value rate = b.Select(rate_in_velocity, 1, lr);
+  const Value decay_rate = b.Select(b.Equal(momentum, 0), lr, rate);
   return EmitUpdate(
       b, KeyOf(rule), in,
       {decay.of_gradient, b.Sub(1, b.Mul(decay_rate, decay.of_weight)), alpha,
-       sums ? one : b.Sub(1, alpha), under_root ? eps : zero,
-       under_root ? zero : eps, momentum, rate_in_velocity ? lr : one,
-       rate_in_velocity ? one : lr});
+       sums ? one : b.Sub(1, alpha), inner_eps, b.Sub(eps, inner_eps), momentum,
+       b.Select(rate_in_velocity, lr, 1), rate});
 }
 
 void Add(Registry& registry, const std::string& name, Rule rule,
