@@ -1,0 +1,32 @@
+# The cost model: the memory and the time of a program on IPUs.
+
+load("//bazel:defs.bzl", "benday_library")
+
+benday_library(
+    name = "model",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "*_test.cc",
+            "device.h",
+            "estimate.h",
+        ],
+    ),
+    hdrs = [
+        "device.h",
+        "estimate.h",
+    ],
+    copts = ["-fvisibility=hidden"],
+    visibility = ["//backends/ipu_sim:__subpackages__"],
+    deps = [
+        "//backends/host:report",
+        "//backends/host:residence",
+        "//core",
+        "//ops:vocabulary",
+        "//ops/convolution:window",
+        "//ops/ordering:vocabulary",
+    ],
+)
