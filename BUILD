@@ -9,6 +9,7 @@ benday_library(
     name = "plugins",
     deps = [
         "//backends/cpu",
+        "//backends/ipu_sim",
         "//backends/reference",
         "//frontend:loss_ops",
         "//ops:ir_ops",

@@ -50,6 +50,10 @@ void AddMovementCases(std::vector<Case>& cases) {
       cases.end(),
       {{x, "y = reshape(x) shape=[4,6]"},
        {x, "s = store(x) y = load(s)"},
+       {x, "c = copy(x) y = mark(c)"},
+       {x, "y = all_reduce(x) replicas=1"},
+       {x, "y = reduce_scatter(x) replicas=1"},
+       {x + ", z: f64[1,2,4]", "y = update_slice(x, z) starts=[1,1,0]"},
        {x, "y = transpose(x) perm=[1,2,0]"},
        {"x: f64[3,1]", "y = broadcast(x) shape=[2,3,4]"},
        {x, "y = slice(x) starts=[1,2,0] sizes=[1,3,2] steps=[1,-1,3]"},
@@ -184,10 +188,12 @@ TEST(GradientsTest, CoverEveryOpThatHasARule) {
 
 TEST(GradientsTest, OnlyPrimitivesWithoutADerivativeLackARule) {
   const std::set<std::string> expected = {
-      "and",           "check_range", "equal",       "iota",
-      "less",          "less_equal",  "not",         "or",
-      "random",        "shift_left",  "shift_right", "top_indices",
-      "window_argmax", "xor"};
+      "and", "check_range", "equal", "iota", "less", "less_equal", "not", "or",
+      "random", "shift_left", "shift_right", "top_indices", "window_argmax",
+      "xor",
+      // Strategies add these after the backward pass.
+      "all_gather", "replica_index", "restore", "shard", "stage", "stash",
+      "zeros"};
   std::set<std::string> actual;
   for (const Registry::Entry& entry : TestRegistry().Entries()) {
     if (entry.kind != "op") continue;

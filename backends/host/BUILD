@@ -1,6 +1,6 @@
 # What the backends that compute in host memory share.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library")
+load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_test")
 
 package(default_visibility = ["//backends:__subpackages__"])
 
@@ -65,5 +65,15 @@ benday_library(
     deps = [
         "//core",
         "//ops:vocabulary",
+    ],
+)
+
+benday_test(
+    name = "residence_test",
+    deps = [
+        ":residence",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns/memory",
     ],
 )

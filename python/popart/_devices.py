@@ -3,6 +3,7 @@
 import gc
 import operator
 import random
+import re
 import weakref
 from collections.abc import Mapping
 
@@ -12,7 +13,14 @@ from popart._options import SessionOptions
 
 _SYSTEM_IPUS = 64
 _SYSTEM_TILES = 1472
-_VERSIONS = ("ipu2", "ipu21")
+
+# The simulator's chip for each version, and its tiles. It has no IPU21, and Mk2 is the nearest.
+_VERSIONS = {
+    "ipu1": ("mk1", 1216),
+    "ipu2": ("mk2", _SYSTEM_TILES),
+    "ipu21": ("mk2", _SYSTEM_TILES),
+    "bow": ("bow", _SYSTEM_TILES),
+}
 
 # The devices of the simulated system: each run of 2^k IPUs that starts at a multiple of 2^k.
 _SYSTEM = [
@@ -108,8 +116,24 @@ class DeviceInfo:
 def backend_of(
     device: DeviceInfo, options: SessionOptions
 ) -> tuple[str, dict[str, int | float | str]]:
-    """The backend that runs a session, and its settings. The CPU stands in for every device."""
-    return "cpu", {}
+    """The backend that runs a session, and its settings."""
+    if device.type == DeviceType.Cpu:
+        return "cpu", {}
+    proportion = str(options.matmulOptions.get("availableMemoryProportion", "0.6"))
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", proportion):
+        raise popart_exception(f"availableMemoryProportion must be a number, not '{proportion}'")
+    convolution_partials = str(options.convolutionOptions.get("partialsType", ""))
+    return f"ipu_sim:{_VERSIONS[device.ipuVersion][0]}", {
+        "ipus": device.numIpus,
+        "tiles": device.tilesPerIPU,
+        "io_tiles": options.numIOTiles,
+        "memory_proportion": float(proportion),
+        "half_partials": int(options.partialsTypeMatMuls.lower() == "half"),
+        "half_convolution_partials": int(convolution_partials.lower() == "half"),
+        "stochastic_rounding": int(options.enableStochasticRounding),
+        "nan_on_overflow": int(options.engineOptions.get("debug.nanOverflowMode") == "true"),
+        "floating_point_checks": int(options.enableFloatingPointChecks),
+    }
 
 
 def _count(options: Mapping[str, object], key: str, default: int) -> int:
@@ -119,7 +143,7 @@ def _count(options: Mapping[str, object], key: str, default: int) -> int:
     return int(text)
 
 
-def _described(type: DeviceType, options: Mapping[str, object], tiles: int) -> DeviceInfo:
+def _described(type: DeviceType, options: Mapping[str, object]) -> DeviceInfo:
     version = str(options.get("ipuVersion", "ipu2"))
     if version not in _VERSIONS:
         raise popart_exception(f"Unknown ipuVersion '{version}'; use {' or '.join(_VERSIONS)}")
@@ -127,7 +151,7 @@ def _described(type: DeviceType, options: Mapping[str, object], tiles: int) -> D
     return DeviceInfo(
         type,
         _count(options, "numIPUs", 1),
-        _count(options, "tilesPerIPU", tiles),
+        _count(options, "tilesPerIPU", _VERSIONS[version][1]),
         version,
         connection=DeviceConnectionType.Never if offline else DeviceConnectionType.Always,
     )
@@ -149,14 +173,14 @@ class DeviceManager:
         return DeviceInfo(DeviceType.Cpu)
 
     def createIpuModelDevice(self, options: Mapping[str, object]) -> DeviceInfo:
-        return _described(DeviceType.IpuModel, options, tiles=4)
+        return _described(DeviceType.IpuModel, options)
 
     def createSimDevice(self, options: Mapping[str, object]) -> DeviceInfo:
-        return _described(DeviceType.Sim, options, tiles=4)
+        return _described(DeviceType.Sim, options)
 
     def createOfflineIPUDevice(self, opts: Mapping[str, object]) -> DeviceInfo:
         """A session on it compiles, but cannot run."""
-        return _described(DeviceType.OfflineIpu, opts, tiles=_SYSTEM_TILES)
+        return _described(DeviceType.OfflineIpu, opts)
 
     def enumerateDevices(
         self,

@@ -51,7 +51,9 @@ class Program:
             source, training, strided_groups=options.groupNormStridedChannelGrouping
         )
         self.model = prepared.model
-        self.native = _native.create_session(*backend_of(device, options), ["widen_halves"])
+        backend, settings = backend_of(device, options)
+        self.native = _native.create_session(backend, settings, ["widen_halves"])
+        self.rounds_randomly = bool(settings.get("stochastic_rounding"))
         self.initializers = {
             id: TensorType(dtype, tuple(shape)) for id, dtype, shape in source.initializers()
         }

@@ -184,7 +184,7 @@ def test_an_ipu_model():
     manager = popart.DeviceManager()
     device = manager.createIpuModelDevice({"numIPUs": "2", "ipuVersion": "ipu21"})
     assert (device.type, device.numIpus) == (popart.DeviceType.IpuModel, 2)
-    assert (device.tilesPerIPU, device.ipuVersion) == (4, "ipu21")
+    assert (device.tilesPerIPU, device.ipuVersion) == (1472, "ipu21")
     model, y, _ = staged(2)
     with device as entered:
         session = ready(inference(model, [y], device=entered, virtualGraphMode=Mode.Manual))

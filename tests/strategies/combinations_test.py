@@ -166,8 +166,13 @@ def test_any_combination_of_strategies_gives_the_plain_result(seed):
     marks = chosen.autoRecomputation == popart.RecomputationType.NoRecompute
     annotations = Annotations(seed, choose.choice([0, 0.6]), 0.5 * marks)
 
-    def train(annotate, strategy):
+    def train(annotate, strategy, device=None):
         model = RandomModel(seed, devices, annotate)
-        return Run(model.builder, model.loss, strategy, optimizer, model.anchors).train(3)
+        return Run(
+            model.builder, model.loss, strategy, optimizer, model.anchors, device=device
+        ).train(3)
 
-    assert_same(train(annotations, chosen), train(Annotations(), plain), 2e-4)
+    # The simulator also refuses any read of a value that is in another memory.
+    count = counts["replicas"] * (stages if layout.startswith("auto") else 3)
+    device = popart.DeviceManager().createIpuModelDevice({"numIPUs": count}) if seed % 2 else None
+    assert_same(train(annotations, chosen, device), train(Annotations(), plain), 2e-4)

@@ -33,13 +33,13 @@ def options(accumulate=1, replicas=1, phases=0, stored=None, **fields):
 class Run:
     """A training session on the model of `builder`, which has the input "x"."""
 
-    def __init__(self, builder, loss, chosen, optimizer=None, anchors=(), batches=1):
+    def __init__(self, builder, loss, chosen, optimizer=None, anchors=(), batches=1, device=None):
         self.session = popart.TrainingSession(
             builder.getModelProto(),
             popart.DataFlow(batches, list(anchors)),
             loss,
             optimizer or popart.ConstSGD(0.1),
-            popart.DeviceManager().createCpuDevice(),
+            device or popart.DeviceManager().createCpuDevice(),
             userOptions=chosen,
         )
         self.session.prepareDevice()
