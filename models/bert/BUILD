@@ -1,0 +1,20 @@
+# The BERT library: blocks, whole models and checkpoints.
+
+load("//bazel:defs.bzl", "benday_library")
+
+package(default_visibility = ["//visibility:public"])
+
+CHECKPOINT = ["checkpoint*"]
+
+benday_library(
+    name = "bert",
+    srcs = glob(
+        ["*.cc"],
+        exclude = CHECKPOINT + ["*_test.cc"],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = CHECKPOINT,
+    ),
+    deps = ["//core"],
+)
