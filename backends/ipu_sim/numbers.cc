@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,7 +11,7 @@
 #include "backends/ipu_sim/rounding.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/buffer_plan.h"
-#include "core/ir/rewrite.h"
+#include "core/plugin/optimizer.h"
 #include "ops/op_builder.h"
 
 namespace benday::ipu_sim {
@@ -145,27 +146,22 @@ class Translator {
 
 }  // namespace
 
-absl::Status CheckTypes(Graph& graph) {
-  const auto check = [](Graph& each) -> absl::StatusOr<bool> {
-    for (const Node* node : each.nodes()) {
-      // An optimizer's coefficients are doubles, which a host would compute.
-      if (node->origin().role == Role::kUpdate) continue;
-      for (const Values* values : {&node->inputs(), &node->outputs()}) {
-        for (Value value : *values) {
-          if (value.dtype() != DType::kBF16 &&
-              (value.dtype() != DType::kF64 || value.size() <= 1)) {
-            continue;
-          }
-          return InContext(
-              node->origin().source,
-              Unsupported("an IPU has no ", LongDTypeName(value.dtype()),
-                          "; use float32 or float16"));
-        }
-      }
+absl::Status CheckTypes(const Graph& graph) {
+  std::vector<Result> tensors = graph.results();
+  for (Value parameter : graph.parameters()) {
+    if (!parameter.uses().empty())
+      tensors.push_back({parameter, parameter.name()});
+  }
+  for (const auto& [value, name, tied_to] : std::views::reverse(tensors)) {
+    // An optimizer's settings are doubles, which a host would work on.
+    if (tied_to || name.starts_with("benday/")) continue;
+    if (value.dtype() == DType::kBF16 || value.dtype() == DType::kF64) {
+      return Unsupported("an IPU has no ", LongDTypeName(value.dtype()),
+                         ", which is the type of '", name,
+                         "'; use float32 or float16");
     }
-    return false;
-  };
-  return ForEachGraph(graph, check).status();
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Graph>> WithArithmetic(

@@ -19,8 +19,8 @@ struct Arithmetic {
   bool traps = false;
 };
 
-// Refuses tensors of the types that the hardware lacks.
-absl::Status CheckTypes(Graph& graph);
+// Refuses inputs, weights and outputs of the types that the hardware lacks.
+absl::Status CheckTypes(const Graph& graph);
 
 // A copy of `graph`, with the same parameters and results, in which each node
 // that computes halves does so in f32 and then rounds as an IPU does. For

@@ -39,7 +39,7 @@ struct ImportOptions {
   // Tensors whose readers all go through a kMarkOp that names them.
   std::vector<std::string> watched;
 
-  int replicas = 1;
+  int replicas = 1;  // 0 while a model is being built, and it is not known.
 };
 
 struct Imported {

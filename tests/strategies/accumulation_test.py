@@ -165,3 +165,42 @@ def test_activations_shrink_with_the_parts():
         for parts in [1, 8]
     )
     assert eighth.arena_bytes < whole.arena_bytes / 4
+
+
+@pytest.mark.parametrize(("accumulate", "replicas"), [(1, 2), (2, 3)])
+def test_replicas_give_the_steps_of_the_whole_batch(accumulate, replicas):
+    """Short batches use fewer replicas, which must then catch up."""
+    network = tagger()
+    trainer = benday.Trainer(
+        export(network, normal(2, 5, 4)),
+        loss="cross_entropy",
+        optimizer=SGD(0.5, momentum=0.9),
+        accumulate=accumulate,
+        replicas=replicas,
+    )
+    peer = torch.optim.SGD(network.parameters(), 0.5, momentum=0.9)
+    for rows in [12, 3, 7, 12]:
+        batch = {"x": normal(rows, 5, 4), "labels": tags(rows)}
+        peer.zero_grad()
+        loss = over_tokens(network(torch.tensor(batch["x"])), torch.tensor(batch["labels"]))
+        loss.backward()
+        peer.step()
+        assert trainer.step(batch) == pytest.approx(loss.item(), 1e-5)
+    assert_close(trainer.parameters(), {k: w.data for k, w in network.named_parameters()})
+    assert "all_reduce" in trainer._native.dump_ir(batch, "")
+
+
+def test_replicas_draw_the_masks_that_accumulation_would_and_resume(tmp_path):
+    model = export(seeded(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 3)), normal(2, 4))
+    batch = {"x": normal(8, 4), "labels": normal(8, 3)}
+    serial, replicated, resumed = (
+        benday.Trainer(model, loss="mse", optimizer=SGD(0.1, momentum=0.9), **parts)
+        for parts in [{"accumulate": 4}, *[{"accumulate": 2, "replicas": 2}] * 2]
+    )
+    for trainer in (serial, replicated, resumed, resumed):
+        trainer.step(batch)
+    replicated.save(tmp_path / "state")
+    resumed.restore(tmp_path / "state")
+    for trainer in (serial, resumed):
+        trainer.step(batch)
+    assert_close(resumed.parameters(), serial.parameters())
