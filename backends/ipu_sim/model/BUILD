@@ -1,6 +1,6 @@
 # The cost model: the memory and the time of a program on IPUs.
 
-load("//bazel:defs.bzl", "benday_library")
+load("//bazel:defs.bzl", "benday_library", "benday_test")
 
 benday_library(
     name = "model",
@@ -28,5 +28,20 @@ benday_library(
         "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
+    ],
+)
+
+benday_test(
+    name = "planner_test",
+    deps = [":model"],
+)
+
+benday_test(
+    name = "estimate_test",
+    deps = [
+        ":model",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns/memory",
     ],
 )

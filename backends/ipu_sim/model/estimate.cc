@@ -98,7 +98,7 @@ void AddSteps(const Residence& residence, const std::vector<StepCost>& costs,
         {.op = std::string(node.op()),
          .source = node.origin().source,
          .types = TypesOf(node),
-         .role = std::string(kRoleNames[static_cast<int>(node.origin().role)]),
+         .role = std::string(costs[i].role),
          .device = residence.steps[i].device,
          .calls = timeline.calls[i],
          .seconds = costs[i].cycles * timeline.calls[i] / hertz});

@@ -167,24 +167,26 @@ class Planner {
     const double partials = sums * product_.partial_width;
 
     Plan plan = {.serial_splits = serial.volume()};
-    const auto add_round = [&](double cycles, int64_t times) {
-      plan.cycles += cycles * times;
+    const auto add_round = [&](double cycles) {
+      plan.cycles += cycles * plan.serial_splits;
       plan.rounds += cycles > 0 ? 1 : 0;
     };
     // Neighbours receive the operand that they share at twice the rate.
     const double shared = std::max(parts.held > 1 ? streamed_in : 0,
                                    parts.streamed > 1 ? held_in : 0);
-    add_round(ExchangeCycles(streamed_in + held_in - (shared / 2)),
-              serial.volume());
-    if (held_in > 0) add_round(PassCycles(2 * held), serial.volume());
-    add_round(kLaunchCycles + ComputeCycles(block), serial.volume());
+    add_round(ExchangeCycles(streamed_in + held_in - (shared / 2)));
+    if (held_in > 0) add_round(PassCycles(2 * held));
+    add_round(kLaunchCycles + ComputeCycles(block));
 
-    // Slices of the inner axis add to the same partial sums.
-    const int64_t results = serial.volume() / serial.inner;
-    if (parts.inner > 1) add_round(ExchangeCycles(partials), results);
+    if (parts.inner > 1) add_round(ExchangeCycles(partials));
+    const double results = sums * product_.width / parts.inner;
     if (parts.inner > 1 || product_.partial_width != product_.width) {
-      add_round(PassCycles(partials + (sums * product_.width / parts.inner)),
-                results);
+      add_round(PassCycles(partials + results));
+    }
+    // Exchange has fixed addresses, so each slice is copied into the result or,
+    // if it is one of the inner axis, added to it.
+    if (serial.volume() > 1) {
+      add_round(PassCycles((serial.inner > 1 ? 3 : 2) * results));
     }
 
     const double computing = (streamed_in > 0 ? streamed : 0) +

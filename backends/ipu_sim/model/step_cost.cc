@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <iterator>
 #include <map>
 #include <string>
 #include <string_view>
@@ -242,10 +243,17 @@ absl::StatusOr<std::vector<StepCost>> CostSteps(
     const EstimateOptions& options) {
   Coster coster(registry, residence, device, options);
   std::vector<StepCost> costs;
+  Role role = Role::kForward;
+  int call_end = 0;
   for (const Residence::Step& step : residence.steps) {
+    if (std::ssize(costs) >= call_end) {
+      role = step.node->origin().role;
+      if (step.node->is(op::kCall)) call_end = step.region_ends.back();
+    }
     const absl::StatusOr<StepCost> cost = coster.Cost(step);
     if (!cost.ok()) return InContext(step.node->origin().source, cost.status());
     costs.push_back(*cost);
+    costs.back().role = kRoleNames[static_cast<int>(role)];
   }
   return costs;
 }

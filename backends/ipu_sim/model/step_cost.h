@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backends/host/residence.h"
@@ -25,6 +26,9 @@ struct StepCost {
   Spread scratch;
   int64_t rounds = 1;        // Of compute or exchange, in its code.
   bool over_budget = false;  // No plan meets the memory proportion.
+
+  // One of kRoleNames. In a region that calls share, it is that of the call.
+  std::string_view role;
 };
 
 absl::StatusOr<std::vector<StepCost>> CostSteps(

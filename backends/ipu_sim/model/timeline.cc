@@ -33,11 +33,11 @@ struct Block {
   std::vector<Span> spans;
 };
 
-std::string KindOfSpan(const Node& node, Kind kind) {
-  if (kind == Kind::kLink) return "link";
-  if (kind == Kind::kCollective) return "collective";
-  if (kind == Kind::kStreaming) return "streaming";
-  return std::string(kRoleNames[static_cast<int>(node.origin().role)]);
+std::string KindOfSpan(const StepCost& cost) {
+  if (cost.kind == Kind::kLink) return "link";
+  if (cost.kind == Kind::kCollective) return "collective";
+  if (cost.kind == Kind::kStreaming) return "streaming";
+  return std::string(cost.role);
 }
 
 std::string LongestKind(const std::vector<Span>& spans, int device) {
@@ -151,8 +151,7 @@ class Scheduler {
     if (!overlaps) progress.block.busy[step.device] += cost.cycles;
     if (cost.cycles == 0) return;
     progress.spans.push_back({step.device, std::string(step.node->op()),
-                              KindOfSpan(*step.node, cost.kind), start,
-                              cost.cycles});
+                              KindOfSpan(cost), start, cost.cycles});
   }
 
   // After all that has been started.
