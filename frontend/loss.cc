@@ -1,5 +1,6 @@
 #include "frontend/loss.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -95,6 +96,44 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
   std::vector<std::string> names = builder.AddNode(std::move(node));
   names.resize(3);
   return LossTensors{names[0], names[1], names[2]};
+}
+
+absl::StatusOr<std::string> AddOutputGradients(
+    ModelBuilder& builder, OutputGradients gradients,
+    const std::vector<std::string>& outputs) {
+  const ModelGraph& graph = builder.model().graph;
+  if (gradients.inputs.empty()) {
+    for (const std::string& output : outputs) {
+      const auto info =
+          std::ranges::find(graph.outputs, output, &ValueInfo::name);
+      if (info == graph.outputs.end() ||
+          IsFloat(info->dtype.value_or(DType::kF32))) {
+        gradients.inputs[output] = absl::StrCat("sens/", output);
+      }
+    }
+  }
+  std::string sum;
+  for (const auto& [output, input] : gradients.inputs) {
+    if (!HasTensor(graph, output)) {
+      return Invalid("the model has no output '", output, "' to take the ",
+                     "gradient '", input, "'; it has ",
+                     ListNames(NamesOf(graph.outputs)));
+    }
+    if (input.empty() || HasTensor(graph, input)) {
+      return Invalid("the gradient of '", output, "' needs a name of its own, ",
+                     "not '", input, "'");
+    }
+    const std::string term =
+        builder.AddNode({.op_type = loss_op::kInnerProduct,
+                         .inputs = {output, builder.AddInput({.name = input})},
+                         .outputs = {"benday/product"},
+                         .attrs = {{"output", output}, {"input", input}},
+                         .domain = loss_op::kDomain,
+                         .name = "sens"})[0];
+    sum = sum.empty() ? term : builder.Op("Add", {sum, term});
+  }
+  if (sum.empty()) return Invalid("no output of the model holds floats");
+  return sum;
 }
 
 void AcceptPadding(ModelGraph& graph, const LossTensors& tensors) {

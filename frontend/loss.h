@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -33,8 +34,18 @@ struct StockLoss {
 using LossFunction = std::function<absl::StatusOr<std::string>(
     ModelBuilder&, const std::vector<std::string>& outputs)>;
 
+// In place of a loss, each batch brings a gradient for each output ("sens").
+// The weights get the gradients of the sum of all products of an output's
+// element and its gradient's. Nothing is averaged, not over parts either.
+struct OutputGradients {
+  // The input that holds it, by output. If this is empty, each float output
+  // NAME gets the input "sens/NAME".
+  std::map<std::string, std::string> inputs;
+};
+
 // A string names a tensor of the model or, if there is none, a stock loss.
-using Loss = std::variant<std::string, StockLoss, LossFunction>;
+using Loss =
+    std::variant<std::string, StockLoss, LossFunction, OutputGradients>;
 
 // The names of scalars in a model. All but the first may be empty.
 struct LossTensors {
@@ -46,6 +57,11 @@ struct LossTensors {
 absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                                          const StockLoss& loss,
                                          const std::string& output);
+
+// Returns the name of the sum. `outputs` are the default ones.
+absl::StatusOr<std::string> AddOutputGradients(
+    ModelBuilder& builder, OutputGradients gradients,
+    const std::vector<std::string>& outputs);
 
 // An optional input, bool[batch], that tells rows from padding.
 inline constexpr char kRealRows[] = "benday/real_rows";

@@ -199,6 +199,20 @@ Values MeanAbsoluteError(OpBuilder b, const Node& node) {
   return MeanOfAll(b, node, b.Abs(Difference(b, node)));
 }
 
+Values InnerProduct(OpBuilder b, const Node& node) {
+  const Value output = FloatOutput(b, node);
+  const Value gradient = node.input(1);
+  if (gradient.shape() != node.input(0).shape() || !IsFloat(gradient.dtype())) {
+    return b.Fail("the gradient '", node.attrs().GetString("input"), "' is ",
+                  LongDTypeName(gradient.dtype()),
+                  ShapeToString(gradient.shape()), ", but the output '",
+                  node.attrs().GetString("output"), "' needs floats of shape ",
+                  ShapeToString(node.input(0).shape()));
+  }
+  const Value total = b.Total(b.Mul(output, b.Cast(gradient, output.dtype())));
+  return b.Cast(total, DType::kF64);  // One type for the sum over the outputs.
+}
+
 OpDef LossOp(std::string_view type, Values (*rule)(OpBuilder, const Node&),
              std::string attributes = "") {
   return {.key = absl::StrCat(loss_op::kDomain, ".", type),
@@ -210,6 +224,11 @@ OpDef LossOp(std::string_view type, Values (*rule)(OpBuilder, const Node&),
 }  // namespace
 
 BENDAY_PLUGIN(registry) {
+  registry.AddOp(
+      {.key = absl::StrCat(loss_op::kDomain, ".", loss_op::kInnerProduct),
+       .inputs = {2},
+       .attributes = "output:string input:string",
+       .decompose = InnerProduct});
   registry.AddOp(LossOp(loss_op::kCrossEntropy, CrossEntropy,
                         "axis:int softmax_axis:int?"));
   registry.AddOp(LossOp(loss_op::kBinaryCrossEntropy, BinaryCrossEntropy));

@@ -29,6 +29,7 @@ Hyperparameters Merged(Hyperparameters values, const Hyperparameters& changes) {
 absl::Status CheckOverridesMatch(const Optimizer& optimizer,
                                  const std::vector<std::string>& weights) {
   for (const Override& entry : optimizer.overrides) {
+    if (!entry.must_match) continue;
     if (std::ranges::none_of(weights, [&](const std::string& weight) {
           return MatchesPattern(weight, entry.pattern);
         })) {
@@ -99,7 +100,8 @@ absl::StatusOr<GroupedWeights> GroupWeights(
         absl::StrCat("the overrides for '", weight, "'"), values.status()));
     const auto [group, is_new] = group_of.emplace(changes, groups.size());
     if (is_new) {
-      groups.push_back({.values = *std::move(values)});
+      groups.push_back(
+          {.values = *std::move(values), .constants = {kClipValue}});
       own_rates.push_back(RateIn(changes));
     }
     groups[group->second].weights.push_back(weight);

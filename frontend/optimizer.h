@@ -15,7 +15,8 @@
 namespace benday {
 
 // A registered schedule: "constant" (lr, warmup), "linear" or "cosine" (those,
-// steps and end), or "polynomial" (those and power).
+// steps and end), or "polynomial" (those and power), or
+// "polynomial_decay" (the same, with a fall that is counted from step 0).
 struct Schedule {
   std::string name;
   Hyperparameters values;
@@ -26,7 +27,12 @@ struct Schedule {
 struct Override {
   std::string pattern;
   Hyperparameters values;
+  bool must_match = true;  // Some weight that trains.
 };
+
+// The hyperparameter of those optimizers that can clamp a gradient's elements.
+// Like the other bounds on gradients, it is not part of a saved state.
+inline constexpr char kClipValue[] = "clip_value";
 
 struct Optimizer {
   std::string name;  // Of a registered one, such as "adamw".

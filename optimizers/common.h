@@ -132,6 +132,26 @@ inline Value Clipped(OpBuilder b, const UpdateInputs& in, Value scalar) {
   return in.clip ? b.Mul(scalar, in.clip) : scalar;
 }
 
+// Gives an optimizer without a rule for `clipped` the hyperparameter
+// `clip_value`. Unless it is 0, the update sees no element of the gradient that
+// is further from 0 than that.
+inline OptimizerDef WithValueClipping(OptimizerDef def) {
+  def.defaults.emplace("clip_value", 0);
+  def.update = [update = std::move(def.update)](Builder& builder,
+                                                UpdateInputs in) {
+    if (in.values.at("clip_value") != 0) {
+      const OpBuilder b(builder);
+      const Value bound =
+          b.Cast(in.hyperparameter("clip_value"), in.gradient.dtype());
+      in.gradient = b.Max(b.Min(in.gradient, bound), b.Neg(bound));
+      in.raw_gradient = in.gradient;
+      in.gradient_scale = b.Scalar(DType::kF64, 1);
+    }
+    return update(builder, in);
+  };
+  return def;
+}
+
 // The weight decay as two f64 scalars, of which one is zero.
 struct Decay {
   Value of_gradient;  // Times the weight, it is added to the gradient.

@@ -63,6 +63,20 @@ double Polynomial(const Hyperparameters& values, double progress) {
   return std::pow(1 - progress, values.at("power"));
 }
 
+// BERT's: the fall is counted from step 0, and the warm-up hides its start.
+double PolynomialDecay(const Hyperparameters& values, int64_t step) {
+  const auto done = static_cast<double>(step);
+  if (done < values.at("warmup")) return WarmedUp(values, step);
+  return std::lerp(
+      values.at("end"), values.at(kLearningRate),
+      Polynomial(values, std::min(done / values.at("steps"), 1.0)));
+}
+
+absl::Status ValidateDecay(const Hyperparameters& values) {
+  if (values.at("steps") == 0) return Invalid("steps cannot be 0");
+  return RefuseNegatives(values);
+}
+
 void AddSchedules(Registry& registry) {
   registry.AddSchedule({"constant",
                         {{kLearningRate, kRequired}, {"warmup", 0}},
@@ -71,6 +85,14 @@ void AddSchedules(Registry& registry) {
   registry.AddSchedule(Falling("linear", Linear));
   registry.AddSchedule(Falling("cosine", Cosine));
   registry.AddSchedule(Falling("polynomial", Polynomial, {{"power", 1}}));
+  registry.AddSchedule({"polynomial_decay",
+                        {{kLearningRate, kRequired},
+                         {"steps", kRequired},
+                         {"warmup", 0},
+                         {"end", 1e-4},
+                         {"power", 10}},
+                        ValidateDecay,
+                        PolynomialDecay});
 }
 
 }  // namespace

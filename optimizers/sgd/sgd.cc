@@ -141,11 +141,11 @@ void AddSgd(Registry& registry) {
                               {"weight_decay", 0},
                               {"dampening", 0},
                               {"nesterov", 0}};
-  registry.AddOptimizer({.name = "sgd",
-                         .defaults = defaults,
-                         .validate = Validate,
-                         .state = State,
-                         .update = Update});
+  registry.AddOptimizer(WithValueClipping({.name = "sgd",
+                                           .defaults = defaults,
+                                           .validate = Validate,
+                                           .state = State,
+                                           .update = Update}));
   defaults.insert(
       {{"velocity_scale", 1}, {"decay_ahead", 0}, {"keep_velocity", 0}});
   registry.AddOptimizer({.name = "scaled_sgd",

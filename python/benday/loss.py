@@ -4,7 +4,7 @@ A stock loss is PyTorch's, mean-reduced, between an output and the input named `
 cross entropies work on logits, so they bypass a trailing Softmax or Sigmoid, and ignore label -100.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +16,19 @@ from benday import _checks, _native
 __all__ = [
     "Builder",
     "LossFunction",
+    "OutputGradients",
     "StockLoss",
     "binary_cross_entropy",
     "cross_entropy",
     "l1",
     "mse",
+    "sens",
 ]
 
 
 @dataclass(frozen=True)
 class StockLoss:
-    """What the functions of this module return."""
+    """What the four losses of this module return."""
 
     name: str
     labels: str = "labels"
@@ -57,6 +59,28 @@ def mse(*, labels: str = "labels") -> StockLoss:
 def l1(*, labels: str = "labels") -> StockLoss:
     """The mean absolute error."""
     return StockLoss("l1", labels)
+
+
+@dataclass(frozen=True)
+class OutputGradients:
+    """What `sens` returns."""
+
+    inputs: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        for output, name in _checks.mapping("inputs", self.inputs).items():
+            _checks.text(f"inputs['{output}']", name)
+
+
+def sens(inputs: Mapping[str, str] | None = None) -> OutputGradients:
+    """In place of a loss, each batch brings a gradient for each output, in that output's shape.
+
+    The weights get the gradients of the sum of every `output * gradient`, with no averaging.
+
+    Args:
+        inputs: The key in a batch, by output. By default, "sens/NAME" for each float output.
+    """
+    return OutputGradients({} if inputs is None else inputs)
 
 
 class Builder:

@@ -1,9 +1,9 @@
-"""Optimizers and learning-rate schedules. Defaults and results are PyTorch's.
+"""Optimizers and learning-rate schedules. Those that PyTorch has match it.
 
 These objects only describe; a Trainer checks their values and keeps the state.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "AdamWeightDecay",
     "Optimizer",
     "Schedule",
     "constant",
@@ -20,9 +21,12 @@ __all__ = [
     "get",
     "linear",
     "polynomial",
+    "polynomial_decay",
 ]
 
 _Overrides = Mapping[str, Mapping[str, Any]] | None
+
+_NORM_WEIGHTS = ["*[Gg]amma", "*[Bb]eta", "*LayerNorm.weight", "*LayerNorm.bias"]
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
@@ -69,6 +73,13 @@ def polynomial(
     return Schedule("polynomial", lr=lr, steps=steps, warmup=warmup, end=end, power=power)
 
 
+def polynomial_decay(
+    lr: float, steps: int, warmup: int = 0, end: float = 1e-4, power: float = 10.0
+) -> Schedule:
+    """BERT's. As `polynomial`, but the fall starts at step 0, and the warm-up hides its start."""
+    return Schedule("polynomial_decay", lr=lr, steps=steps, warmup=warmup, end=end, power=power)
+
+
 @dataclass(init=False)
 class Optimizer:
     """A registered optimizer and its hyperparameters, of which `lr` may be a Schedule.
@@ -86,6 +97,8 @@ class Optimizer:
         self.name = _checks.text("the name of an optimizer", name)
         self.schedule = values.pop("lr") if isinstance(values.get("lr"), Schedule) else None
         self.values = _numbers(values)
+        # These come first, and may match no weight.
+        self._default_overrides: dict[str, dict[str, float]] = {}
         self.overrides = {
             pattern: _numbers(_checks.mapping(f"overrides['{pattern}']", changes))
             for pattern, changes in _checks.mapping("overrides", overrides or {}).items()
@@ -139,6 +152,35 @@ class AdamW(Optimizer):
     ) -> None:
         values = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__("adamw", values, overrides)
+
+
+class AdamWeightDecay(Optimizer):
+    """BERT's optimizer: AdamW without bias correction.
+
+    `exempt` has names or glob patterns of the weights that do not decay. By default those are
+    the scales and shifts of the norms, by their usual names; biases do decay.
+    """
+
+    def __init__(
+        self,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+        *,
+        exempt: Iterable[str] | None = None,
+        overrides: _Overrides = None,
+    ) -> None:
+        values = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__("adam_weight_decay", values, overrides)
+        patterns = _NORM_WEIGHTS if exempt is None else _checks.texts("exempt", exempt)
+        exemptions = {pattern: {"weight_decay": 0.0} for pattern in patterns}
+        if exempt is None:
+            self._default_overrides = exemptions
+            return
+        for pattern, changes in self.overrides.items():
+            exemptions[pattern] = exemptions.pop(pattern, {}) | changes
+        self.overrides = exemptions
 
 
 def get(name: str, /, *, overrides: _Overrides = None, **values: Any) -> Optimizer:
