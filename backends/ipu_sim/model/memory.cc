@@ -32,6 +32,11 @@ bool IsAlwaysLive(const Buffer& buffer) {
          buffer.kind == Buffer::Kind::kConstant;
 }
 
+// The host sends a whole input before the first step.
+int FirstStep(const Buffer& buffer) {
+  return buffer.kind == Buffer::Kind::kInput ? 0 : buffer.first;
+}
+
 // The calls of one region share its code.
 int64_t CodeBytesPerTile(const Residence& residence,
                          const std::vector<StepCost>& costs, int ipu) {
@@ -69,7 +74,7 @@ class Mapper {
       if (IsAlwaysLive(*mapped.buffer) || costs_.empty()) {
         Add(mapped.spread, mapped.first_tile, 1);
       } else {
-        starts[mapped.buffer->first].push_back(&mapped);
+        starts[FirstStep(*mapped.buffer)].push_back(&mapped);
         ends[mapped.buffer->last].push_back(&mapped);
       }
     }
@@ -151,7 +156,7 @@ class Mapper {
     }
     for (const auto& [buffer, spread, first_tile] : mapped_) {
       const bool always = IsAlwaysLive(*buffer);
-      if (!always && (step < buffer->first || step > buffer->last)) continue;
+      if (!always && (step < FirstStep(*buffer) || step > buffer->last)) continue;
       live.push_back(
           {buffer->name, buffer->type.ToString(), spread.bytes(), always});
       if (!always) {
