@@ -12,6 +12,7 @@ namespace benday {
 namespace {
 
 constexpr std::string_view kOwnPrefix = "benday/";
+constexpr std::string_view kTermPrefix = "benday/term";
 
 std::string_view After(const std::string& prefix, std::string_view name) {
   return name.starts_with(prefix) ? name.substr(prefix.size()) : "";
@@ -33,6 +34,11 @@ const Storage& Overridden(const Strategy& strategy, std::string_view name,
 
 std::string TotalName(std::string_view subject) {
   return absl::StrCat("benday/total/", subject);
+}
+
+std::string TermName(std::string_view weight, size_t term) {
+  return term == 0 ? std::string(weight)
+                   : absl::StrCat(kTermPrefix, term, "/", weight);
 }
 
 std::string_view SubjectOfSum(std::string_view name) {
@@ -61,7 +67,9 @@ std::string_view WeightOf(Value variable) {
   const std::string& name = variable.name();
   if (const auto weight = WeightOfState(name); !weight.empty()) return weight;
   const std::string_view subject = SubjectOfSum(name);
-  return subject.empty() ? name : subject;
+  if (!subject.starts_with(kTermPrefix))
+    return subject.empty() ? name : subject;
+  return subject.substr(subject.find('/', kTermPrefix.size()) + 1);
 }
 
 Storage StorageOfVariable(const Strategy& strategy, Value variable,

@@ -29,6 +29,9 @@ inline constexpr int64_t kPartSeedSpacing = 0x5851F42D4C957F2D;
 
 std::string TotalName(std::string_view subject);
 
+// Names one of the sums that a weight's gradient is kept in, in its place.
+std::string TermName(std::string_view weight, size_t term);
+
 // The weight or result in an AccumulatorName() or a TotalName(), else empty.
 std::string_view SubjectOfSum(std::string_view name);
 bool IsAccumulator(Value parameter);

@@ -51,6 +51,55 @@ absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
   return true;
 }
 
+int StageOf(Value value) {
+  return value.producer() ? value.producer()->origin().placement.stage : -1;
+}
+
+// The gradient of a weight that several stages of a pipeline share is a chain
+// of additions. Cuts it between the stages, so that each has a sum of its own
+// and none has to send a whole gradient down the pipeline for each part.
+Values TermsByStage(Graph& graph, Value gradient) {
+  Values terms = gradient;
+  for (Value link = gradient; link.has_one_use() && link.producer();) {
+    const Node& add = *link.producer();
+    const Value earlier = add.input(0);
+    if (!add.is(op::kAdd) || add.origin().role != Role::kBackward ||
+        earlier.type() != add.input(1).type()) {
+      break;
+    }
+    if (StageOf(earlier) != StageOf(link)) {
+      if (link == terms.back()) {
+        terms.back() = add.input(1);
+      } else {
+        graph.ReplaceAllUses(link, add.input(1));
+      }
+      terms.push_back(earlier);
+    }
+    link = earlier;
+  }
+  return terms;
+}
+
+// Adds `term` to the sum of that name at once, so that the gradients of a part
+// never all exist, and returns the total.
+Value AddToSum(OpBuilder b, Value term, DType dtype, const std::string& name,
+               const std::string& subject, std::vector<Result>& results) {
+  Builder& builder = b.builder();
+  const TensorType type = {dtype, term.shape()};
+  const Value sum = Variable(builder.graph(), AccumulatorName(name), type);
+  EmitAfter(builder, term);
+  Origin origin = {absl::StrCat("sum for '", subject, "'"),
+                   builder.origin().placement, Role::kAccumulate, subject};
+  builder.set_origin(origin);
+  results.push_back({.value = b.Add(sum, b.Cast(term, dtype)), .tied_to = sum});
+
+  // The mark tells later passes where the total is.
+  origin.role = Role::kUpdate;
+  builder.InsertBefore(nullptr);
+  builder.set_origin(origin);
+  return b.Emit(op::kMark, Variable(builder.graph(), TotalName(name), type));
+}
+
 absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
   const Training* training = context.training;
   if (training == nullptr || context.strategy.micro_batches == 1) return false;
@@ -65,31 +114,22 @@ absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
   for (size_t i = 0; i < graph.results().size(); ++i) {
     const std::string subject(SummedSubject(results[i], *training));
     if (subject.empty()) continue;
-    const Value term = results[i].value;
-    TensorType type = term.type();
+    DType dtype = results[i].value.dtype();
     if (subject != results[i].name) {
-      type.dtype = training->accumulator_type.value_or(type.dtype);
+      dtype = training->accumulator_type.value_or(dtype);
     }
-    const Value sum = graph.AddParameter(AccumulatorName(subject), type,
-                                         ValueKind::kVariable);
-    // At once, so that the gradients of a part never all exist.
-    EmitAfter(builder, term);
-    Origin origin = {absl::StrCat("sum for '", subject, "'"),
-                     builder.origin().placement, Role::kAccumulate, subject};
-    builder.set_origin(origin);
-    results.push_back(
-        {.value = b.Add(sum, b.Cast(term, type.dtype)), .tied_to = sum});
-
-    // The mark tells later passes where the total is.
-    origin.role = Role::kUpdate;
-    builder.InsertBefore(nullptr);
-    builder.set_origin(origin);
-    results[i].value = b.Emit(
-        op::kMark,
-        graph.AddParameter(TotalName(subject), type, ValueKind::kVariable));
+    const Values terms = TermsByStage(graph, graph.results()[i].value);
+    Value total;
+    for (size_t term = terms.size(); term-- > 0;) {
+      const Value more = AddToSum(b, terms[term], dtype,
+                                  TermName(subject, term), subject, results);
+      total = total ? b.Add(total, more) : more;
+    }
+    results[i].value = total;
   }
   ABSL_RETURN_IF_ERROR(builder.status());
   graph.SetResults(std::move(results));
+  for (Node* node : graph.nodes()) graph.EraseIfUnused(node);
   return true;
 }
 

@@ -51,9 +51,8 @@ class Copier {
       return value;
     }
     const Node* producer = value.producer();
-    const int from = producer != nullptr
-                         ? producer->origin().placement.device
-                         : homes_.emplace(value.id(), to.device).first->second;
+    const int from = producer != nullptr ? producer->origin().placement.device
+                                         : HomeOf(value, to.device);
     if (from == to.device || from < 0 || to.device < 0) return value;
     Value& copy = copies_[{value.id(), to.device, to.stage}];
     if (!copy) {
@@ -62,6 +61,14 @@ class Copier {
       copy = b_.Emit(op::kCopy, value);
     }
     return copy;
+  }
+
+  // A total is where its sum is.
+  int HomeOf(Value parameter, int reader) {
+    if (const auto subject = SubjectOfSum(parameter.name()); !subject.empty()) {
+      parameter = graph_.FindParameter(AccumulatorName(subject));
+    }
+    return homes_.emplace(parameter.id(), reader).first->second;
   }
 
   Graph& graph_;

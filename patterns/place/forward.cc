@@ -192,6 +192,21 @@ bool IsAutomatic(const Graph& graph, const Strategy& strategy) {
                              : strategy.placing == Placing::kAutomatic;
 }
 
+// Moves each cut to the end of the model's node that it falls in. A running
+// statistic that one stage read and the next one wrote would miss updates.
+void KeepSourcesWhole(const std::vector<Node*>& nodes, std::vector<int>& runs) {
+  for (size_t i = 1; i < nodes.size(); ++i) {
+    const bool inside = nodes[i]->origin() == nodes[i - 1]->origin();
+    runs[i] = runs[i - 1] + (!inside && runs[i] > runs[i - 1] ? 1 : 0);
+  }
+}
+
+bool AssignsVariables(const Graph& graph) {
+  return std::ranges::any_of(graph.results(), [](const Result& result) {
+    return static_cast<bool>(result.tied_to);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<bool> PlaceAsAnnotated(Program& program,
@@ -231,9 +246,12 @@ absl::StatusOr<bool> PlaceAutomatically(Program& program,
   if (!IsAutomatic(graph, strategy)) return false;
   const bool phased = strategy.phases > 1;
   const std::vector<Node*> nodes = RunningNodes(graph);
-  const std::vector<int> runs =
+  std::vector<int> runs =
       CutIntoRuns(graph, nodes, phased ? strategy.phases : strategy.devices,
                   /*with_weights=*/true);
+  if (strategy.pipeline && AssignsVariables(graph)) {
+    KeepSourcesWhole(nodes, runs);
+  }
   for (Node* node : graph.nodes()) SetPlacement(graph, node, {});
   for (size_t i = 0; i < nodes.size(); ++i) {
     SetPlacement(graph, nodes[i],

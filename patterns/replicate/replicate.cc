@@ -2,6 +2,7 @@
 // with its own random values, and the replicas sum their gradients.
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,20 +34,24 @@ void SumGradients(OpBuilder b, const PassContext& context) {
   Builder& builder = b.builder();
   Graph& graph = builder.graph();
   const Attributes group = {{"replicas", int64_t{context.strategy.replicas}}};
+  // A piece of an accumulator can hold only a sum over all replicas.
+  std::set<std::string> summed;
+  for (Value sum : graph.parameters()) {
+    if (!IsAccumulator(sum) ||
+        !StorageOfVariable(context.strategy, sum).sharded) {
+      continue;
+    }
+    Node* add = sum.uses()[0].user;
+    builder.InsertBefore(add);
+    builder.set_origin(add->origin());
+    const Value term = b.Emit(op::kAllReduce, add->input(1), group);
+    if (term) graph.SetInput(add, 1, term);
+    summed.emplace(WeightOf(sum));
+  }
   std::vector<Result> results = graph.results();
   for (Result& result : results) {
     const std::string subject(SummedSubject(result, *context.training));
-    if (subject.empty()) continue;
-    // A piece of an accumulator can hold only a sum over all replicas.
-    const Value sum = graph.FindParameter(AccumulatorName(subject));
-    if (sum && StorageOfVariable(context.strategy, sum).sharded) {
-      Node* add = sum.uses()[0].user;
-      builder.InsertBefore(add);
-      builder.set_origin(add->origin());
-      const Value term = b.Emit(op::kAllReduce, add->input(1), group);
-      if (term) graph.SetInput(add, 1, term);
-      continue;
-    }
+    if (subject.empty() || summed.contains(subject)) continue;
     EmitAfter(builder, result.value);
     builder.set_origin({absl::StrCat("sum for '", subject, "'"),
                         builder.origin().placement, Role::kUpdate, subject});

@@ -66,6 +66,20 @@ def test_a_tensor_that_skips_stages_is_relayed_through_them():
     assert sorted(places(piped.lines("copy"), "stage")) == [1, 2, 2, 3, 3, 4, 4, 5, 5, 6]
 
 
+def test_stages_that_share_a_weight_do_not_send_its_gradient_down_the_pipeline():
+    builder = popart.Builder()
+    x = builder.addInputTensor(popart.TensorInfo("FLOAT", [4, 5]), "x")
+    tied = builder.addInitializedInputTensor(first_weight(0, 5), "tied")
+    for stage, device in enumerate([0, 1, 0]):
+        with builder.virtualGraph(device), builder.pipelineStage(stage):
+            for _ in range(2):
+                x = builder.aiOnnx.tanh([x if device else builder.aiOnnx.matmul([x, tied])])
+            loss = builder.aiGraphcore.l1loss([x], 1.0)
+    piped = Run(builder, loss, pipeline())
+    assert_same(piped.train(), Run(builder, loss, options(8)).train())
+    assert set(piped.types("copy")) == {"f32[4,5]"}
+
+
 def test_recomputation_stashes_only_the_input_of_each_stage():
     model = chain([0, 1, 2], rows=64, per_stage=4)
     kept = Run(*model, pipeline())
