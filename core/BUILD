@@ -25,7 +25,10 @@ benday_library(
 benday_binary(
     name = "libbenday.so",
     srcs = glob(
-        ["*/*.cc"],
+        [
+            "*/*.cc",
+            "*/internal/*",
+        ],
         exclude = ONNX_SOURCES + [
             "base/tensor.cc",
             "session/checkpoint.cc",

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -18,6 +16,7 @@
 #include "core/base/scratch_file.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
+#include "core/session/internal/bound_task.h"
 #include "core/session/optimizer_variables.h"
 #include "core/session/task_compiler.h"
 #include "core/session/variable_store.h"
@@ -25,68 +24,10 @@
 namespace benday {
 namespace {
 
-// A compiled task, bound to the session's variables.
 struct Compiled {
-  Session::TaskId task = 0;
-  std::unique_ptr<CompiledTask> code;
-
-  std::map<std::string, VariableLayout> layouts;
-
-  // The arguments of a run. Those of variables hold while the store's
-  // generation is `bound_in`.
-  std::vector<void*> parameters;
-  std::vector<void*> results;
-  int64_t bound_in = -1;
-
-  // Positions of the parameters and results that each run binds anew.
-  std::vector<int> inputs;
-  std::vector<int> outputs;
-
-  bool Matches(Session::TaskId id, const TensorMap& given) const {
-    return id == task &&
-           std::ranges::equal(
-               code->signature, given, [](auto& known, auto& input) {
-                 return known.first == input.first &&
-                        (known.second.has_data()
-                             ? known.second == input.second
-                             : known.second.type() == input.second.type());
-               });
-  }
+  Session::TaskId task;
+  BoundTask bound;
 };
-
-absl::StatusOr<Tensor> ConvertInput(const Tensor& given, Value parameter) {
-  if (!given.has_data()) {
-    return Invalid("input '", parameter.name(), "' has no values");
-  }
-  ABSL_ASSIGN_OR_RETURN(Tensor converted, given.Cast(parameter.dtype()));
-  if (!IsFloat(given.dtype()) && given.dtype() != converted.dtype() &&
-      given.ToDoubles() != converted.ToDoubles()) {
-    return Invalid("input '", parameter.name(), "' has values that its type, ",
-                   LongDTypeName(parameter.dtype()), ", cannot hold");
-  }
-  return converted;
-}
-
-// A scalar that all parts share, once for each.
-absl::StatusOr<Tensor> Repeated(const Tensor& scalar, int64_t parts) {
-  ABSL_ASSIGN_OR_RETURN(Tensor all, Tensor::Zeros({scalar.dtype(), {parts}}));
-  for (int64_t at = 0; at < all.bytes(); at += scalar.bytes()) {
-    std::memcpy(static_cast<char*>(all.mutable_data()) + at, scalar.data(),
-                scalar.bytes());
-  }
-  return all;
-}
-
-// The type of an output over all replicas, given what one of them returns.
-TensorType OutputType(const Result& result, const Strategy& strategy) {
-  TensorType type = result.value.type();
-  if (strategy.replicas == 1 || IsStepResult(result.name)) return type;
-  if (strategy.parts() == strategy.replicas) {
-    type.shape.insert(type.shape.begin(), 1);
-  }
-  type.shape[0] *= strategy.replicas;
-  return type;
-}
 
 std::string BackendName(const SessionOptions& options) {
   return options.device.substr(0, options.device.find(':'));
@@ -142,7 +83,7 @@ class Session::Impl {
 
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
     ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    return CompilerFor(task).Measure(*compiled->code);
+    return CompilerFor(task).Measure(compiled->bound.code());
   }
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
@@ -154,15 +95,14 @@ class Session::Impl {
     options.settings.Set(kReportSetting, 1);
     ABSL_ASSIGN_OR_RETURN(const auto backend,
                           CreateBackend(registry_, options));
-    Compiled compiled = {.task = task};
-    ABSL_ASSIGN_OR_RETURN(compiled.code,
-                          CompilerFor(task, backend.get()).Compile(inputs));
-    ABSL_RETURN_IF_ERROR(ListArguments(compiled));
-    absl::StatusOr<std::string> report = compiled.code->executable->Report();
+    ABSL_ASSIGN_OR_RETURN(Compiled compiled,
+                          Compile(task, inputs, backend.get()));
+    const Executable& executable = *compiled.bound.code().executable;
+    absl::StatusOr<std::string> report = executable.Report();
     if (!absl::IsUnavailable(report.status())) return report;
 
     TensorMap saved;
-    for (const auto& [name, layout] : compiled.layouts) {
+    for (const auto& [name, layout] : compiled.bound.layouts()) {
       if (!layout.written) continue;
       ABSL_ASSIGN_OR_RETURN(saved[name], store_.tensors().at(name).Clone());
     }
@@ -172,7 +112,7 @@ class Session::Impl {
         ABSL_RETURN_IF_ERROR(store_.Write(name, value));
       }
       ABSL_RETURN_IF_ERROR(ran);
-      report = compiled.code->executable->Report();
+      report = executable.Report();
     }
     return report;
   }
@@ -183,7 +123,7 @@ class Session::Impl {
     MemorySavings savings = {.streamed = store_.streamed()};
     if (tasks_[task].memory_budget) {
       ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-      savings = compiled->code->savings;
+      savings = compiled->bound.code().savings;
     }
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledTask> lowered,
                           CompilerFor(task).Lower(inputs, savings, after_pass));
@@ -205,34 +145,37 @@ class Session::Impl {
   absl::StatusOr<TensorMap> Execute(Compiled& compiled,
                                     const TensorMap& inputs) {
     ABSL_RETURN_IF_ERROR(ReserveArenas(compiled));
-    ABSL_RETURN_IF_ERROR(BindVariables(compiled));
-    store_.ReleaseStreamed();  // The caller may have read them.
-    std::vector<Tensor> converted;
-    ABSL_RETURN_IF_ERROR(BindInputs(compiled, inputs, converted));
-    ABSL_ASSIGN_OR_RETURN(TensorMap outputs, BindOutputs(compiled));
-    ABSL_RETURN_IF_ERROR(compiled.code->executable->Run(
-        {compiled.parameters, compiled.results, arena_.mutable_data(),
-         streaming_arena_.mutable_data()}));
-    return outputs;
+    return compiled.bound.Run(store_, inputs, arena_.mutable_data(),
+                              streaming_arena_.mutable_data());
+  }
+
+  absl::StatusOr<Compiled> Compile(TaskId task, const TensorMap& inputs,
+                                   Backend* backend = nullptr) const {
+    ABSL_ASSIGN_OR_RETURN(auto code,
+                          CompilerFor(task, backend).Compile(inputs));
+    ABSL_ASSIGN_OR_RETURN(
+        BoundTask bound,
+        BoundTask::Create(std::move(code), tasks_[task].strategy, store_));
+    return Compiled{task, std::move(bound)};
   }
 
   absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
                                           const TensorMap& inputs) {
-    const auto known = std::ranges::find_if(
-        cache_, [&](const Compiled& c) { return c.Matches(task, inputs); });
+    const auto known = std::ranges::find_if(cache_, [&](const Compiled& c) {
+      return c.task == task && c.bound.Accepts(inputs);
+    });
     if (known != cache_.end()) {
       cache_.splice(cache_.begin(), cache_, known);
       return &cache_.front();
     }
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    Compiled compiled = {.task = task};
-    ABSL_ASSIGN_OR_RETURN(compiled.code, CompilerFor(task).Compile(inputs));
-    ABSL_RETURN_IF_ERROR(ListArguments(compiled));
+    ABSL_ASSIGN_OR_RETURN(Compiled compiled, Compile(task, inputs));
     // Executables that expect those variables in memory must go, and so must
     // the arena that they needed.
-    if (compiled.code->savings.streamed != store_.streamed()) {
+    if (compiled.bound.code().savings.streamed != store_.streamed()) {
       arena_ = {};
-      ABSL_RETURN_IF_ERROR(store_.Stream(compiled.code->savings.streamed));
+      ABSL_RETURN_IF_ERROR(
+          store_.Stream(compiled.bound.code().savings.streamed));
       cache_.clear();
     }
     cache_.push_front(std::move(compiled));
@@ -240,116 +183,20 @@ class Session::Impl {
     return &cache_.front();
   }
 
-  absl::Status ListArguments(Compiled& compiled) const {
-    const Program& program = compiled.code->program;
-    const Graph& graph = *program.graph;
-    if (program.replicas != tasks_[compiled.task].strategy.replicas) {
-      return Invalid("no plugin replicates programs");
-    }
-    compiled.layouts = LayoutsOf(program);
-    compiled.parameters.resize(program.replicas * graph.parameters().size());
-    compiled.results.resize(program.replicas * graph.results().size());
-    for (Value parameter : graph.parameters()) {
-      const std::string& name = parameter.name();
-      if (parameter.kind() == ValueKind::kInput) {
-        if (!compiled.code->signature.contains(name)) {
-          return Internal("a pass added the input '", name, "'");
-        }
-        compiled.inputs.push_back(parameter.index());
-        continue;
-      }
-      ABSL_ASSIGN_OR_RETURN(const Tensor variable, store_.Read(name));
-      if (variable.dtype() != parameter.dtype() ||
-          compiled.layouts.at(name).PieceSize(variable) != parameter.size()) {
-        return Internal("a pass changed the type of '", name, "'");
-      }
-    }
-    for (int i = 0; i < std::ssize(graph.results()); ++i) {
-      if (!graph.results()[i].tied_to) compiled.outputs.push_back(i);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status BindVariables(Compiled& compiled) {
-    if (compiled.bound_in == store_.generation()) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(store_.Arrange(compiled.layouts));
-    const Values& parameters = compiled.code->program.graph->parameters();
-    for (size_t i = 0; i < compiled.parameters.size(); ++i) {
-      const Value parameter = parameters[i % parameters.size()];
-      if (parameter.kind() == ValueKind::kInput) continue;
-      compiled.parameters[i] = store_.Address(
-          parameter.name(), compiled.layouts.at(parameter.name()),
-          static_cast<int>(i / parameters.size()));
-    }
-    compiled.bound_in = store_.generation();
-    return absl::OkStatus();
-  }
-
-  // `converted` keeps the copies alive that this has to make.
-  absl::Status BindInputs(Compiled& compiled, const TensorMap& inputs,
-                          std::vector<Tensor>& converted) const {
-    const Strategy& strategy = tasks_[compiled.task].strategy;
-    const Values& parameters = compiled.code->program.graph->parameters();
-    for (int index : compiled.inputs) {
-      const Value parameter = parameters[index];
-      const Tensor* given = &inputs.find(parameter.name())->second;
-      if (given->dtype() != parameter.dtype() || !given->has_data()) {
-        ABSL_ASSIGN_OR_RETURN(Tensor copy, ConvertInput(*given, parameter));
-        given = &converted.emplace_back(std::move(copy));
-      }
-      if (given->shape().empty() && strategy.parts() > 1) {
-        ABSL_ASSIGN_OR_RETURN(Tensor copy, Repeated(*given, strategy.parts()));
-        given = &converted.emplace_back(std::move(copy));
-      }
-      const int64_t bytes = parameter.type().bytes();
-      if (given->bytes() != bytes * strategy.replicas) {
-        return Internal("no pass loops over '", parameter.name(), "'");
-      }
-      // No result is tied to an input, so the plan never writes to it.
-      auto* data = static_cast<char*>(const_cast<void*>(given->data()));
-      for (int replica = 0; replica < strategy.replicas; ++replica) {
-        compiled.parameters[replica * parameters.size() + index] =
-            data + replica * bytes;
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<TensorMap> BindOutputs(Compiled& compiled) const {
-    const Strategy& strategy = tasks_[compiled.task].strategy;
-    const auto& results = compiled.code->program.graph->results();
-    TensorMap outputs;
-    for (int index : compiled.outputs) {
-      const Result& result = results[index];
-      Tensor& output = outputs[result.name];
-      if (!output.has_data()) {
-        ABSL_ASSIGN_OR_RETURN(output,
-                              Tensor::Zeros(OutputType(result, strategy)));
-      }
-      const int64_t stride =
-          IsStepResult(result.name) ? 0 : result.value.type().bytes();
-      for (int replica = 0; replica < strategy.replicas; ++replica) {
-        compiled.results[replica * results.size() + index] =
-            static_cast<char*>(output.mutable_data()) + replica * stride;
-      }
-    }
-    return outputs;
-  }
-
   absl::Status ReserveArenas(const Compiled& compiled) {
     if (const int64_t bytes =
-            compiled.code->executable->streaming_arena_bytes();
+            compiled.bound.code().executable->streaming_arena_bytes();
         bytes > (streaming_arena_.has_data() ? streaming_arena_.bytes() : 0)) {
       ABSL_ASSIGN_OR_RETURN(Tensor larger,
                             Tensor::Zeros({DType::kU8, {bytes}}));
       ABSL_RETURN_IF_ERROR(MoveToScratchFile({&larger}));
       streaming_arena_ = std::move(larger);
     }
-    const int64_t bytes = compiled.code->executable->arena_bytes();
+    const int64_t bytes = compiled.bound.code().executable->arena_bytes();
     if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
     // The kernel would promise the memory, and then kill the process.
     const int64_t needed =
-        CompilerFor(compiled.task).Measure(*compiled.code).peak_bytes();
+        CompilerFor(compiled.task).Measure(compiled.bound.code()).peak_bytes();
     const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     if (needed > installed) {
       return absl::ResourceExhaustedError(
