@@ -83,6 +83,8 @@ void AddReductionCases(std::vector<Case>& cases) {
        {"a: f64[5,2,3], b: f64[3,4]", "y = matmul(a, b)"},
        {"a: f64[5,2,3], b: f64[4,3]", "y = matmul(a, b) transpose_b=1"},
        {"a: f64[5,3,2], b: f64[3,4]", "y = matmul(a, b) transpose_a=1"},
+       {"a: f64[2,3], b: f64[3,4]",
+        R"(y = sliced_matmul(a, b) cut="n" slices=2)"},
        {"a: f64[2,1,3,2], b: f64[3,4,3]",
         "y = matmul(a, b) transpose_a=1 transpose_b=1"}});
 }
