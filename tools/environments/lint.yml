@@ -2,6 +2,6 @@
 channels:
   - conda-forge
 dependencies:
-  - clang-tools=21.1.8
-  - clang-21=21.1.8 # For its built-in headers.
+  - clang-tools=22.1.0 # From 22 on, clang-tidy skips system headers, which is most of its work.
+  - clang-22=22.1.5 # For its built-in headers.
   - buildifier
