@@ -1,0 +1,7 @@
+load("//bazel:defs.bzl", "benday_plugin")
+
+benday_plugin(
+    name = "bert_attention",
+    visibility = ["//visibility:public"],
+    deps = ["//ops:vocabulary"],
+)
