@@ -1,4 +1,4 @@
-// Arithmetic, normalisation and calls.
+// Arithmetic, normalisation, LSTM and calls.
 
 #include <algorithm>
 #include <cstdint>
@@ -9,6 +9,7 @@
 
 #include "core/model/model.h"
 #include "ops/graphcore/families.h"
+#include "ops/graphcore/vocabulary.h"
 
 namespace benday::graphcore {
 namespace {
@@ -123,6 +124,7 @@ Values GroupNormalization(OpBuilder b, const Node& node) {
 }
 
 // The callee is written out in place, so that its nodes can be placed apart.
+// Outlining makes a call of those that stay together.
 Values Call(OpBuilder b, const Node& node) {
   const ModelGraph& callee = *node.attrs().GetGraph("callee");
   const size_t inputs = callee.RequiredInputs().size();
@@ -140,7 +142,74 @@ Values Call(OpBuilder b, const Node& node) {
                "an input is missing")) {
     return {};
   }
-  return context->Inline(b.builder(), callee, node.inputs());
+  const Origin outer = b.builder().origin();
+  Origin noted = outer;
+  if (!noted.notes.Has(op::kCallNote)) {
+    noted.notes.Set(op::kCallNote, outer.tensor);
+  }
+  b.builder().set_origin(std::move(noted));
+  Values results = context->Inline(b.builder(), callee, node.inputs());
+  b.builder().set_origin(outer);
+  return results;
+}
+
+// The weights are [gate, input and then hidden, hidden], with the gates in the
+// order forget, input, candidate, output. The initial state is h and then c.
+Values Lstm(OpBuilder b, const Node& node) {
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  const int64_t items = x.dim(1);
+  const int64_t features = x.dim(2);
+  const int64_t hidden = weights.dim(2);
+  const auto fits = [&](int input, std::string_view what, const Shape& shape) {
+    const Value given = node.input(input);
+    return !given || Require(b, given.shape() == shape, what,
+                             " must have the shape ", ShapeToString(shape),
+                             ", not ", ShapeToString(given.shape()));
+  };
+  if (!Require(b, x.rank() == 3 && weights.rank() == 3,
+               "the input and the weights must have three axes") ||
+      !fits(1, "the weights", {4, features + hidden, hidden}) ||
+      !fits(2, "the biases", {4, hidden}) ||
+      !fits(3, "the initial state", {2, items, hidden})) {
+    return {};
+  }
+  const Value onnx_gates = b.IntVector({1, 3, 0, 2});
+  const Value matrix =
+      b.Reshape(b.Transpose(b.Gather(weights, onnx_gates, 0), {0, 2, 1}),
+                {1, 4 * hidden, features + hidden});
+  Value bias = node.input(2);
+  if (bias) {
+    bias = b.Unslice(b.Reshape(b.Gather(bias, onnx_gates, 0), {1, 4 * hidden}),
+                     {0, 0}, {1, 8 * hidden});
+  }
+  const auto state = [&](int64_t index) {
+    return node.input(3) ? b.SliceAxis(node.input(3), 0, index, 1) : Value();
+  };
+  const Values outputs =
+      b.EmitAll("onnx.LSTM", {x, b.SliceAxis(matrix, 2, 0, features),
+                              b.SliceAxis(matrix, 2, features, hidden), bias,
+                              node.input(4), state(0), state(1)});
+  return {node.attrs().GetBool("output_full_sequence", true)
+              ? b.Reshape(outputs.Get(0), {x.dim(0), items, hidden})
+              : b.Reshape(outputs.Get(1), {items, hidden}),
+          b.Reshape(outputs.Get(2), {items, hidden})};
+}
+
+Value First(OpBuilder /*b*/, const Node& node) { return node.input(0); }
+
+absl::StatusOr<Types> InferFirst(const Node& node) {
+  return Types{node.input(0).type()};
+}
+
+Values ZeroSlopeGradient(OpBuilder b, const Node& node,
+                         const Cotangents& /*c*/) {
+  return {Value(), b.ZerosLike(node.input(1))};
+}
+
+Value ZeroSlope(OpBuilder b, const Node& node) {
+  const Value y = node.input(0);
+  return IsFloat(y.dtype()) ? b.Emit(op::kZeroSlope, node.inputs()) : y;
 }
 
 // Zeros, also where any values would do.
@@ -188,6 +257,15 @@ void AddFormulas(Registry& registry) {
            "epsilon:float? num_groups:int strided:int?", GroupNormalization);
   AddMacro(registry, "Init", {0},
            "batch_axis:int? data_type:int init_type:int? shape:ints", Init);
+  AddMacro(registry, "LSTM", {2, 5}, "output_full_sequence:int?", Lstm);
+  AddMacro(registry, "PrintTensor", {1}, "print_gradient:int? title:string?",
+           First);
+  registry.AddOp({.key = std::string(op::kZeroSlope),
+                  .inputs = {2},
+                  .infer = InferFirst,
+                  .decompose = First,
+                  .gradient = ZeroSlopeGradient});
+  AddMacro(registry, "ZeroSlope", {2}, "", ZeroSlope);
   AddMacro(registry, "Scale", {1}, "scale:float", Scale);
   AddMacro(registry, "ScaledAdd", {2, 4}, "scale0:float? scale1:float?",
            ScaledAdd);

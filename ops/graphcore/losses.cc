@@ -1,8 +1,10 @@
-// L1, IdentityLoss and Nll.
+// L1, IdentityLoss, Nll and Ctc.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
+#include <optional>
 #include <string>
 
 #include "ops/graphcore/families.h"
@@ -126,6 +128,99 @@ Value Nll(OpBuilder b, const Node& node) {
   return b.Cast(y, p.dtype());
 }
 
+// Stands for the logarithm of zero, which would make gradients NaN.
+constexpr double kImpossible = -1e30;
+
+Value LogSumExp(OpBuilder b, Value x, int64_t axis) {
+  Value most = b.StopGradient(b.ReduceMax(x, {axis}));
+  return b.Add(b.Log(b.ReduceSum(b.Exp(b.Sub(x, most)), {axis})), most);
+}
+
+// Each row moves right, and `fill` comes in.
+Value Shifted(OpBuilder b, Value x, int64_t by, double fill) {
+  const TensorType start = {x.dtype(), {1, x.dim(1), by}};
+  return b.SliceAxis(b.Concat({b.Full(start, fill), x}, 2), 2, 0, x.dim(2));
+}
+
+// The forward algorithm, over paths through the labels with blanks around each.
+Value Ctc(OpBuilder b, const Node& node) {
+  const Value scores = node.input(0);
+  const Value targets = node.input(1);
+  const int64_t steps = scores.dim(0);
+  const int64_t items = scores.dim(1);
+  const int64_t classes = scores.dim(2);
+  const int64_t longest = targets.dim(1);
+  const int64_t blank = node.attrs().GetInt("blank");
+  const Reduction reduction = ReductionOf(b, node);
+  const std::optional<DType> dtype =
+      DTypeFromOnnx(node.attrs().GetInt("to", OnnxCode(scores.dtype())));
+  if (!Require(b, IsFloat(scores.dtype()) && scores.rank() == 3,
+               "the log-probabilities must be floats of the shape [time, "
+               "batch, class], not ",
+               scores.type().ToString()) ||
+      !Require(b,
+               targets.shape() == Shape{items, longest} &&
+                   node.input(2).shape() == Shape{items} &&
+                   node.input(3).shape() == Shape{items} &&
+                   IsInteger(targets.dtype()) &&
+                   IsInteger(node.input(2).dtype()) &&
+                   IsInteger(node.input(3).dtype()),
+               "each of the ", items,
+               " items needs a row of targets and two lengths, all integers") ||
+      !Require(b, blank >= 0 && blank < classes, "the blank ", blank,
+               " is none of the ", classes, " classes") ||
+      !Require(b, dtype && IsFloat(*dtype), "the result must be a float")) {
+    return {};
+  }
+  const auto checked = [&](Value x, int64_t most, const char* what) {
+    return b.Emit(op::kCheckRange, b.Cast(x, DType::kI64),
+                  {{"low", 0}, {"high", most + 1}, {"what", what}});
+  };
+  const Shape column = {1, items, 1};
+  Value times = b.Reshape(checked(node.input(2), steps, "length"), column);
+  Value lengths = b.Reshape(checked(node.input(3), longest, "length"), column);
+  Value labels =
+      checked(b.Select(b.Less(b.Iota(longest), lengths),
+                       b.Cast(targets, DType::kI64), b.IntScalar(blank)),
+              classes - 1, "label");
+  const int64_t states = (2 * longest) + 1;
+  labels = b.Add(b.Unslice(b.Sub(labels, b.IntScalar(blank)), {0, 0, 1},
+                           {1, items, states}, {1, 1, 2}),
+                 b.IntScalar(blank));
+  Value repeats = b.Equal(labels, Shifted(b, labels, 2, 0));
+  Value starts = b.Reshape(b.Mul(b.Iota(items), b.IntScalar(classes)), column);
+  Value emitted =
+      b.Max(b.Gather(b.Reshape(b.Widen(scores), {steps, items * classes}),
+                     b.Reshape(b.Add(starts, labels), {items, states}), 1),
+            kImpossible);
+
+  Value paths = Shifted(
+      b, b.Full({emitted.dtype(), {1, items, states}}, kImpossible), 1, 0);
+  for (int64_t step = 0; step < steps && b.ok(); ++step) {
+    Value skipping =
+        b.Select(repeats, kImpossible, Shifted(b, paths, 2, kImpossible));
+    Value ways =
+        b.Concat({paths, Shifted(b, paths, 1, kImpossible), skipping}, 0);
+    Value next = b.Add(LogSumExp(b, ways, 0), b.SliceAxis(emitted, 0, step, 1));
+    paths = b.Select(b.Less(b.IntScalar(step), times), next, paths);
+  }
+  Value left = b.Sub(b.Mul(lengths, 2), b.Iota(states));
+  Value ends = b.Or(b.Equal(left, 0), b.Equal(left, 1));
+  Value y = b.Neg(LogSumExp(b, b.Select(ends, paths, kImpossible), 2));
+  y = b.Select(b.Greater(y, -kImpossible / 2),
+               node.attrs().GetBool("zeroInfinity")
+                   ? 0
+                   : std::numeric_limits<double>::infinity(),
+               y);
+  if (reduction == Reduction::kMean) {
+    y = b.Div(b.Div(y, b.Cast(b.Max(lengths, 1), y.dtype())),
+              static_cast<double>(items));
+  }
+  return b.Cast(
+      reduction == Reduction::kNone ? b.Reshape(y, {items}) : b.Total(y),
+      dtype.value_or(y.dtype()));
+}
+
 }  // namespace
 
 void AddLosses(Registry& registry) {
@@ -140,6 +235,8 @@ void AddLosses(Registry& registry) {
                   .decompose = BoundedLog,
                   .gradient = BoundedLogGradient,
                   .elementwise = true});
+  AddMacro(registry, "Ctc", {4},
+           "blank:int? reduction:string? to:int? zeroInfinity:int?", Ctc);
   AddMacro(registry, "L1", {1}, "lambda:float reduction:string?", L1);
   AddMacro(registry, "IdentityLoss", {1}, "reduction:string?", IdentityLoss);
   AddMacro(registry, "Nll", {2},

@@ -1,4 +1,4 @@
-// The keys and meanings of the composites behind ai.graphcore's losses.
+// The keys and meanings of the composites and notes behind ai.graphcore.
 
 #ifndef BENDAY_OPS_GRAPHCORE_VOCABULARY_H_
 #define BENDAY_OPS_GRAPHCORE_VOCABULARY_H_
@@ -14,6 +14,14 @@ inline constexpr Key kL1Loss = "l1_loss";
 // bounded_log(x) floor=F slope_floor=G: log(max(x, F)), whose derivative is
 // taken to be 1 / max(x, G), also below the floor. Elementwise.
 inline constexpr Key kBoundedLog = "bounded_log";
+
+// zero_slope(y, x): y, which is a step function of x. So x gets a gradient of
+// zeros, where it would otherwise get none.
+inline constexpr Key kZeroSlope = "zero_slope";
+
+// A string in Origin::notes, on the nodes that a Call became: the first output
+// of the outermost one.
+inline constexpr char kCallNote[] = "__call";
 
 }  // namespace benday::op
 

@@ -241,6 +241,7 @@ bool UsesBatchStatistics(const Node& node) {
                        Opset(node) < 14 && OutputCount(node) > 1);
 }
 
+// `unbiased` is not ONNX's: it corrects the running variance as PyTorch does.
 Values BatchNormalization(OpBuilder b, const Node& node) {
   Value x = Stashed(b, node, node.input());
   if (!RequireRank(b, x, 1, kMaxRank, "the input")) return {};
@@ -278,8 +279,13 @@ Values BatchNormalization(OpBuilder b, const Node& node) {
     }
     return next;
   };
+  Value estimate = batch.variance;
+  if (node.attrs().GetBool("unbiased") && x.size() > mean.size()) {
+    estimate = b.Mul(estimate, static_cast<double>(x.size()) /
+                                   static_cast<double>(x.size() - mean.size()));
+  }
   return {normalize(batch.centered, batch.variance),
-          update(3, mean, batch.mean), update(4, variance, batch.variance),
+          update(3, mean, batch.mean), update(4, variance, estimate),
           like(3, batch.mean), like(4, batch.variance)};
 }
 
@@ -336,7 +342,7 @@ OnnxOps NormalizationOps() {
       {"BatchNormalization",
        {5},
        "epsilon:float? is_test:int? momentum:float? spatial:int? "
-       "training_mode:int?",
+       "training_mode:int? unbiased:int?",
        BatchNormalization},
       {"GroupNormalization",
        {3},

@@ -6,6 +6,7 @@ benday_plugin(
     deps = [
         "//ops:vocabulary",
         "//ops/convolution:window",
+        "//ops/graphcore:vocabulary",
     ],
 )
 

@@ -14,7 +14,7 @@
 #include "core/ir/builder.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/plugin.h"
-#include "ops/vocabulary.h"
+#include "ops/graphcore/vocabulary.h"
 #include "patterns/outline/repeats.h"
 #include "patterns/outline/sequence.h"
 
@@ -197,18 +197,39 @@ absl::StatusOr<bool> PinRunningSums(const Registry& registry, Graph& graph) {
   return changed;
 }
 
+absl::StatusOr<bool> HasModelCalls(Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node* node) {
+    return node->origin().notes.Has(op::kCallNote);
+  });
+}
+
+absl::Status Extract(const Registry& registry, const Sequence& sequence,
+                     const std::vector<Repeat>& repeats) {
+  for (const Repeat& repeat : repeats) {
+    ABSL_RETURN_IF_ERROR(Extractor(registry, sequence, repeat).Run());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
   const std::optional<double> threshold = context.strategy.outline_threshold;
-  if (!threshold) return false;
+  ABSL_ASSIGN_OR_RETURN(const bool has_calls,
+                        ForEachGraph(*program.graph, HasModelCalls));
+  if (!threshold && !has_calls) return false;
   ABSL_ASSIGN_OR_RETURN(bool changed,
                         ForEachGraph(*program.graph, RemoveDeadNodes));
-  for (Peaks peaks;; changed = true) {
+  Peaks peaks;
+  if (has_calls) {
+    const Sequence sequence(*program.graph, peaks);
+    const std::vector<Repeat> calls = FindModelCalls(sequence);
+    ABSL_RETURN_IF_ERROR(Extract(context.registry, sequence, calls));
+    changed |= !calls.empty();
+  }
+  for (; threshold; changed = true) {
     const Sequence sequence(*program.graph, peaks);
     const std::vector<Repeat> repeats = FindRepeats(sequence, *threshold);
     if (repeats.empty()) break;
-    for (const Repeat& repeat : repeats) {
-      ABSL_RETURN_IF_ERROR(Extractor(context.registry, sequence, repeat).Run());
-    }
+    ABSL_RETURN_IF_ERROR(Extract(context.registry, sequence, repeats));
   }
   ABSL_ASSIGN_OR_RETURN(const bool pinned,
                         ForEachGraph(*program.graph, [&](Graph& graph) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <queue>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "core/ir/alias_analysis.h"
 #include "core/ir/op.h"
 #include "ops/convolution/vocabulary.h"
+#include "ops/graphcore/vocabulary.h"
 
 namespace benday::outline {
 namespace {
@@ -81,7 +83,47 @@ class Finder {
     return repeats;
   }
 
+  std::vector<Repeat> ModelCalls() const {
+    std::vector<Repeat> calls;
+    std::map<Ints, size_t> by_form;
+    for (int start = 0, length = 0; start < sequence_.size(); start += length) {
+      length = 1;
+      if (!IsFromCall(start, start)) continue;
+      while (IsFromCall(start + length, start)) ++length;
+      const Repeat run = {{start}, length};
+      if (Worth(run) == 0 || !IsAffordable(run)) continue;
+      const auto [found, added] =
+          by_form.emplace(FormOf(start, length), calls.size());
+      if (added) calls.push_back({{}, length});
+      calls[found->second].starts.push_back(start);
+    }
+    return calls;
+  }
+
  private:
+  // Whether the node at `at` is in the same pass of the same call as `first`.
+  bool IsFromCall(int at, int first) const {
+    if (taken_[at]) return false;
+    const Origin& origin = sequence_.node(at).origin();
+    const Origin& other = sequence_.node(first).origin();
+    return origin.notes.Has(op::kCallNote) && origin.role == other.role &&
+           origin.notes.GetString(op::kCallNote) ==
+               other.notes.GetString(op::kCallNote);
+  }
+
+  // Equal for runs that one region can stand for.
+  Ints FormOf(int start, int length) const {
+    Ints form;
+    for (int at = start; at < start + length; ++at) {
+      const auto edges = Edges(at, start, length);
+      form.insert(form.end(), {sequence_.kind(at), std::ssize(edges)});
+      for (const auto& edge : edges) {
+        form.insert(form.end(), edge.begin(), edge.end());
+      }
+    }
+    return form;
+  }
+
   int64_t Worth(const Repeat& repeat) const {
     const int start = repeat.starts[0];
     return worth_before_[start + repeat.length] - worth_before_[start];
@@ -176,6 +218,10 @@ class Finder {
 
 std::vector<Repeat> FindRepeats(const Sequence& sequence, double threshold) {
   return Finder(sequence, threshold).Run();
+}
+
+std::vector<Repeat> FindModelCalls(const Sequence& sequence) {
+  return Finder(sequence, 0).ModelCalls();
 }
 
 }  // namespace benday::outline

@@ -19,6 +19,10 @@ struct Repeat {
 // picked greedily by the worth of all runs but one.
 std::vector<Repeat> FindRepeats(const Sequence& sequence, double threshold);
 
+// The runs that come from one call in the model, whatever their worth and even
+// if they occur once.
+std::vector<Repeat> FindModelCalls(const Sequence& sequence);
+
 }  // namespace benday::outline
 
 #endif  // BENDAY_PATTERNS_OUTLINE_REPEATS_H_

@@ -23,6 +23,14 @@ bool IsAnnotation(const std::string& attribute) {
   return attribute.starts_with("__");
 }
 
+constexpr char kGraphcore[] = "ai.graphcore";
+
+bool IsStepwise(const std::string& key) {
+  return key == "onnx.Ceil" || key == "onnx.Floor" || key == "onnx.Hardmax" ||
+         key == "onnx.Round" || key == "onnx.Sign" ||
+         key == "ai.graphcore.NearbyInt" || key == "ai.graphcore.Round";
+}
+
 class Rewriter {
  public:
   Rewriter(const Dialect& dialect, int64_t opset)
@@ -81,6 +89,7 @@ class Rewriter {
     }
     if (key == "onnx.TopK") return Narrow(node, 1, graph);
     if (key == "onnx.BatchNormalization") return Normalize(node);
+    if (dialect_.training && IsStepwise(key)) return WithZeroSlope(node);
     if ((key == "onnx.Dropout" && opset_ < 12) ||
         key == "ai.graphcore.ShapedDropout") {
       node.attrs.Set("is_test", int64_t{!dialect_.training});
@@ -91,6 +100,16 @@ class Rewriter {
       node.attrs.Set("noop_with_empty_axes", 1);
     }
     return {};
+  }
+
+  static std::vector<ModelNode> WithZeroSlope(ModelNode& node) {
+    if (node.inputs.size() != 1 || node.outputs.size() != 1) return {};
+    const std::string name = node.outputs[0];
+    node.outputs[0] += "___steps";
+    ModelNode slope = Beside(node, "ZeroSlope", node.outputs[0], name);
+    slope.domain = kGraphcore;
+    slope.inputs.push_back(node.inputs[0]);
+    return {std::move(slope)};
   }
 
   static std::vector<ModelNode> Narrow(ModelNode& node, size_t output,
@@ -118,7 +137,10 @@ class Rewriter {
         (node.outputs.size() > 1 || node.attrs.GetBool("training_mode"));
     node.attrs.Erase("training_mode");
     node.attrs.Set("is_test", int64_t{!trains});
-    if (trains) return {};
+    if (trains) {
+      node.attrs.Set("unbiased", 1);
+      return {};
+    }
     // The outputs after the first are a mean and a variance, twice.
     std::vector<ModelNode> copies;
     for (size_t i = 1; i < node.outputs.size(); ++i) {
@@ -141,6 +163,7 @@ std::vector<std::string> ToPopartDialect(Model& model, const Dialect& dialect) {
   const auto opset = model.opsets.find("");
   Rewriter rewriter(dialect, opset != model.opsets.end() ? opset->second : 0);
   rewriter.Rewrite(model.graph, {});
+  if (dialect.training) model.opsets.emplace(kGraphcore, 1);
   std::vector<std::string> statistics;
   for (const Initializer& stored : model.graph.initializers) {
     if (rewriter.statistics().contains(stored.name)) {

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "python/native/bindings.h"
+#include "python/native/builder.h"
 
 namespace benday::python {
 namespace {
@@ -135,10 +136,17 @@ std::optional<Training> ToTraining(nb::handle given) {
   return training;
 }
 
-TensorMap Placeholders(const NamedTypes& types) {
+// From a type and a shape, or from an array where the values matter.
+TensorMap Placeholders(const nb::dict& given) {
   TensorMap tensors;
-  for (const auto& [name, type] : types) {
-    tensors[name] = Tensor::Placeholder({ToDType(type.first), type.second});
+  for (const auto& [key, value] : given) {
+    const auto name = nb::cast<std::string>(key);
+    if (nb::isinstance<nb::tuple>(value)) {
+      const auto [dtype, shape] = nb::cast<NamedTypes::mapped_type>(value);
+      tensors[name] = Tensor::Placeholder({ToDType(dtype), shape});
+    } else {
+      tensors[name] = ToTensor(name, value);
+    }
   }
   return tensors;
 }
@@ -249,12 +257,12 @@ void BindSession(nb::module_& module) {
            })
       .def(
           "plan",
-          [](Session& self, Session::TaskId task, const NamedTypes& types) {
+          [](Session& self, Session::TaskId task, const nb::dict& types) {
             const TensorMap inputs = Placeholders(types);
             return ToTuple(Allocating([&] { return self.Plan(task, inputs); }));
           })
       .def("lower",
-           [](Session& self, Session::TaskId task, const NamedTypes& types,
+           [](Session& self, Session::TaskId task, const nb::dict& types,
               const std::string& after_pass) {
              const TensorMap inputs = Placeholders(types);
              return Unlocked(
@@ -262,7 +270,7 @@ void BindSession(nb::module_& module) {
                  .graph;
            })
       .def("dump_ir", [](Session& self, Session::TaskId task,
-                         const NamedTypes& types, const std::string& after) {
+                         const nb::dict& types, const std::string& after) {
         const TensorMap inputs = Placeholders(types);
         return ToText(
             Unlocked([&] { return self.DumpIr(task, inputs, after); }));

@@ -126,7 +126,7 @@ def backend_of(
     return f"ipu_sim:{_VERSIONS[device.ipuVersion][0]}", {
         "ipus": device.numIpus,
         "tiles": device.tilesPerIPU,
-        "io_tiles": options.numIOTiles,
+        "io_tiles": options.numIOTiles if options.numIOTiles < device.tilesPerIPU else 0,
         "memory_proportion": float(proportion),
         "half_partials": int(options.partialsTypeMatMuls.lower() == "half"),
         "half_convolution_partials": int(convolution_partials.lower() == "half"),

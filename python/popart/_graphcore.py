@@ -2,22 +2,37 @@
 
 import dataclasses
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 from benday import _native
-from popart._arguments import Attribute, integer
-from popart._enums import CollectiveOperator, CommGroupType, ReductionType, ScatterReduction
-from popart._operator import UNBOUNDED, Operator, Opset, Parameter, parameter
+from popart import _arguments
+from popart._arguments import Attribute, converted, integer
+from popart._enums import (
+    CollectiveOperator,
+    CommGroupType,
+    DataType,
+    ReductionType,
+    ScatterReduction,
+)
+from popart._errors import popart_exception
+from popart._operator import UNBOUNDED, Operator, Opset, Parameter, add_node, parameter
+from popart._tensor_info import to_data_type
 
 DOMAIN = "ai.graphcore"
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(init=False)
 class CommGroup:
     """The replicas that a collective combines: runs of `replicaGroupSize`, or strided groups."""
 
     type: CommGroupType = CommGroupType.All
     replicaGroupSize: int = 0
+
+    def __init__(
+        self, type: CommGroupType = CommGroupType.All, size: int = 0, *, replicaGroupSize: int = 0
+    ) -> None:
+        self.type, self.replicaGroupSize = type, size or replicaGroupSize
 
 
 def _choice(name: str, attribute: str, default: enum.Enum, lower: bool = False) -> Parameter:
@@ -37,6 +52,15 @@ def _group(value: Any) -> dict[str, Attribute]:
         "group_type": ("string", value.type.name),
         "group_size": ("int", integer(value.replicaGroupSize)),
     }
+
+
+def _result_type(value: Any) -> dict[str, Attribute]:
+    type = to_data_type(value)
+    return {} if type == DataType.UNDEFINED else {"to": ("int", int(type))}
+
+
+def _full_sequence(value: Any) -> dict[str, Attribute]:
+    return {"output_full_sequence": ("int", integer(value))}
 
 
 def _op(
@@ -70,6 +94,15 @@ _TABLE = [
     *(_op(op_type, inputs=2) for op_type in _BINARY.split()),
     _op("Bucketize", parameter("right", "int", False), inputs=2),
     _op("Call", parameter("callee", "graph"), inputs=(0, UNBOUNDED), outputs=(1, UNBOUNDED)),
+    _op(
+        "Ctc",
+        _REDUCTION,
+        parameter("blank", "int", 0),
+        Parameter("outDataType", _result_type, "UNDEFINED"),
+        parameter("zeroInfinity", "int", False),
+        method="ctcloss",
+        inputs=4,
+    ),
     _op("DepthToSpace", parameter("blocksize", "int"), parameter("mode", "string", "DCR")),
     _op("DynamicAdd", *_WINDOW, inputs=3),
     _op("DynamicSlice", *_WINDOW, _NO_OVERLAP, inputs=(2, 3)),
@@ -92,6 +125,7 @@ _TABLE = [
         inputs=0,
     ),
     _op("L1", parameter("lambda", "float"), _REDUCTION, method="l1loss"),
+    _op("LSTM", Parameter("outputFullSequence", _full_sequence, 1), inputs=(2, 5), outputs=2),
     _op(
         "Nll",
         _REDUCTION,
@@ -100,6 +134,7 @@ _TABLE = [
         method="nllloss",
         inputs=2,
     ),
+    _op("PrintTensor", parameter("print_gradient", "int", 1), parameter("title", "string", "")),
     _op(
         "ReduceMedian", parameter("axes", "ints", None), parameter("keepdims", "int", 1), outputs=2
     ),
@@ -141,7 +176,7 @@ OPERATORS = {each.method: each for each in _TABLE}
 
 
 class GraphcoreOpset(Opset):
-    """Two of its methods do not follow the common form."""
+    """Three of its methods do not follow the common form."""
 
     def __init__(self, graph: _native.ModelBuilder) -> None:
         super().__init__(graph, 1, OPERATORS)
@@ -156,3 +191,56 @@ class GraphcoreOpset(Opset):
         if len(positional) == 4 and isinstance(positional[3], str):
             positional = (*positional[:3], None, positional[3])
         return OPERATORS["init"].add(self._graph, positional, named)
+
+    def multiconv(
+        self,
+        args: Sequence[Sequence[str]],
+        dilations: Sequence[Sequence[int]] = (),
+        inDilations: Sequence[Sequence[int]] = (),
+        pads: Sequence[Sequence[int]] = (),
+        outPads: Sequence[Sequence[int]] = (),
+        strides: Sequence[Sequence[int]] = (),
+        availableMemoryProportions: Sequence[float] = (),
+        partialsTypes: Sequence[str] = (),
+        planType: str | None = None,
+        perConvReservedTiles: int | None = None,
+        cycleBackOff: float | None = None,
+        enableConvDithering: Sequence[int] = (),
+        debugContext: str = "",
+    ) -> list[str]:
+        """A Conv for each list of inputs. What follows `strides` are hints for Poplar."""
+        method = "multiconv"
+        each_inputs = converted(method, "args", _arguments.list_of(_arguments.texts), args)
+        name = converted(method, "debugContext", _arguments.text, debugContext)
+        if not each_inputs or any(len(inputs) not in (2, 3) for inputs in each_inputs):
+            raise popart_exception(
+                "MultiConv has invalid number of inputs. It must have lists of 2 or 3"
+            )
+
+        def lists(key: str, value: object) -> list[list[int]]:
+            given = converted(method, key, _arguments.list_of(_arguments.integers), value)
+            if given and len(given) != len(each_inputs):
+                raise popart_exception(
+                    f"MultiConv has {len(each_inputs)} convolutions, but {len(given)} {key}"
+                )
+            return given or [[] for _ in each_inputs]
+
+        for key, value, neutral in (("inDilations", inDilations, 1), ("outPads", outPads, 0)):
+            if any(size != neutral for sizes in lists(key, value) for size in sizes):
+                raise popart_exception(f"MultiConv's {key} must all be {neutral}")
+        windows = {"dilations": dilations, "pads": pads, "strides": strides}
+        sizes = {key: lists(key, value) for key, value in windows.items()}
+        outputs = []
+        for index, inputs in enumerate(each_inputs):
+            attributes: dict[str, Attribute] = {
+                key: ("ints", value[index]) for key, value in sizes.items() if value[index]
+            }
+            attributes["group"] = "int", self._groups(*inputs[:2])
+            outputs += add_node(self._graph, "", "Conv", inputs, 1, attributes, name)
+        return outputs
+
+    def _groups(self, data: str, kernel: str) -> int:
+        """As the two numbers of channels imply, where they are known."""
+        shapes = [(self._graph.type_of(id) or ("", None))[1] or [] for id in (data, kernel)]
+        channels, each = (shape[1] if len(shape) > 1 else 0 for shape in shapes)
+        return channels // each if channels >= each > 0 else 1

@@ -8,11 +8,10 @@ import collections
 import itertools
 import json
 import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from benday import _native
-from popart import _model
+from popart import _ir_ops
 from popart._builder_annotations import EXECUTION_PHASE, PIPELINE_STAGE, VIRTUAL_GRAPH
 from popart._enums import (
     reservedAccumPrefix,
@@ -20,6 +19,7 @@ from popart._enums import (
     reservedStepPrefix,
     reservedUpdatedVarPrefix,
 )
+from popart._ir_ops import TRANSFERS, VIEWS, Node, Op, Operand, Tensor, Value
 from popart._program import Program
 from popart._tensor_info import to_data_type
 
@@ -29,6 +29,8 @@ _TYPES = {
     "all_reduce": "ReplicatedAllReduce",
     "branch": "If",
     "broadcast": "Expand",
+    "conv_filter_grad": "ConvWeightsGrad",
+    "conv_input_grad": "ConvDataGrad",
     "copy": "IpuCopy",
     "load": "RemoteLoad",
     "mark": "Identity",
@@ -41,59 +43,14 @@ _TYPES = {
     "update_slice": "DynamicUpdate",
     "zeros": "Init",
 }
-_VIEWS = {"broadcast", "mark", "reshape", "stop_gradient", "transpose"}
-_TRANSFERS = {"all_gather", "copy", "load", "restore", "shard", "stash", "store", "zeros"}
-_MOVES = _VIEWS | _TRANSFERS | {"cast", "concat", "slice"}
-
-
-class _Value(NamedTuple):
-    id: int
-    name: str
-    dtype: str
-    shape: list[int]
-    is_constant: bool
-    is_used: bool
-
-
-class _Node(NamedTuple):
-    op: str
-    inputs: list[Any]
-    outputs: list[Any]
-    attributes: dict[str, Any]
-    regions: list[_native.Graph]
-    role: str
-    tensor: str
-    placement: tuple[int, int, int]
-
-
-@dataclass(eq=False)
-class _Tensor:
-    """A value, across the regions that it passes through."""
-
-    stem: str
-    id: str = ""  # Empty for a temporary, which gets a number after its stem.
-    gradient: bool = False
-    hidden: bool = False
-    constant: bool = False
-
-
-_Operand = tuple[_Tensor, _Value]
-
-
-@dataclass
-class _Op:
-    node: _Node
-    inputs: list[_Operand]
-    outputs: list[_Tensor]
-    type: str
-    callees: list[str] = field(default_factory=list)
+_MOVES = VIEWS | TRANSFERS | {"cast", "concat", "slice"}
 
 
 def _text(value: object) -> str:
     return f"[{' '.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
-def _logical(node: _Node, operands: list[_Operand]) -> list[_Operand]:
+def _logical(node: Node, operands: list[Operand]) -> list[Operand]:
     """The operands of a product, with rank 3 and already transposed.
 
     Where a model's Transpose was folded into a product, a gradient comes out as the transpose of
@@ -120,56 +77,60 @@ class _Renderer:
         self._sums = {
             _native.accumulator_name(id): reservedAccumPrefix() + id for id in program.trained
         }
-        self._graphs: dict[str, list[_Op]] = {}
-        self._callees: dict[_native.Graph, tuple[str, list[_Tensor]]] = {}
+        self._graphs: dict[str, list[Op]] = {}
+        self._callees: dict[_native.Graph, tuple[str, list[Tensor]]] = {}
+        self._calls: dict[_native.Graph, int] = collections.Counter()
         self._numbers: dict[str, int] = collections.Counter()
         self._temporaries = itertools.count()
 
     def render(self) -> dict[str, list[dict[str, Any]]]:
-        graph = self._program.lowered()
-        names = [_Value(*value).name for value in graph.parameters()]
+        scheduled, graph = self._program.shown_ir()
+        names = [Value(*value).name for value in graph.parameters()]
         arguments = [self._parameter(name) for name in names]
         ops = self._graphs[_native.graph_name(self._program.model) or "maingraph"] = []
         results = self._walk(graph, arguments, ops)
         for tensor, (_, name, tied) in zip(results, graph.results(), strict=True):
             updated = reservedUpdatedVarPrefix() + self._ids[tied] if tied in self._ids else ""
             tensor.id = tensor.id or self._results.get(name, updated)
-        for each in self._graphs.values():
-            self._match_model(each, name_outputs=each is ops)
+        totals = _ir_ops.count_parts(scheduled)
+        self._match_model(ops, True, self._whole(graph, totals))
+        for region, (name, _) in self._callees.items():
+            self._match_model(self._graphs[name], False, self._whole(region, totals))
         return {name: [self._json(op) for op in each] for name, each in self._graphs.items()}
 
-    def _parameter(self, name: str) -> _Tensor:
+    def _parameter(self, name: str) -> Tensor:
         id = self._ids.get(name, name)
-        return _Tensor(id, id, hidden=name not in self._ids or id.startswith(reservedStepPrefix()))
+        return Tensor(id, id, hidden=name not in self._ids or id.startswith(reservedStepPrefix()))
 
-    def _walk(
-        self, graph: _native.Graph, arguments: list[_Tensor], ops: list[_Op]
-    ) -> list[_Tensor]:
+    def _walk(self, graph: _native.Graph, arguments: list[Tensor], ops: list[Op]) -> list[Tensor]:
         """Appends the graph's ops, and returns its results."""
         known = {value[0]: each for value, each in zip(graph.parameters(), arguments, strict=True)}
 
-        def tensor(value: Any) -> _Tensor:
-            return known.setdefault(value[0], _Tensor("Constant", constant=True))
+        def tensor(value: Any) -> Tensor:
+            return known.setdefault(value[0], Tensor("Constant", constant=True))
 
-        for node in itertools.starmap(_Node, graph.nodes()):
+        for node in _ir_ops.nodes_of(graph):
             inputs = [tensor(value) for value in node.inputs]
             outputs = self._inlined(node, inputs, ops) or self._shown(node, inputs, ops)
             known.update(zip((value[0] for value in node.outputs), outputs, strict=True))
-        return [tensor(value) for value, _, _ in graph.results()]
+        results = [tensor(value) for value, _, _ in graph.results()]
+        for each in results:
+            each.returned = True
+        return results
 
-    def _inlined(self, node: _Node, inputs: list[_Tensor], ops: list[_Op]) -> list[_Tensor] | None:
+    def _inlined(self, node: Node, inputs: list[Tensor], ops: list[Op]) -> list[Tensor] | None:
         """The outputs of a node that has no op of its own."""
         if node.op == "stage":
             return self._walk(node.regions[0], [inputs[-1], *inputs[:-1]], ops)
         if node.op == "loop" and node.tensor not in self._producers:
-            last = self._walk(node.regions[0], [_Tensor("index", hidden=True), *inputs], ops)
+            last = self._walk(node.regions[0], [Tensor("index", hidden=True), *inputs], ops)
             self._join_cycles(dict(zip(inputs, last, strict=False)), ops)
             return last
         varying = [each for each in inputs if not each.constant]
-        scalars = all(math.prod(_Value(*value).shape) == 1 for value in node.outputs)
+        scalars = all(math.prod(Value(*value).shape) == 1 for value in node.outputs)
         own = scalars and varying and all(each.hidden for each in varying)
         if own and node.op not in ("random", "dropout"):
-            return [_Tensor("index", hidden=True) for _ in node.outputs]
+            return [Tensor("index", hidden=True) for _ in node.outputs]
         if node.op == "gather" and inputs[1].hidden:
             return [inputs[0]]
         if node.op == "scatter" and inputs[1].hidden:
@@ -177,7 +138,7 @@ class _Renderer:
             return [inputs[2]]
         return None
 
-    def _join_cycles(self, carried: dict[_Tensor, _Tensor], ops: list[_Op]) -> None:
+    def _join_cycles(self, carried: dict[Tensor, Tensor], ops: list[Op]) -> None:
         """Shows what one cycle of a pipeline hands to the next as one tensor, with no Init."""
         if not self._program.strategy.pipeline:
             return
@@ -198,11 +159,13 @@ class _Renderer:
                     tensor = handed[tensor]
                 op.inputs[index] = tensor, value
 
-    def _shown(self, node: _Node, inputs: list[_Tensor], ops: list[_Op]) -> list[_Tensor]:
+    def _shown(self, node: Node, inputs: list[Tensor], ops: list[Op]) -> list[Tensor]:
         type = _TYPES.get(node.op, node.op.title().replace("_", ""))
+        if (node.op, node.role) == ("add", "accumulate"):
+            type = "Accumulate"
         outputs = [self._output(node, inputs) for _ in node.outputs]
-        operands = zip(inputs, itertools.starmap(_Value, node.inputs), strict=True)
-        op = _Op(
+        operands = zip(inputs, itertools.starmap(Value, node.inputs), strict=True)
+        op = Op(
             node,
             [each for each in operands if node.op == "matmul" or not each[0].hidden],
             outputs,
@@ -217,58 +180,70 @@ class _Renderer:
         return outputs
 
     def _callee(
-        self, node: _Node, region: _native.Graph, inputs: list[_Tensor]
-    ) -> tuple[str, list[_Tensor]]:
+        self, node: Node, region: _native.Graph, inputs: list[Tensor]
+    ) -> tuple[str, list[Tensor]]:
+        self._calls[region] += 1
         if region not in self._callees:
             kind = _TYPES.get(node.op, node.op).lower()
             name = f"{kind}_subgraph({self._numbers[kind]})"
             self._numbers[kind] += 1
-            given = {"loop": [_Tensor("iteration"), *inputs], "branch": inputs[1:]}
+            given = {"loop": [Tensor("iteration"), *inputs], "branch": inputs[1:]}
             arguments = [
-                _Tensor(each.stem, gradient=each.gradient, hidden=each.hidden)
+                Tensor(each.stem, gradient=each.gradient, hidden=each.hidden)
                 for each in given.get(node.op, inputs)
             ]
             ops = self._graphs[name] = []
             self._callees[region] = name, self._walk(region, arguments, ops)
         return self._callees[region]
 
-    def _output(self, node: _Node, inputs: list[_Tensor]) -> _Tensor:
+    def _output(self, node: Node, inputs: list[Tensor]) -> Tensor:
         data = [each for each in inputs if not each.constant and not each.hidden]
         if node.op in _MOVES and data:
             gradient = any(each.gradient for each in data)
-            own = node.role == "forward" and node.op not in _TRANSFERS and node.tensor
-            return _Tensor(own or data[-1].stem, gradient=gradient)
+            own = node.role == "forward" and node.op not in TRANSFERS and node.tensor
+            return Tensor(own or data[-1].stem, gradient=gradient)
         stem = node.tensor or "Tensor"
         if node.role == "accumulate":
             stem = _native.accumulator_name(stem)
         if stem in self._sums:
-            return _Tensor(self._sums[stem])
-        return _Tensor(stem, gradient=node.role == "backward")
+            return Tensor(self._sums[stem])
+        return Tensor(stem, gradient=node.role == "backward")
 
-    def _match_model(self, ops: list[_Op], name_outputs: bool) -> None:
-        """Gives the ops that a node of the model became its output ids and, if one, its type."""
+    def _match_model(self, ops: list[Op], top: bool, whole: set[tuple[str, str]]) -> None:
+        """Gives the ops that a node of the model became its output id and, if whole, its type."""
         groups = collections.defaultdict(list)
         for op in ops:
-            if op.node.role in ("forward", "recompute") and op.node.op not in _TRANSFERS:
+            if op.node.role in ("forward", "recompute", "backward") and op.node.op not in TRANSFERS:
                 groups[op.node.tensor, op.node.role].append(op)
         for (tensor, role), group in groups.items():
             if (source := self._producers.get(tensor)) is None:
                 continue
-            computing = [op for op in group if op.node.op not in _VIEWS] or group
-            if len(computing) == 1 and _stands_for(computing[0].node, source):
-                computing[0].type = source.op_type
-            if role == "forward" and name_outputs and len(source.outputs) == 1:
+            if role == "forward" and top and len(source.outputs) == 1:
                 last = group[-1].outputs[0]
                 if all(each.id != tensor for op in group for each in op.outputs):
                     last.id = last.id or tensor
+            if (tensor, role) in whole or all(op.node.op in VIEWS for op in group):
+                _ir_ops.join(ops, group, source)
 
-    def _name(self, tensor: _Tensor) -> str:
+    def _whole(
+        self, graph: _native.Graph, totals: dict[tuple[str, str], int]
+    ) -> set[tuple[str, str]]:
+        """The model's nodes, by role, that have all their parts here, and each of them once."""
+        calls = self._calls[graph] or 1
+        return {
+            (tensor, role)
+            for (tensor, role), count in _ir_ops.count_parts(graph, outlined=False).items()
+            if totals[tensor, role] in (count, count * calls)
+            and (count == 1 or self._program.strategy.batch_slices == 1)
+        }
+
+    def _name(self, tensor: Tensor) -> str:
         if not tensor.id:
             prefix = reservedGradientPrefix() if tensor.gradient else ""
             tensor.id = f"{prefix}{tensor.stem}__t{next(self._temporaries)}"
         return tensor.id
 
-    def _json(self, op: _Op) -> dict[str, Any]:
+    def _json(self, op: Op) -> dict[str, Any]:
         node = op.node
         attributes = {"recompute": "YES" if node.role == "recompute" else "NO"}
         strategy = self._program.strategy
@@ -304,13 +279,6 @@ class _Renderer:
             ],
             "attributes": attributes,
         }
-
-
-def _stands_for(node: _Node, source: _model.Node) -> bool:
-    """Whether the one computing node that is left of `source` does its work. What remains of a
-    product or a call beside its outlined part does not."""
-    parts_elsewhere = source.op_type in ("Call", "Conv", "Gemm", "If", "Loop", "MatMul")
-    return not parts_elsewhere and not node.regions and node.op != "matmul"
 
 
 def render(program: Program) -> str:

@@ -58,7 +58,7 @@ _INDEX_INPUTS = dict.fromkeys(
         "ScatterReduce",
     ],
     slice(1, 2),
-)
+) | {"Ctc": slice(1, 4), "LSTM": slice(4, 5), "GRU": slice(4, 5), "RNN": slice(4, 5)}
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,19 @@ def _leading_to(nodes: list[Node], inputs: dict[str, slice]) -> set[str]:
 def static_tensors(nodes: list[Node]) -> set[str]:
     """Those whose values decide a shape or the like. Such an initializer is no variable."""
     return _leading_to(nodes, _STATIC_INPUTS)
+
+
+def stand_ins(nodes: list[Node]) -> dict[str, int]:
+    """Tensors that decide a program but no shape, each with a value that serves until a run."""
+    values = {}
+    for node in nodes:
+        if node.op_type == "CumSum":
+            values[node.inputs[-1]] = 0
+        elif node.op_type == "Loop" and len(node.outputs) == len(node.inputs) - 2:
+            values[node.inputs[0]] = 1
+    others = {op: inputs for op, inputs in _STATIC_INPUTS.items() if op not in ("CumSum", "Loop")}
+    shaping = _leading_to(nodes, others)
+    return {id: value for id, value in values.items() if id not in shaping}
 
 
 def index_tensors(nodes: list[Node]) -> set[str]:

@@ -1,6 +1,7 @@
 """The operators of ONNX's own domains, made from its schemas."""
 
 import functools
+import numbers
 from typing import Any
 
 from benday import _native
@@ -46,7 +47,12 @@ def _parameter(op_type: str, name: str, kind: str, required: bool, default: Any)
 
 
 def _cast_type(value: Any) -> dict[str, Attribute]:
-    return {"to": ("int", integer(value if isinstance(value, int) else to_data_type(value)))}
+    return {
+        "to": (
+            "int",
+            integer(value if isinstance(value, numbers.Integral) else to_data_type(value)),
+        )
+    }
 
 
 def _refuse_sparse(value: Any) -> dict[str, Attribute]:

@@ -64,6 +64,7 @@ class SessionOptions(Settings):
     syntheticDataMode: SyntheticDataMode = SyntheticDataMode.Off
     groupNormStridedChannelGrouping: bool = False
     disableOptimizerStateTensorStreams: bool = False
+    instrumentWithHardwareCycleCounter: bool = False
     compilationProgressLogger: Any = None
     compilationProgressTotal: int = 100
 
@@ -146,7 +147,6 @@ class SessionOptions(Settings):
     enableMergeExchange: bool = True
     enableEfficientOverlapIOTopoCons: bool = False
     disableGradAccumulationTensorStreams: bool = False
-    instrumentWithHardwareCycleCounter: bool = False
     hardwareInstrumentations: set[Instrumentation] = field(
         default_factory=lambda: {Instrumentation.Outer}
     )

@@ -3,7 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
+import numpy as np
+
+import benday
 from benday import _native
+from benday._arrays import Array
 from popart import _dialect, _model, _strategy
 from popart._anchors import Anchor, Source
 from popart._data_flow import DataFlow
@@ -22,12 +26,19 @@ from popart._task import Strategy, Training
 from popart._tensor_info import InputShapeInfo
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
+_DISABLED = ["widen_halves"]
 
 
 @dataclass(frozen=True)
 class Objective:
     loss: str
     optimizer: Optimizer
+
+
+@dataclass(frozen=True)
+class Printed:
+    title: str
+    result: str
 
 
 def _result_types(graph: _native.Graph) -> dict[str, TensorType]:
@@ -52,7 +63,8 @@ class Program:
         )
         self.model = prepared.model
         backend, settings = backend_of(device, options)
-        self.native = _native.create_session(backend, settings, ["widen_halves"])
+        self._backend = backend, settings
+        self.native = _native.create_session(backend, settings, _DISABLED)
         self.rounds_randomly = bool(settings.get("stochastic_rounding"))
         self.initializers = {
             id: TensorType(dtype, tuple(shape)) for id, dtype, shape in source.initializers()
@@ -70,6 +82,7 @@ class Program:
         self.nodes = _model.nodes_for(self.model, roots)
         self.needed = _native.needed_inputs(self.model, roots)
         self.inputs = _model.input_types(self.model, shapes, self.needed)
+        self._stand_ins = _model.stand_ins(self.nodes)
 
         # The native name of each id that the host can read and write.
         self.variables: dict[str, str] = {}
@@ -98,16 +111,19 @@ class Program:
                 "All operations in the main graph were pruned, nothing to compute: no anchor or "
                 "weight update depends on an op"
             )
+        self.printed = self._add_printed(objective.loss if objective else None)
         mean = options.accumulationAndReplicationReductionType == ReductionType.Mean
         learning = objective and Training(
             objective.loss, plan, mean=mean, watched=list(self._watched), shown=list(self._shown)
         )
+        self._learning = learning
         self.task = self.native.add_task(self.model, self._outputs, learning, self.strategy)
         self.placeholders = self._placeholders(self.needed, self.strategy.parts)
 
-        graph = self.lowered()
+        graph = self.native.lower(self.task, self.placeholders, "outline")
         # What the step reads. An input that gives only its shape is not among them.
         self.read = {name for _, name, _, _, _, used in graph.parameters() if used}
+        self.read.update(self._stand_ins)
         self.variable_types = {
             name: TensorType(dtype, tuple(shape))
             for name, (dtype, shape) in self.native.variable_types().items()
@@ -118,9 +134,17 @@ class Program:
             for id, (source, name) in sources.items()
         ]
 
-    def lowered(self) -> _native.Graph:
-        """The scheduled and outlined IR, before a backend fuses it."""
-        return self.native.lower(self.task, self.placeholders, "outline")
+    def shown_ir(self) -> tuple[_native.Graph, _native.Graph]:
+        """The scheduled IR before and after outlining, in the model's own layout of images."""
+        native, task = self.native, self.task
+        if self._backend[0] == "cpu":
+            native = _native.create_session(*self._backend, [*_DISABLED, "cpu_channels_last"])
+            native.add_variables(self.model, [id for id in self.variables if id not in self.state])
+            task = native.add_task(self.model, self._outputs, self._learning, self.strategy)
+        return (
+            native.lower(task, self.placeholders, "schedule"),
+            native.lower(task, self.placeholders, "outline"),
+        )
 
     def tensor_type(self, id: str) -> TensorType:
         """Of a tensor of the model, its gradient or its optimizer state."""
@@ -140,9 +164,47 @@ class Program:
         if not _model.nodes_for(self.model, [loss]):
             raise popart_exception(f"The loss '{loss}' must be computed by an op, but is an input")
 
-    def _placeholders(self, needed: list[str], parts: int) -> dict[str, tuple[str, list[int]]]:
+    def _placeholders(
+        self, needed: list[str], parts: int
+    ) -> dict[str, tuple[str, list[int]] | Array]:
         types = _model.input_types(self.model, self._shapes, needed)
-        return {id: (types[id].dtype, list(types[id].stacked(parts).shape)) for id in needed}
+        placeholders: dict[str, tuple[str, list[int]] | Array] = {}
+        for id in needed:
+            type = types[id].stacked(parts)
+            if id not in self._stand_ins:
+                placeholders[id] = type.dtype, list(type.shape)
+            elif parts == 1:
+                placeholders[id] = np.full(type.shape, self._stand_ins[id], type.dtype)
+            else:
+                raise popart_exception(
+                    f"The input '{id}' gives a trip count or an axis, so it must be a constant "
+                    "with accumulation, replication or pipelining"
+                )
+        return placeholders
+
+    def _add_printed(self, loss: str | None) -> list[Printed]:
+        """The host prints what PrintTensor is given, so the task must return it."""
+        printed = []
+        for node in self.nodes:
+            if node.op_type != "PrintTensor":
+                continue
+            id, title = node.outputs[0], node.attributes.get("title") or node.inputs[0]
+            if id not in self._tensors:
+                raise popart_exception(f"PrintTensor '{id}' cannot print inside a subgraph")
+            if id not in self._outputs:
+                self._outputs.append(id)
+            printed.append(Printed(title, id))
+            if loss and node.attributes.get("print_gradient", 1) and self._has_gradient(id, loss):
+                self._watched[id] = None
+                printed.append(Printed(f"{title}_gradient", _native.part_gradient_name(id)))
+        return printed
+
+    def _has_gradient(self, id: str, loss: str) -> bool:
+        try:
+            self._probe([], Training(loss, watched=[id]), "autodiff")
+        except benday.Error:
+            return False
+        return True
 
     def _probe(self, outputs: list[str], training: Training | None, after: str) -> _native.Graph:
         """The early IR of one micro-batch, without any strategy."""

@@ -125,11 +125,17 @@ class InputShapeInfo:
 class InputSettings:
     """How an input reaches the device. Only the stream mode changes results."""
 
-    def __init__(self, *settings: TileSet | ExchangeStrategy | ReplicatedStreamMode) -> None:
+    def __init__(
+        self,
+        *settings: TileSet | ExchangeStrategy | ReplicatedStreamMode,
+        tileSet: TileSet = TileSet.Compute,
+        exchangeStrategy: ExchangeStrategy = ExchangeStrategy.JustInTime,
+        replicatedStreamMode: ReplicatedStreamMode = ReplicatedStreamMode.Replicate,
+    ) -> None:
         self._tile_set = TileSet.Compute
         self._strategy = ExchangeStrategy.JustInTime
         self._mode = ReplicatedStreamMode.Replicate
-        for setting in settings:
+        for setting in (tileSet, exchangeStrategy, replicatedStreamMode, *settings):
             if isinstance(setting, TileSet):
                 self._tile_set = setting
             elif isinstance(setting, ExchangeStrategy):

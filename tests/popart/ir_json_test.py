@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from session_support import W, inference, linear, staged, training
+from session_support import W, assert_close, inference, linear, ready, run, staged, training
 
 import popart
 
@@ -119,3 +119,60 @@ def test_a_copy_connects_the_stages_of_a_pipeline():
     (copy,), (sine,) = of_type(ops, "IpuCopy"), of_type(ops, "Sin")
     assert copy["inputs"][0]["name"] == y
     assert sine["inputs"][0]["name"] == copy["outputs"][0]["name"]
+
+
+def classifier(layers):
+    builder = popart.Builder()
+    y = builder.addInputTensor("FLOAT", [2, 2, 3, 3], "x")
+    for _ in range(layers):
+        kernel = builder.addInitializedInputTensor(np.ones((2, 2, 3, 3), np.float32))
+        stored = [builder.addInitializedInputTensor(np.ones(2, np.float32)) for _ in range(4)]
+        y = builder.aiOnnx.conv([y, kernel], pads=[1] * 4)
+        y = builder.aiOnnx.batchnormalization([y, *stored], 5)[0]
+    y = builder.aiOnnx.softmax([builder.aiOnnx.flatten([y])])
+    loss = builder.aiGraphcore.nllloss([y, builder.addInputTensor("INT32", [2], "labels")])
+    return builder.getModelProto(), y, loss
+
+
+def test_the_parts_of_a_node_are_one_op():
+    model, y, loss = classifier(2)
+    ops = ir(training(model, loss, [loss], enableOutlining=False))["maingraph"]
+    types = [op["type"] for op in ops]
+    assert types[:6] == ["Conv", "BatchNormalization"] * 2 + ["Flatten", "Softmax"]
+    counts = [types.count(type) for type in ("Nll", "NllGrad", "BatchNormalizationGrad")]
+    assert counts == [1, 1, 2]
+    (nll,) = of_type(ops, "Nll")
+    assert [each["name"] for each in nll["inputs"]] == [y, "labels"]
+    assert nll["outputs"][0]["name"] == loss
+    later = set()
+    for op in reversed(ops):
+        later |= {each["name"] for each in op["outputs"]}
+        assert not later & {each["name"] for each in op["inputs"]}
+
+
+def test_what_outlining_leaves_of_a_node_does_not_stand_for_it():
+    model, _, loss = classifier(3)
+    graphs = ir(training(model, loss, [loss]))
+
+    def runs(name):
+        ops = graphs[name]
+        called = sum(runs(op["attributes"]["callee"]) for op in of_type(ops, "Call"))
+        return len(of_type(ops, "BatchNormalization")) + called
+
+    assert len(graphs) > 1
+    assert runs("maingraph") <= 3
+
+
+@pytest.mark.parametrize("outlining", [False, True])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_call_of_the_model_is_a_call(count, outlining):
+    builder = popart.Builder()
+    callee = builder.createSubgraphBuilder()
+    callee.addOutputTensor(callee.aiOnnx.sin([callee.aiOnnx.exp([callee.addUntypedInputTensor()])]))
+    y, expected = builder.addInputTensor("FLOAT", W.shape, "x"), W
+    for _ in range(count):
+        (y,), expected = builder.aiGraphcore.call([y], 1, callee), np.sin(np.exp(expected))
+    session = inference(builder.getModelProto(), [y], enableOutlining=outlining)
+    types = {name: [op["type"] for op in ops] for name, ops in ir(session).items()}
+    assert types == {"maingraph": ["Call"] * count, "call_subgraph(0)": ["Exp", "Sin"]}
+    assert_close(run(ready(session), {"x": W})[y], expected)

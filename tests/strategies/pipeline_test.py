@@ -162,3 +162,41 @@ def misplaced(devices, stages):
 def test_a_bad_pipeline_is_refused_with_the_cause(devices, stages, accumulate, message):
     with pytest.raises(popart.popart_exception, match=message):
         Run(*misplaced(devices, stages), pipeline(accumulate))
+
+
+def test_an_automatic_cut_leaves_a_running_statistic_in_one_stage():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT", [4, 5], "x")
+    stored = [builder.addInitializedInputTensor(np.ones(5, np.float32)) for _ in range(4)]
+    loss = builder.aiGraphcore.l1loss(builder.aiOnnx.batchnormalization([x, *stored], 5)[:1], 1.0)
+    run = Run(builder, loss, pipeline(virtualGraphMode=popart.VirtualGraphMode.Auto))
+    lines = [line for line in run.ir().splitlines() if re.search(r"BatchN.*stage=\d+}", line)]
+    assert set(places(lines, "device")) == {0}
+    assert_same(run.train(), Run(builder, loss, options(8)).train())
+
+
+def layered(called):
+    builder = popart.Builder()
+    callee = builder.createSubgraphBuilder()
+
+    def layer(graph, operands):
+        return graph.aiOnnx.tanh([graph.aiOnnx.matmul(operands)])
+
+    callee.addOutputTensor(layer(callee, [callee.addUntypedInputTensor() for _ in range(2)]))
+    y = builder.addInputTensor("FLOAT", [4, 5], "x")
+    for index in range(4):
+        operands = [y, builder.addInitializedInputTensor(first_weight(index, 5))]
+        with builder.virtualGraph(index // 2):
+            y = (
+                builder.aiGraphcore.call(operands, 1, callee)[0]
+                if called
+                else layer(builder, operands)
+            )
+    with builder.virtualGraph(1):
+        return builder, builder.aiGraphcore.l1loss([y], 1.0)
+
+
+def test_calls_of_the_model_stay_calls_in_a_pipeline():
+    run = Run(*layered(True), pipeline(autoRecomputation=popart.RecomputationType.Pipeline))
+    assert run.session._dump_ir("outline").count("= call(") >= 8
+    assert_same(run.train(), Run(*layered(False), options(8)).train())
