@@ -156,7 +156,8 @@ class Mapper {
     }
     for (const auto& [buffer, spread, first_tile] : mapped_) {
       const bool always = IsAlwaysLive(*buffer);
-      if (!always && (step < FirstStep(*buffer) || step > buffer->last)) continue;
+      if (!always && (step < FirstStep(*buffer) || step > buffer->last))
+        continue;
       live.push_back(
           {buffer->name, buffer->type.ToString(), spread.bytes(), always});
       if (!always) {

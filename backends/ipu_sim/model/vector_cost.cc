@@ -70,7 +70,7 @@ double CombineCycles(const Node& node, int64_t tiles) {
   const double results = node.output().size();
   const Spread spread = SpreadOver(tiles, ChipBytes(x.type()));
   if (spread.tiles <= 1 || results == 0) return 0;
-  const double elements = spread.bytes_each / ChipWidth(x.dtype());
+  const double elements = TileBytes(x, tiles) / ChipWidth(x.dtype());
   double run = 1;  // Of adjacent elements that have one result.
   for (int axis = x.rank() - 1; axis >= 0 && node.output().dim(axis) == 1;
        --axis) {
