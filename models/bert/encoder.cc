@@ -54,9 +54,9 @@ Ids EncoderStack(BlockBuilder& b, const Id& tokens, const Id& bias) {
     const NameScope scope(b, absl::StrCat("Layer", i));
     b.MoveToIpu(IpuOfLayer(b.config(), i));
     x = EncoderLayer(b, x, bias);
-    if (b.config().mode == Mode::kPipelined) {
-      // So that a stage recomputes, and holds, one layer at a time.
-      x = b.Op("Identity", {x}, {{kRecomputeNote, kKeep}});
+    // So that a stage recomputes, and holds, one layer at a time.
+    if (b.ok() && b.config().mode == Mode::kPipelined) {
+      b.builder().ProducerAttributes(x)->Set(kRecomputeNote, kKeep);
     }
     layers.push_back(b.AsSequences(x));
   }

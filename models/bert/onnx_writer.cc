@@ -58,8 +58,12 @@ Id OnnxWriter::Op(std::string_view type, Ids inputs, Attributes attrs) {
                .attrs = std::move(attrs)})[0];
 }
 
+// A constant needs no placement, and ONNX Runtime would take one for its value.
 Id OnnxWriter::Constant(Tensor tensor) {
-  return Op("Constant", {}, {{"value", std::move(tensor)}});
+  const Attributes only = {{"value", std::move(tensor)}};
+  Id id = Op("Constant", {}, only);
+  if (ok()) *builder_.ProducerAttributes(id) = only;
+  return id;
 }
 
 Id OnnxWriter::Scalar(DType dtype, double value) {
