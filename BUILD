@@ -13,6 +13,7 @@ benday_library(
         "//backends/reference",
         "//frontend:loss_ops",
         "//ops:ir_ops",
+        "//ops/bert_attention",
         "//ops/graphcore",
         "//ops/onnx",
         "//optimizers",

@@ -12,6 +12,7 @@ benday_binary(
     deps = [
         "//:plugins",
         "//frontend",
+        "//models/bert",
         "//third_party:nanobind",
         "//third_party:onnx",
     ],

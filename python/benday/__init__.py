@@ -5,9 +5,9 @@ trainer.fit({"x": x, "labels": labels}, batch_size=32, epochs=3)
 trainer.export("tuned.onnx")
 """
 
-from benday import loss, optim
+from benday import loss, models, optim
 from benday._checks import Error
 from benday._runner import Plan, Runner, load_plugin
 from benday._trainer import Trainer
 
-__all__ = ["Error", "Plan", "Runner", "Trainer", "load_plugin", "loss", "optim"]
+__all__ = ["Error", "Plan", "Runner", "Trainer", "load_plugin", "loss", "models", "optim"]

@@ -22,6 +22,7 @@ void BindModelBuilder(nb::module_& module);
 void BindTrainer(nb::module_& module);
 void BindSession(nb::module_& module);
 void BindGraphViews(nb::module_& module);
+void BindBert(nb::module_& module);
 
 }  // namespace benday::python
 

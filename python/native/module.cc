@@ -169,6 +169,7 @@ NB_MODULE(_native, module) {
   BindRunner(module);
   BindTrainer(module);
   BindSession(module);
+  BindBert(module);
 }
 
 }  // namespace benday::python
