@@ -45,8 +45,9 @@ bool PicksPart(const Node& node) {
 // Whether the value starts a stack of outputs, which a loop fills in.
 bool StartsOutput(const Graph& graph, Value value) {
   const Node& node = *value.producer();
-  return node.is(op::kZeros) && graph.FindResult(node.origin().tensor) &&
-         value.has_one_use() && value.uses()[0].user != nullptr &&
+  return node.is(op::kZeros) && !node.origin().tensor.empty() &&
+         graph.FindResult(node.origin().tensor) && value.has_one_use() &&
+         value.uses()[0].user != nullptr &&
          value.uses()[0].user->output(value.uses()[0].index) ==
              graph.FindResult(node.origin().tensor);
 }

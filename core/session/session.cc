@@ -88,15 +88,16 @@ class Session::Impl {
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    if (tasks_[task].memory_budget) {  // It decides where variables are.
-      ABSL_RETURN_IF_ERROR(FindOrCompile(task, inputs).status());
-    }
+    ABSL_ASSIGN_OR_RETURN(const MemorySavings savings,
+                          SavingsFor(task, inputs));
     SessionOptions options = options_;
     options.settings.Set(kReportSetting, 1);
     ABSL_ASSIGN_OR_RETURN(const auto backend,
                           CreateBackend(registry_, options));
-    ABSL_ASSIGN_OR_RETURN(Compiled compiled,
-                          Compile(task, inputs, backend.get()));
+    ABSL_ASSIGN_OR_RETURN(
+        auto code, CompilerFor(task, backend.get()).Lower(inputs, savings, ""));
+    ABSL_ASSIGN_OR_RETURN(code->executable, backend->Compile(code->program));
+    ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));
     const Executable& executable = *compiled.bound.code().executable;
     absl::StatusOr<std::string> report = executable.Report();
     if (!absl::IsUnavailable(report.status())) return report;
@@ -120,11 +121,8 @@ class Session::Impl {
   absl::StatusOr<Program> Lower(TaskId task, const TensorMap& inputs,
                                 std::string_view after_pass) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    MemorySavings savings = {.streamed = store_.streamed()};
-    if (tasks_[task].memory_budget) {
-      ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-      savings = compiled->bound.code().savings;
-    }
+    ABSL_ASSIGN_OR_RETURN(const MemorySavings savings,
+                          SavingsFor(task, inputs));
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledTask> lowered,
                           CompilerFor(task).Lower(inputs, savings, after_pass));
     return std::move(lowered->program);
@@ -149,10 +147,17 @@ class Session::Impl {
                               streaming_arena_.mutable_data());
   }
 
-  absl::StatusOr<Compiled> Compile(TaskId task, const TensorMap& inputs,
-                                   Backend* backend = nullptr) const {
-    ABSL_ASSIGN_OR_RETURN(auto code,
-                          CompilerFor(task, backend).Compile(inputs));
+  absl::StatusOr<MemorySavings> SavingsFor(TaskId task,
+                                           const TensorMap& inputs) {
+    if (!tasks_[task].memory_budget) {
+      return MemorySavings{.streamed = store_.streamed()};
+    }
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+    return compiled->bound.code().savings;
+  }
+
+  absl::StatusOr<Compiled> Bind(TaskId task,
+                                std::unique_ptr<CompiledTask> code) const {
     ABSL_ASSIGN_OR_RETURN(
         BoundTask bound,
         BoundTask::Create(std::move(code), tasks_[task].strategy, store_));
@@ -169,7 +174,8 @@ class Session::Impl {
       return &cache_.front();
     }
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    ABSL_ASSIGN_OR_RETURN(Compiled compiled, Compile(task, inputs));
+    ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task).Compile(inputs));
+    ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));
     // Executables that expect those variables in memory must go, and so must
     // the arena that they needed.
     if (compiled.bound.code().savings.streamed != store_.streamed()) {

@@ -81,14 +81,21 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
   return imported;
 }
 
+// Under a budget, a program that does not fit its device is not yet an error.
+// It has no executable, and `overflow` says why.
 absl::StatusOr<std::unique_ptr<CompiledTask>> CompileFor(
     const TaskCompiler& compiler, const TensorMap& inputs,
-    const MemorySavings& savings) {
+    const MemorySavings& savings, absl::Status& overflow) {
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
                         compiler.Lower(inputs, savings, ""));
   if (!compiled->program.plan) return Invalid("no plugin plans buffers");
-  ABSL_ASSIGN_OR_RETURN(compiled->executable,
-                        compiler.backend.Compile(compiled->program));
+  auto executable = compiler.backend.Compile(compiled->program);
+  if (compiler.task.memory_budget &&
+      absl::IsResourceExhausted(executable.status())) {
+    overflow = executable.status();
+    return compiled;
+  }
+  ABSL_ASSIGN_OR_RETURN(compiled->executable, std::move(executable));
   return compiled;
 }
 
@@ -124,7 +131,9 @@ int64_t StreamMore(const TaskCompiler& compiler, int64_t bytes,
 absl::StatusOr<std::unique_ptr<CompiledTask>> CompileExtremes(
     const TaskCompiler& compiler, const TensorMap& inputs) {
   const int64_t budget = compiler.task.memory_budget.value_or(0);
-  int64_t smallest = std::numeric_limits<int64_t>::max();
+  constexpr int64_t kNone = std::numeric_limits<int64_t>::max();
+  int64_t smallest = kNone;
+  absl::Status overflow;
   for (const bool streams : {false, true}) {
     for (const bool recomputes : {false, true}) {
       MemorySavings savings = {.streamed = compiler.store.streamed()};
@@ -132,11 +141,13 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> CompileExtremes(
         StreamMore(compiler, std::numeric_limits<int64_t>::max(), savings);
       if (recomputes) savings.arena_target = 0;
       ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
-                            CompileFor(compiler, inputs, savings));
+                            CompileFor(compiler, inputs, savings, overflow));
+      if (compiled->executable == nullptr) continue;
       smallest = std::min(smallest, compiler.Measure(*compiled).peak_bytes());
       if (smallest <= budget) return compiled;
     }
   }
+  if (smallest == kNone) return overflow;
   return absl::ResourceExhaustedError(absl::StrCat(
       "a memory budget of ", BytesToString(budget),
       " is too small for these inputs; the smallest that is sure to work is ",
@@ -183,11 +194,14 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
   MemorySavings savings = {.streamed = store.streamed()};
   int64_t cheap_target = 0;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    absl::Status overflow;
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledTask> compiled,
-                          CompileFor(*this, inputs, savings));
+                          CompileFor(*this, inputs, savings, overflow));
     if (!task.memory_budget) return compiled;
     const MemoryPlan plan = Measure(*compiled);
-    const int64_t excess = plan.peak_bytes() - *task.memory_budget;
+    const int64_t excess =
+        std::max(plan.peak_bytes() - *task.memory_budget,
+                 overflow.ok() ? 0 : plan.peak_bytes() / 4 + 1);
     if (excess <= 0) return compiled;
     if (attempt == 0) cheap_target = plan.arena_bytes / 3 * 2;
     int64_t target = savings.arena_target.value_or(plan.arena_bytes);
@@ -204,9 +218,13 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
 }
 
 MemoryPlan TaskCompiler::Measure(const CompiledTask& compiled) const {
-  MemoryPlan plan = {
-      .arena_bytes = compiled.executable->arena_bytes(),
-      .streamed_bytes = compiled.executable->streaming_arena_bytes()};
+  MemoryPlan plan;
+  if (const Executable* executable = compiled.executable.get()) {
+    plan.arena_bytes = executable->arena_bytes();
+    plan.streamed_bytes = executable->streaming_arena_bytes();
+  } else if (const auto& buffers = compiled.program.plan) {
+    plan.arena_bytes = buffers->arena_bytes * compiled.program.replicas;
+  }
   const std::map<std::string, VariableLayout> layouts =
       LayoutsOf(compiled.program);
   for (const auto& [name, variable] : store.tensors()) {

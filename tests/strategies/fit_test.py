@@ -1,8 +1,10 @@
 """A model that overflows one IPU, and the strategies that make it fit."""
 
+import numpy as np
 import pytest
 from sessions import OFF_CHIP, SHARDED, Run, assert_same, chain, options
 
+import benday
 import popart
 
 # Eight matrices of 1 MB, each with two of state and a sum, on IPUs of 15 MB.
@@ -53,3 +55,29 @@ def test_utilisation_follows_the_fill_and_drain_formula():
     limit = utilisation(2048)
     for parts in [8, 16, 64]:
         assert utilisation(parts) / limit == pytest.approx(parts / (parts + 3), rel=0.1)
+
+
+def test_a_budget_fits_a_trainer_to_the_tiles():
+    builder, loss = model([0])
+    builder.addOutputTensor(loss)
+    batch = {"x": np.random.default_rng(0).normal(size=(2, 512)).astype(np.float32)}
+
+    def train(device, budget=None):
+        trainer = benday.Trainer(
+            builder.getModelProto(),
+            loss=loss,
+            optimizer=benday.optim.Adam(1e-3, eps=1e-2),
+            device=device,
+            memory_budget=budget,
+        )
+        trainer.step(batch)
+        return trainer.parameters(), trainer.profile(batch).data
+
+    with pytest.raises(benday.Error, match="IPU 0"):
+        train(f"ipu_sim:tiles={TILES}")
+    with pytest.raises(benday.Error, match="IPU 0"):
+        train("ipu_sim:tiles=2", 10**9)
+    weights, report = train(f"ipu_sim:tiles={TILES}", 10**9)
+    assert_same(weights, train("cpu")[0])
+    assert report["fits"]
+    assert report["streaming_bytes"] > 0
