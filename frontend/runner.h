@@ -40,6 +40,11 @@ class Runner {
     return session_->DumpIr(task_, inputs, after_pass);
   }
 
+  // As in Session: where the time and the memory of a run go, as JSON.
+  absl::StatusOr<std::string> Report(const TensorMap& inputs) {
+    return session_->Report(task_, inputs);
+  }
+
  private:
   Runner(std::unique_ptr<Session> session, Session::TaskId task)
       : session_(std::move(session)), task_(task) {}

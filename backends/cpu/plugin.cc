@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
@@ -30,6 +31,10 @@ class CpuExecutable final : public Executable {
     return kernels_->Run(args);
   }
 
+  absl::StatusOr<std::string> Report() const override {
+    return kernels_->Report();
+  }
+
  private:
   std::unique_ptr<Executable> kernels_;
   int threads_;
@@ -37,8 +42,9 @@ class CpuExecutable final : public Executable {
 
 class CpuBackend final : public host::HostBackend {
  public:
-  CpuBackend(const Registry& registry, int threads)
-      : HostBackend(registry, {kBackend, host::kReferenceBackend}, {threads}),
+  CpuBackend(const Registry& registry, int threads, bool measures)
+      : HostBackend(registry, {kBackend, host::kReferenceBackend}, {threads},
+                    measures),
         threads_(threads) {}
 
   // An elementwise composite stays one node until the fuser takes it.
@@ -69,7 +75,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
                    ", but is ", options.threads);
   }
   return std::make_unique<CpuBackend>(
-      registry, options.threads > 0 ? options.threads : DefaultThreads());
+      registry, options.threads > 0 ? options.threads : DefaultThreads(),
+      host::AsksForReports(options));
 }
 
 void AddAll(Registry& registry) {

@@ -7,11 +7,14 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "backends/host/block.h"
 #include "backends/host/profile.h"
+#include "backends/host/report.h"
+#include "backends/host/residence.h"
 #include "core/base/status.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/buffer_plan.h"
@@ -58,11 +61,16 @@ class BlockCompiler {
  public:
   static absl::StatusOr<Block*> Compile(const Graph& graph,
                                         const BufferPlan& plan,
-                                        Compilation& compilation) {
+                                        Compilation& compilation,
+                                        bool has_index = false) {
     std::unique_ptr<Block>& block = compilation.blocks[{&graph, &plan}];
     if (block == nullptr) {
       block = std::make_unique<Block>(graph.parameters().size(),
                                       compilation.replicas);
+      if (has_index && compilation.profile != nullptr) {
+        block->AddStep({.inputs = {{Block::kFirstParameterBase}},
+                        .kernel = compilation.profile->MarkerFor(graph)});
+      }
       ABSL_RETURN_IF_ERROR(
           BlockCompiler(plan, compilation, *block).AddGraph(graph));
     }
@@ -159,7 +167,8 @@ class BlockCompiler {
     for (size_t i = 0; i < nested.plans.size(); ++i) {
       ABSL_ASSIGN_OR_RETURN(
           step.regions.emplace_back(),
-          Compile(*node.regions()[i], *nested.plans[i], compilation_));
+          Compile(*node.regions()[i], *nested.plans[i], compilation_,
+                  step.kind == Kind::kLoop || step.kind == Kind::kStage));
     }
     step.arena_offset = nested.offset;
     step.streaming_offset = nested.streaming_offset;
@@ -181,18 +190,22 @@ int64_t Aligned(int64_t bytes) {
 class HostExecutable final : public Executable {
  public:
   HostExecutable(const Program& program, const BufferPlan& plan, Block& block,
-                 Compilation compilation, std::unique_ptr<Profile> profile)
+                 Compilation compilation, std::unique_ptr<Profile> profile,
+                 std::string_view measured_device)
       : graph_(*program.graph),
         replicas_(program.replicas),
         arena_stride_(Aligned(plan.arena_bytes)),
         streaming_stride_(Aligned(plan.streaming_arena_bytes)),
         scratch_bytes_(Aligned(compilation.scratch_bytes)),
         profile_(std::move(profile)),
+        measured_device_(measured_device),
         blocks_(std::move(compilation.blocks)),
         block_(block) {}
 
   ~HostExecutable() override {
-    if (profile_ != nullptr) std::fputs(profile_->Table().c_str(), stderr);
+    if (profile_ != nullptr && measured_device_.empty()) {
+      std::fputs(profile_->Table().c_str(), stderr);
+    }
   }
 
   int64_t arena_bytes() const override {
@@ -228,7 +241,21 @@ class HostExecutable final : public Executable {
         block_.CopyResult(r, i, args.results[r * results + i]);
       }
     }
+    if (profile_ != nullptr) profile_->EndRun();
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> Report() const override {
+    if (measured_device_.empty()) return Executable::Report();
+    if (!profile_->HasEnoughRuns()) {
+      return absl::UnavailableError("the report needs more runs");
+    }
+    host::Report report = profile_->MakeReport();
+    report.device = measured_device_;
+    report.notes.push_back(absl::StrCat(
+        "Temporary values share an arena of ", BytesToString(arena_bytes()),
+        ", which includes its gaps and the kernels' scratch."));
+    return ToJson(report);
   }
 
  private:
@@ -238,6 +265,7 @@ class HostExecutable final : public Executable {
   int64_t streaming_stride_;
   int64_t scratch_bytes_;
   std::unique_ptr<Profile> profile_;
+  std::string measured_device_;
   Blocks blocks_;
   Block& block_;
 };
@@ -249,19 +277,23 @@ bool NeedsKernel(const Node& node) {
 }
 
 absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
-    const Program& program, const KernelFactory& prepare) {
+    const Program& program, const KernelFactory& prepare,
+    std::string_view measured_device) {
   if (!program.plan.has_value()) {
     return Invalid("the program has no buffer plan; run the whole pipeline");
   }
   std::unique_ptr<Profile> profile;
-  if (Profile::IsRequested()) profile = std::make_unique<Profile>();
+  if (!measured_device.empty() || Profile::IsRequested()) {
+    ABSL_ASSIGN_OR_RETURN(Residence residence, FindResidence(program));
+    profile = std::make_unique<Profile>(program, std::move(residence));
+  }
   Compilation compilation = {prepare, profile.get(), program.replicas};
   ABSL_ASSIGN_OR_RETURN(
       Block * block,
       BlockCompiler::Compile(*program.graph, *program.plan, compilation));
   return std::make_unique<HostExecutable>(program, *program.plan, *block,
                                           std::move(compilation),
-                                          std::move(profile));
+                                          std::move(profile), measured_device);
 }
 
 }  // namespace benday::host

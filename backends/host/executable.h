@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
 #include "core/base/status.h"
 #include "core/ir/graph.h"
@@ -21,8 +22,10 @@ using KernelFactory = std::function<absl::StatusOr<Kernel>(const Node&)>;
 // Calls `prepare` for each node that needs a kernel, except those that cannot
 // fail and whose outputs are all empty. The executable's arena holds the device
 // arena, the streaming arena and then the scratch that all kernels share.
+// With a `measured_device`, it times its kernels, and reports under that name.
 absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
-    const Program& program, const KernelFactory& prepare);
+    const Program& program, const KernelFactory& prepare,
+    std::string_view measured_device = {});
 
 }  // namespace benday::host
 

@@ -9,6 +9,7 @@
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/registry.h"
+#include "core/session/session.h"
 
 namespace benday::host {
 
@@ -26,7 +27,8 @@ bool HostBackend::Supports(const Node& node) const {
 absl::StatusOr<std::unique_ptr<Executable>> HostBackend::Compile(
     const Program& program) {
   return MakeExecutable(
-      program, [this](const Node& node) -> absl::StatusOr<Kernel> {
+      program,
+      [this](const Node& node) -> absl::StatusOr<Kernel> {
         const KernelDef* def = FindKernel(node);
         if (def == nullptr) {
           return Unsupported("backend '", backends_.front(),
@@ -34,7 +36,8 @@ absl::StatusOr<std::unique_ptr<Executable>> HostBackend::Compile(
                              node.output().type().ToString());
         }
         return def->prepare(node, context_);
-      });
+      },
+      measures_ ? backends_.front() : "");
 }
 
 const KernelDef* HostBackend::FindKernel(const Node& node) const {
@@ -45,15 +48,19 @@ const KernelDef* HostBackend::FindKernel(const Node& node) const {
   return nullptr;
 }
 
+bool AsksForReports(const BackendOptions& options) {
+  return options.settings.Has(kReportSetting);
+}
+
 absl::Status CheckOptions(std::string_view backend,
                           const BackendOptions& options) {
   if (!options.variant.empty()) {
     return Invalid("device '", backend, "' has no variant '", options.variant,
                    "'; use '", backend, "' alone");
   }
-  if (!options.settings.empty()) {
-    return Invalid("device '", backend, "' has no setting '",
-                   options.settings.begin()->first, "'");
+  for (const auto& [name, value] : options.settings) {
+    if (name == kReportSetting) continue;
+    return Invalid("device '", backend, "' has no setting '", name, "'");
   }
   if (options.threads < 0) {
     return Invalid("the number of threads must be positive, but is ",

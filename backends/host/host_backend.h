@@ -26,11 +26,13 @@ const KernelDef* FindKernelFor(const Registry& registry,
 class HostBackend : public Backend {
  public:
   // A node gets the kernel of the first of `backends` that has one for it.
+  // If it `measures`, its executables time their kernels and give reports.
   HostBackend(const Registry& registry, std::vector<std::string> backends,
-              KernelContext context)
+              KernelContext context, bool measures = false)
       : registry_(registry),
         backends_(std::move(backends)),
-        context_(context) {}
+        context_(context),
+        measures_(measures) {}
 
   bool Supports(const Node& node) const override;
   absl::StatusOr<std::unique_ptr<Executable>> Compile(
@@ -42,7 +44,11 @@ class HostBackend : public Backend {
   const Registry& registry_;
   std::vector<std::string> backends_;
   KernelContext context_;
+  bool measures_;
 };
+
+// Whether the options have kReportSetting.
+bool AsksForReports(const BackendOptions& options);
 
 // Refuses the options that a backend without variants cannot honour.
 absl::Status CheckOptions(std::string_view backend,

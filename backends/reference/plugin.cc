@@ -19,7 +19,7 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
   ABSL_RETURN_IF_ERROR(host::CheckOptions(host::kReferenceBackend, options));
   return std::make_unique<host::HostBackend>(
       registry, std::vector<std::string>{host::kReferenceBackend},
-      KernelContext());
+      KernelContext(), host::AsksForReports(options));
 }
 
 void AddAll(Registry& registry) {

@@ -54,8 +54,11 @@ def count_rows(arrays: Arrays, path: Path) -> int:
     return len(arrays[first])
 
 
-def zeros_for(inputs: Sequence[Value], shapes: Shapes) -> Arrays:
-    """Sizing one input sizes the axes of the same names in the others."""
+def zeros_for(inputs: Sequence[Value], shapes: Shapes, parts: int = 1) -> Arrays:
+    """Sizing one input sizes the axes of the same names in the others.
+
+    A first axis that is fixed or not given is that of one of the batch's `parts`.
+    """
     declared = {value.name: value for value in inputs}
     axes = {axis for value in inputs for axis in value.shape or () if isinstance(axis, str)} - {""}
     sizes: dict[int | str, int] = {}
@@ -73,17 +76,30 @@ def zeros_for(inputs: Sequence[Value], shapes: Shapes) -> Arrays:
             )
 
     def size_of(index: int, axis: int | str) -> int:
-        assumed = _ASSUMED_SIZE if index else 1
+        assumed = _ASSUMED_SIZE if index else parts
         return axis if isinstance(axis, int) else sizes.get(axis, assumed) if axis else assumed
 
     given = {name: shape for name, shape in shapes if name in declared}
-    return {
-        value.name: np.zeros(
-            given.get(value.name) or [size_of(*axis) for axis in enumerate(value.shape or ())],
-            "float32" if value.dtype in ("", "bfloat16") else value.dtype,
-        )
-        for value in inputs
-    }
+    arrays = {}
+    for value in inputs:
+        whole = list(given.get(value.name) or (size_of(*a) for a in enumerate(value.shape or ())))
+        if value.fixed_size(0) is not None:
+            whole[0] *= parts
+        dtype = "float32" if value.dtype in ("", "bfloat16") else value.dtype
+        arrays[value.name] = np.zeros(whole, dtype)
+    return arrays
+
+
+def examples_for(inputs: Sequence[Value], shapes: Shapes, parts: int) -> Arrays:
+    """Values that most models can run on: 0 is a valid index, and no row is masked out."""
+    arrays = zeros_for(inputs, shapes, parts)
+    generator = np.random.default_rng(0)
+    for name, array in arrays.items():
+        if "mask" in name.lower():
+            array[...] = 1
+        elif array.dtype.kind == "f":  # One row will do, and a large batch is slow to draw.
+            array[...] = generator.uniform(0.1, 0.9, array.shape[1:])
+    return arrays
 
 
 def _check_shape(value: Value, shape: tuple[int, ...]) -> None:
