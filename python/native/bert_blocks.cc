@@ -26,7 +26,7 @@ using Size = std::optional<int64_t>;
 template <typename Result, typename... Arguments>
 auto Checked(Result (*block)(BlockBuilder&, Arguments...)) {
   return [block](BlockBuilder& b, Arguments... arguments) {
-    const Result result = block(b, arguments...);
+    Result result = block(b, arguments...);
     Check(b.TakeStatus());
     if constexpr (std::is_same_v<Result, bert::Embedded>) {
       return nb::make_tuple(result.rows, result.table);
