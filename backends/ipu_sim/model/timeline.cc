@@ -50,6 +50,24 @@ std::string LongestKind(const std::vector<Span>& spans, int device) {
       ->first;
 }
 
+// One span for a stage, or two for the one in which the forward pass turns.
+std::vector<Span> StageSpans(const Block& work, int device, int stage) {
+  const std::string name = absl::StrCat("stage ", stage);
+  const auto forward = std::string(kRoleNames[0]);
+  const auto backward =
+      std::string(kRoleNames[static_cast<int>(Role::kBackward)]);
+  const auto turn = std::ranges::find(work.spans, backward, &Span::kind);
+  // A backward stage may start by preparing a weight, which is a forward node.
+  if (turn == work.spans.end() || turn->start < work.cycles / 10 ||
+      LongestKind({work.spans.begin(), turn}, device) != forward) {
+    return {
+        {device, name, LongestKind(work.spans, device), 0, work.cycles, stage}};
+  }
+  return {
+      {device, name, forward, 0, turn->start, stage},
+      {device, name, backward, turn->start, work.cycles - turn->start, stage}};
+}
+
 class Scheduler {
  public:
   Scheduler(const Residence& residence, const std::vector<StepCost>& costs,
@@ -170,7 +188,7 @@ class Scheduler {
     block.cycles += next.cycles;
   }
 
-  // Many runs of `body`, as one span for each IPU that is as long as its work.
+  // Many runs of `body`, as one span for each IPU that takes part.
   Block Summary(const Block& body, int64_t runs, std::string_view what) {
     timeline_.abridged = true;
     Block block(devices_);
@@ -179,7 +197,7 @@ class Scheduler {
       block.busy[i] = body.busy[i] * runs;
       if (block.busy[i] == 0) continue;
       block.spans.push_back({i, absl::StrCat(runs, " more ", what),
-                             LongestKind(body.spans, i), 0, block.busy[i]});
+                             LongestKind(body.spans, i), 0, block.cycles});
     }
     return block;
   }
@@ -266,10 +284,11 @@ class Scheduler {
     Block block(devices_);
     for (const auto& [first, end, device, work] : stages) {
       if (cycle < first || cycle >= end) continue;
-      Span span = work.spans[0];
-      span.start = block.busy[device];
-      span.part = cycle - first;
-      block.spans.push_back(std::move(span));
+      for (Span span : work.spans) {
+        span.start += block.busy[device];
+        span.part = cycle - first;
+        block.spans.push_back(std::move(span));
+      }
       block.busy[device] += work.cycles;
     }
     block.cycles = std::ranges::max(block.busy);
@@ -285,9 +304,7 @@ class Scheduler {
       const int first = std::max(step.node->origin().placement.stage, 0);
       timeline_.calls[i] = calls * Count(i);
       Block work = Sequence(i + 1, After(i), timeline_.calls[i]);
-      work.spans = {{step.device, absl::StrCat("stage ", first),
-                     LongestKind(work.spans, step.device), 0, work.cycles,
-                     first}};
+      work.spans = StageSpans(work, step.device, first);
       stages.push_back({first, first + Count(i), step.device, std::move(work)});
     }
     timeline_.abridged = abridged;
