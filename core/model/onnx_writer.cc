@@ -158,10 +158,14 @@ void WriteGraph(const ModelGraph& graph, onnx::GraphProto& proto) {
     if (!node.domain.empty()) added.set_domain(node.domain);
     for (const std::string& name : node.inputs) added.add_input(name);
     for (const std::string& name : node.outputs) added.add_output(name);
-    for (const auto& [name, value] : node.attrs) {
-      AttributeProto& attribute = *added.add_attribute();
-      attribute.set_name(name);
-      WriteAttribute(value, attribute);
+    // Notes go last: ONNX Runtime takes a Constant's first one for its value.
+    for (const bool notes : {false, true}) {
+      for (const auto& [name, value] : node.attrs) {
+        if (name.starts_with("__") != notes) continue;
+        AttributeProto& attribute = *added.add_attribute();
+        attribute.set_name(name);
+        WriteAttribute(value, attribute);
+      }
     }
   }
 }

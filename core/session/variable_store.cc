@@ -14,6 +14,24 @@
 #include "core/base/scratch_file.h"
 
 namespace benday {
+namespace {
+
+// Leaves pages of zeros unwritten, so that they cost no memory. A model that is
+// only estimated can then have all its weights.
+absl::StatusOr<Tensor> CloneSparsely(const Tensor& tensor) {
+  constexpr int64_t kPage = 4096;
+  static constexpr char kZeros[kPage] = {};
+  ABSL_ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(tensor.type()));
+  const auto* from = static_cast<const char*>(tensor.data());
+  for (int64_t at = 0; at < tensor.bytes(); at += kPage) {
+    const int64_t bytes = std::min(kPage, tensor.bytes() - at);
+    if (std::memcmp(from + at, kZeros, bytes) == 0) continue;
+    std::memcpy(static_cast<char*>(copy.mutable_data()) + at, from + at, bytes);
+  }
+  return copy;
+}
+
+}  // namespace
 
 int64_t VariableLayout::PieceSize(const Tensor& variable) const {
   return (variable.size() + shards - 1) / shards;
@@ -47,7 +65,7 @@ absl::Status VariableStore::AddWeight(std::string name, Tensor value) {
   }
   if (!value.has_data()) return Invalid("'", name, "' has no values");
   if (!value.is_exclusive()) {
-    ABSL_ASSIGN_OR_RETURN(value, value.Clone());
+    ABSL_ASSIGN_OR_RETURN(value, CloneSparsely(value));
   }
   weights_.insert(name);
   tensors_.emplace(std::move(name), std::move(value));

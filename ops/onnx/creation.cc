@@ -60,15 +60,16 @@ Value Size(OpBuilder b, const Node& node) {
 // Half types are computed as f32, or as f64 if `stash_type` asks for it.
 Value Range(OpBuilder b, const Node& node) {
   const DType dtype = node.input().dtype();
-  const auto number = [&](int input) -> long double {
+  // Unlike double, it holds every int64 exactly.
+  using Exact = long double;  // NOLINT(google-runtime-float)
+  const auto number = [&](int input) -> Exact {
     constexpr std::string_view kWhat = "each bound and step of a range";
-    // Unlike double, long double holds every int64 exactly.
     if (IsFloat(dtype)) return KnownFloat(b, node.input(input), kWhat);
     return KnownInt(b, node.input(input), kWhat);
   };
-  const long double start = number(0);
-  const long double span = number(1) - start;
-  const long double delta = number(2);
+  const Exact start = number(0);
+  const Exact span = number(1) - start;
+  const Exact delta = number(2);
   const double steps = std::ceil(static_cast<double>(span / delta));
   if (!Require(b, delta != 0, "the step must not be zero") ||
       !Require(b, steps < 0x1p62, "the range is endless")) {

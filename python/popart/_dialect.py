@@ -8,7 +8,7 @@ from benday import _checks, _native
 from popart._enums import reservedOptimizerStatePrefixes, reservedPrefixes
 from popart._errors import popart_exception, translated
 
-ModelSource = bytes | str | os.PathLike[str]
+ModelSource = bytes | str | os.PathLike[str] | _native.Model
 
 # The start of a key of a model's metadata. The rest is the id of an input.
 BROADCAST_KEY = "__broadcast_to_replicas/"
@@ -24,7 +24,9 @@ class Prepared:
 
 
 def load(source: ModelSource) -> _native.Model:
-    """From ONNX bytes or a path."""
+    """From ONNX bytes, a path or one of `benday.models`."""
+    if isinstance(source, _native.Model):
+        return _native.Model(source)
     if not isinstance(source, bytes | bytearray | memoryview | str | os.PathLike):
         raise TypeError(f"a model is ONNX bytes or a path, not {type(source).__name__}")
     try:

@@ -36,7 +36,7 @@ class Workload:
         location.replicatedTensorSharding = popart.ReplicatedTensorSharding.On
         ipus = {"numIPUs": model.layout.ipus * REPLICAS, "ipuVersion": "ipu2", "tilesPerIPU": 1472}
         session = popart.TrainingSession(
-            model.serialize(),
+            model,
             popart.DataFlow(1, {"loss": popart.AnchorReturnType("Sum")}),
             "loss",
             popart.Adam({"defaultLearningRate": (1e-3, False)}, mode=popart.AdamMode.Lamb),

@@ -108,7 +108,7 @@ def test_each_task_matches_pytorch_and_onnx_runtime(preset, task, predicted, ops
     weights = random_weights(build())
     model = build(weights=weights)
     onnx.checker.check_model(model.serialize(), full_check=True)
-    runners = benday.Runner(model.copy()), onnxruntime.InferenceSession(model.serialize())
+    runners = benday.Runner(model), onnxruntime.InferenceSession(model.serialize())
     for rows, length in [(2, 8), (5, config.sequence_length or 11)]:
         batch, w = make_batch(model, rows, length), f.tensors(weights)
         expected = true_outputs(config, task, w, f.tensors(batch))

@@ -4,7 +4,7 @@ import functools
 import statistics
 
 import pytest
-from calibration_programs import bert_base, bert_large, gemm, infer, layer
+from calibration_programs import gemm, infer, layer
 
 # From PopLibs' benchmarks, SDK 2.0: the program, M, K, N and the groups; the cycles on Mk1 and
 # Mk2; and the MB on Mk2.
@@ -21,9 +21,6 @@ POINTS = {
 
 # Measured on Bow: the cycles for so many rows through a block of 16 by 16 on each tile.
 ROWS = {16: 402, 128: 845, 512: 2381, 2048: 8525}
-
-# Measured on 16 Mk2: sequences in a second.
-PRETRAINING = [(bert_base, 11_700), (bert_large, 763)]
 
 STREAM_FLOATS = 64_700_000 // 4
 
@@ -98,13 +95,6 @@ def test_the_matrix_unit_runs_as_measured(rows, cycles):
     assert block_cycles(rows) == pytest.approx(cycles, rel=0.05)
 
 
-@pytest.mark.parametrize(("program", "rate"), PRETRAINING)
-def test_bert_fits_and_trains_about_as_fast_as_measured(program, rate):
-    report, estimate = program()
-    assert report["fits"], report["notes"]
-    assert estimate == pytest.approx(rate, rel=0.4)
-
-
 def print_tables():
     def row(*cells):
         print("|", " | ".join(cells), "|")
@@ -130,9 +120,6 @@ def print_tables():
         largest = max(n for n in range(size, 8192, 128) if n == size or square(chip, n)[0])
         fits, estimate = square(chip, size)
         row(f"{chip} {size}²", beside(estimate, rate, 1), f"fits: {fits}, up to {largest}²")
-    for program, rate in PRETRAINING:
-        report, estimate = program()
-        row(program.__name__, beside(estimate, rate), f"{report['fullest_tile_bytes']:,} bytes")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def checked_weights(weights: object) -> dict[str, Any] | str | None:
 
 
 class Model(_native.Model):
-    """An ONNX model. A Trainer or a Runner takes it over, so give each its own `copy()`."""
+    """An ONNX model, for any number of trainers, runners and `popart` sessions."""
 
     def __init__(self, model: _native.Model, config: Config, layout: Layout) -> None:
         super().__init__(model)
@@ -30,6 +30,9 @@ class Model(_native.Model):
     def copy(self) -> "Model":
         """Cheap: the two share their weights until one is trained."""
         return Model(self, self.config, self.layout)
+
+    def _lend(self, training: bool) -> _native.Model:
+        return _native.Model.copy(self)
 
     def weights(self) -> Arrays:
         """A copy of each, by name."""
