@@ -24,3 +24,11 @@ benday_pytest(
         "//:demo",
     ],
 )
+
+benday_pytest(
+    name = "bert_test",
+    data = [
+        "bert_fine_tuning.py",
+        "bert_pretraining.py",
+    ],
+)

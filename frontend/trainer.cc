@@ -1,6 +1,7 @@
 #include "frontend/trainer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -69,6 +70,24 @@ int64_t CountRows(const std::vector<ValueInfo>& inputs,
   return 1;
 }
 
+absl::Status CheckClipping(const TrainerOptions& options) {
+  int given = 0;
+  for (const auto& [name, bound] :
+       {std::pair("clip_norm", options.clip_norm),
+        std::pair("clip_tensor_norm", options.clip_tensor_norm),
+        std::pair("clip_value", options.clip_value)}) {
+    if (!bound) continue;
+    if (!std::isfinite(*bound) || *bound <= 0) {
+      return Invalid(name, " must be a positive number, not ", *bound);
+    }
+    if (++given > 1) {
+      return Invalid("give only one of clip_norm, clip_tensor_norm and ",
+                     "clip_value");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
@@ -86,9 +105,12 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
   if (options.memory_budget.value_or(1) < 1) {
     return Invalid("memory_budget must be a positive number of bytes");
   }
+  ABSL_RETURN_IF_ERROR(CheckClipping(options));
   std::unique_ptr<Trainer> trainer(new Trainer(registry));
+  SessionOptions session = options.session;
+  if (options.keep_halves) session.disabled_passes.emplace_back("widen_halves");
   ABSL_ASSIGN_OR_RETURN(trainer->session_,
-                        Session::Create(registry, options.session));
+                        Session::Create(registry, std::move(session)));
   ABSL_ASSIGN_OR_RETURN(model, trainer->Extend(std::move(model), options));
   ABSL_RETURN_IF_ERROR(trainer->Prepare(std::move(model), options));
   return trainer;
@@ -128,6 +150,9 @@ absl::Status Trainer::AddLoss(ModelBuilder& builder, const Loss& loss,
   } else if (const auto* stock = std::get_if<StockLoss>(&loss)) {
     stock_loss_ = *stock;
     ABSL_ASSIGN_OR_RETURN(loss_, AddStockLoss(builder, *stock, output_));
+  } else if (const auto* gradients = std::get_if<OutputGradients>(&loss)) {
+    ABSL_ASSIGN_OR_RETURN(loss_.loss,
+                          AddOutputGradients(builder, *gradients, outputs));
   } else {
     ABSL_ASSIGN_OR_RETURN(loss_.loss,
                           std::get<LossFunction>(loss)(builder, outputs));
@@ -149,15 +174,23 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
                    "like a weight that the loss depends on; `benday inspect` ",
                    "says why, and `train` selects them by name");
   }
+  Optimizer optimizer = options.optimizer;
+  if (options.clip_value) optimizer.values[kClipValue] = *options.clip_value;
   ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
-                        GroupWeights(registry_, options.optimizer, variables));
+                        GroupWeights(registry_, optimizer, variables));
   rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
   training_ = {.loss = loss_.loss,
                .groups = std::move(grouped.groups),
                .optimizer = options.optimizer.name,
+               .mean = !std::holds_alternative<OutputGradients>(options.loss),
                .part_weight = loss_.count};
   if (options.clip_norm) {  // The epsilon is PyTorch's.
     training_.clip_groups = {{variables, *options.clip_norm, 1e-6}};
+  }
+  if (options.clip_tensor_norm) {
+    for (const std::string& name : variables) {
+      training_.clip_groups.push_back({{name}, *options.clip_tensor_norm});
+    }
   }
   strategy_ = options.strategy;
   strategy_.micro_batches = options.accumulate;
@@ -169,7 +202,8 @@ absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
   for (std::string& name : RunningStatistics(model.graph)) {
     variables.push_back(std::move(name));
   }
-  ABSL_RETURN_IF_ERROR(MoveToSession(model, std::move(variables)));
+  ABSL_RETURN_IF_ERROR(
+      MoveToSession(model, std::move(variables), options.keep_halves));
   inputs_ = model.graph.RequiredInputs();
   if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
   if (stock_loss_) AcceptPadding(model.graph, loss_);
@@ -218,7 +252,8 @@ absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) const {
 }
 
 absl::Status Trainer::MoveToSession(Model& model,
-                                    std::vector<std::string> names) {
+                                    std::vector<std::string> names,
+                                    bool keep_halves) {
   std::ranges::sort(names);
   const auto is_variable = [&](const Initializer& initializer) {
     return std::ranges::binary_search(names, initializer.name);
@@ -230,7 +265,9 @@ absl::Status Trainer::MoveToSession(Model& model,
   for (Initializer& initializer : model.graph.initializers) {
     if (!is_variable(initializer)) continue;
     Tensor value = TakeTensor(initializer);
-    ABSL_ASSIGN_OR_RETURN(value, value.Cast(MasterType(value.dtype())));
+    if (!keep_halves) {
+      ABSL_ASSIGN_OR_RETURN(value, value.Cast(MasterType(value.dtype())));
+    }
     ABSL_RETURN_IF_ERROR(
         session_->AddVariable(initializer.name, std::move(value)));
   }
@@ -314,11 +351,14 @@ absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch,
     const TensorMap inputs = parts.At(i);
     ABSL_ASSIGN_OR_RETURN(TensorMap results, Infer(ListTensors(loss_), inputs));
     ABSL_ASSIGN_OR_RETURN(Measurement part, ReadMeasurement(inputs, results));
-    whole.loss += part.loss * static_cast<double>(part.count);
+    whole.loss +=
+        part.loss * static_cast<double>(training_.mean ? part.count : 1);
     whole.count += part.count;
     if (part.correct) whole.correct = whole.correct.value_or(0) + *part.correct;
   }
-  whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
+  if (training_.mean) {
+    whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
+  }
   return whole;
 }
 
@@ -371,6 +411,18 @@ absl::StatusOr<MemoryPlan> Trainer::Plan(const TensorMap& batch) {
   ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
                         TrainingTask(parts.count, /*updates=*/true));
   return session_->Plan(task, parts.batch);
+}
+
+absl::StatusOr<std::string> Trainer::Report(const TensorMap& batch) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(Parts parts, CutWithLabels(batch));
+  if (stock_loss_ && !batch.contains(stock_loss_->labels)) {
+    Tensor& labels = parts.batch[stock_loss_->labels];
+    ABSL_ASSIGN_OR_RETURN(labels, Tensor::Zeros(labels.type()));
+  }
+  ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                        TrainingTask(parts.count, /*updates=*/true));
+  return session_->Report(task, parts.batch);
 }
 
 absl::StatusOr<std::string> Trainer::DumpIr(const TensorMap& batch,

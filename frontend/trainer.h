@@ -62,6 +62,15 @@ struct TrainerOptions {
   int64_t replicas = 1;
 
   Strategy strategy;  // All but its numbers of parts.
+
+  // Keeps a half-precision model's weights and arithmetic as its file has them.
+  // Nothing then guards against updates that are too small to register.
+  bool keep_halves = false;
+
+  // Instead of `clip_norm`: a bound on the norm of each gradient on its own, or
+  // on the size of each element.
+  std::optional<double> clip_tensor_norm;
+  std::optional<double> clip_value;
 };
 
 // What a batch may hold if the model fixes the batch size.
@@ -108,6 +117,7 @@ class Trainer {
 
   // As in Session, for a step. The labels of a stock loss may be left out.
   absl::StatusOr<MemoryPlan> Plan(const TensorMap& batch);
+  absl::StatusOr<std::string> Report(const TensorMap& batch);
   absl::StatusOr<std::string> DumpIr(const TensorMap& batch,
                                      std::string_view after_pass);
 
@@ -148,7 +158,8 @@ class Trainer {
   absl::StatusOr<Model> Extend(Model model, const TrainerOptions& options);
   absl::Status AddLoss(ModelBuilder& builder, const Loss& loss,
                        const std::vector<std::string>& outputs);
-  absl::Status MoveToSession(Model& model, std::vector<std::string> names);
+  absl::Status MoveToSession(Model& model, std::vector<std::string> names,
+                             bool keep_halves);
   absl::Status Prepare(Model model, const TrainerOptions& options);
 
   absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& batch,

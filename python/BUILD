@@ -13,6 +13,7 @@ benday_binary(
         "//:plugins",
         "//frontend",
         "//models/bert",
+        "//models/bert:checkpoint",
         "//third_party:nanobind",
         "//third_party:onnx",
     ],
@@ -25,6 +26,7 @@ sh_binary(
     srcs = ["run_python.sh"],
     data = glob([
         "benday/**/*.py",
+        "benday/_page/*",
         "popart/*.py",
     ]) + [
         "benday/_native.so",

@@ -18,3 +18,13 @@ benday_library(
     ),
     deps = ["//core"],
 )
+
+benday_library(
+    name = "checkpoint",
+    srcs = glob(["checkpoint*.cc"]),
+    hdrs = glob(["checkpoint*.h"]),
+    deps = [
+        ":bert",
+        "//third_party:json",
+    ],
+)

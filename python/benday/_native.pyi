@@ -23,6 +23,7 @@ class Model:
     """Giving a model to a runner or a trainer leaves it empty."""
 
     def __init__(self, other: Model, /) -> None: ...
+
     @staticmethod
     def read(path: bytes, /) -> Model: ...
     @staticmethod
@@ -98,6 +99,7 @@ class Runner:
     def __init__(self, model: Model, device: str, threads: int, /) -> None: ...
     def run(self, inputs: Batch, /) -> Arrays: ...
     def plan(self, inputs: Batch, /) -> _Plan: ...
+    def report(self, inputs: Batch, /) -> str: ...
     def dump_ir(self, inputs: Batch, after_pass: str, /) -> str: ...
 
 class Builder:
@@ -109,7 +111,7 @@ class Builder:
 
 def create_trainer(
     model: Model,
-    loss: str | StockLoss | Callable[[Builder, list[str]], str],
+    loss: str | StockLoss | dict[str, str] | Callable[[Builder, list[str]], str],
     optimizer: Optimizer,
     output: str,
     num_classes: int | None,
@@ -122,6 +124,9 @@ def create_trainer(
     accumulate: int,
     memory_budget: int | None,
     replicas: int,
+    keep_halves: bool,
+    clip_tensor_norm: float | None,
+    clip_value: float | None,
     /,
 ) -> Trainer: ...
 
@@ -130,6 +135,7 @@ class Trainer:
     def gradients(self, batch: Batch, /) -> Arrays: ...
     def predict(self, batch: Batch, /) -> Arrays: ...
     def plan(self, batch: Batch, /) -> _Plan: ...
+    def report(self, batch: Batch, /) -> str: ...
     def dump_ir(self, batch: Batch, after_pass: str, /) -> str: ...
     def parameters(self) -> Arrays: ...
     def export(self, path: bytes, metadata: dict[str, str], /) -> None: ...
@@ -171,6 +177,8 @@ _IrNode = tuple[
     str, list[_IrValue], list[_IrValue], dict[str, Any], list[Graph], str, str, tuple[int, int, int]
 ]
 _Types = dict[str, tuple[str, list[int]]]
+# A type and a shape for each input, or an array where its values matter.
+_Placeholders = dict[str, tuple[str, list[int]] | Any]
 
 def graph_name(model: Model, /) -> str: ...
 def needed_inputs(model: Model, tensors: list[str], /) -> list[str]: ...
@@ -199,9 +207,10 @@ class Session:
         """The session's own elements, which change with the next run."""
     def write_variables(self, arrays: Batch, /) -> None: ...
     def run(self, task: int, inputs: Batch, /) -> Arrays: ...
-    def plan(self, task: int, inputs: _Types, /) -> _Plan: ...
-    def lower(self, task: int, inputs: _Types, after_pass: str, /) -> Graph: ...
-    def dump_ir(self, task: int, inputs: _Types, after_pass: str, /) -> str: ...
+    def plan(self, task: int, inputs: _Placeholders, /) -> _Plan: ...
+    def report(self, task: int, inputs: Batch, /) -> str: ...
+    def lower(self, task: int, inputs: _Placeholders, after_pass: str, /) -> Graph: ...
+    def dump_ir(self, task: int, inputs: _Placeholders, after_pass: str, /) -> str: ...
 
 # The numbers of IPUs, stages and phases.
 _Layout = tuple[int, int, int]
@@ -213,6 +222,35 @@ def bert_presets() -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
 def bert_fields(config: object, /) -> dict[str, Any]:
     """Checks a config, and gives its fields in their usual spelling."""
 
+def inference_form(model: Model, /) -> Model:
+    """A copy in which no Dropout or BatchNormalization is in training mode."""
+
+def bert_read_config(folder: bytes, /) -> tuple[dict[str, Any], str]:
+    """The fields of a checkpoint's config, and its architecture."""
+
+def bert_load(
+    folder: bytes,
+    config: object,
+    task: str,
+    num_labels: int | None,
+    predicted: int,
+    pooler: bool,
+    loss: bool,
+    batch_size: int | None,
+    seed: int,
+    /,
+) -> tuple[Model, tuple[int, int, int], list[str], list[str], list[str]]:
+    """The model, its layout, the new weights, the unused ones, and the classes."""
+
+def bert_save(
+    folder: bytes,
+    config: object,
+    model: Model,
+    newer: Batch,
+    classes: list[str],
+    inherited_config: bytes,
+    /,
+) -> None: ...
 def bert_build(
     config: object,
     task: str,

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from benday import _checks, _native
 from benday._arrays import Arrays, Batch
+from benday._report import Report, parse_report
+from benday.models.bert._model import Model as LibraryModel
 
 if TYPE_CHECKING:
     import onnx
@@ -18,9 +20,10 @@ def load_plugin(path: _checks.Path) -> None:
     _native.load_plugin(_checks.path("path", path))
 
 
-def load_model(model: ModelSource) -> _native.Model:
+def load_model(model: ModelSource, *, training: bool = False) -> _native.Model:
     if isinstance(model, _native.Model):
-        return model
+        # A model of the library outlives its users. Any other is taken over.
+        return model._lend(training) if isinstance(model, LibraryModel) else model
     if isinstance(model, str | os.PathLike):
         return _native.Model.read(_checks.path("model", model))
     if isinstance(model, bytes | bytearray | memoryview):
@@ -64,3 +67,7 @@ class Runner:
     def plan(self, inputs: Batch) -> Plan:
         """Compiles for inputs of these shapes, without running."""
         return Plan(*self._native.plan(inputs))
+
+    def profile(self, inputs: Batch) -> Report:
+        """Where the time and the memory of a run go: measured, or on a simulator estimated."""
+        return parse_report(self._native.report(inputs), "Inference")

@@ -6,14 +6,17 @@ from benday import _checks, _native
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loop import Data, Listener, Record, Source
+from benday._report import Report, parse_report
 from benday._runner import ModelSource, Plan, load_model
-from benday.loss import Builder, LossFunction, StockLoss
+from benday.loss import Builder, LossFunction, OutputGradients, StockLoss
 from benday.optim import Optimizer, Schedule, constant
 
 
 def _native_loss(
-    loss: str | StockLoss | LossFunction,
-) -> str | StockLoss | Callable[[_native.Builder, list[str]], str]:
+    loss: str | StockLoss | OutputGradients | LossFunction,
+) -> str | StockLoss | dict[str, str] | Callable[[_native.Builder, list[str]], str]:
+    if isinstance(loss, OutputGradients):
+        return dict(loss.inputs)
     if isinstance(loss, StockLoss):
         return loss
     if not callable(loss):
@@ -25,6 +28,10 @@ def _native_loss(
     )
 
 
+def _bound(name: str, value: float | None) -> float | None:
+    return None if value is None else _checks.number(name, value)
+
+
 class Trainer:
     """Trains an ONNX model. Threads may share a trainer; their calls take turns.
 
@@ -34,7 +41,7 @@ class Trainer:
     Args:
         model: A path, bytes or an onnx.ModelProto.
         loss: The name of a one-element tensor of the model; else a stock loss, by name or from
-            benday.loss; or a function `(builder, outputs)` that builds one.
+            benday.loss; or a function `(builder, outputs)` that builds one; or benday.loss.sens().
         optimizer: From benday.optim.
         device: "cpu", "reference" or a plugin's.
         output: What the loss and `num_classes` apply to; by default the first output.
@@ -42,6 +49,8 @@ class Trainer:
         train: Names or glob patterns of the initializers to train; by default they are inferred.
         freeze: Names or glob patterns of initializers to leave as they are.
         clip_norm: A bound on the norm of all gradients together.
+        clip_tensor_norm: Instead, a bound on the norm of each gradient on its own.
+        clip_value: Instead, a bound on the size of each element of the gradients.
         seed: Decides dropout, shuffling and the weights of a new layer.
         threads: By default, the physical cores that the process may use.
         accumulate: Cuts each batch into this many parts, which the model sees in turn.
@@ -50,11 +59,13 @@ class Trainer:
         distributed: Only the default is supported.
     """
 
+    _keeps_halves = False
+
     def __init__(
         self,
         model: ModelSource,
         *,
-        loss: str | StockLoss | LossFunction,
+        loss: str | StockLoss | OutputGradients | LossFunction,
         optimizer: Optimizer,
         device: str = "cpu",
         output: str | None = None,
@@ -62,6 +73,8 @@ class Trainer:
         train: Iterable[str] | None = None,
         freeze: Iterable[str] = (),
         clip_norm: float | None = None,
+        clip_tensor_norm: float | None = None,
+        clip_value: float | None = None,
         seed: int = 0,
         threads: int | None = None,
         accumulate: int = 1,
@@ -74,20 +87,23 @@ class Trainer:
         if not isinstance(optimizer, Optimizer):
             _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
         self._native = _native.create_trainer(
-            load_model(model),
+            load_model(model, training=True),
             _native_loss(loss),
             optimizer,
             "" if output is None else _checks.text("output", output),
             None if num_classes is None else _checks.integer("num_classes", num_classes),
             None if train is None else _checks.texts("train", train),
             _checks.texts("freeze", freeze),
-            None if clip_norm is None else _checks.number("clip_norm", clip_norm),
+            _bound("clip_norm", clip_norm),
             _checks.text("device", device),
             _checks.threads(threads),
             _checks.integer("seed", seed),
             _checks.integer("accumulate", accumulate, 1),
             None if memory_budget is None else _checks.integer("memory_budget", memory_budget, 1),
             _checks.integer("replicas", replicas, 1),
+            self._keeps_halves,
+            _bound("clip_tensor_norm", clip_tensor_norm),
+            _bound("clip_value", clip_value),
         )
 
     def step(self, batch: Batch) -> float:
@@ -109,6 +125,17 @@ class Trainer:
     def plan(self, batch: Batch) -> Plan:
         """Compiles a step for a batch of these shapes, without running it."""
         return Plan(*self._native.plan(batch))
+
+    def profile(self, batch: Batch) -> Report:
+        """Where the time and the memory of a step go: measured, or on a simulator estimated.
+
+        It changes nothing. The labels of a stock loss may be left out.
+        """
+        report = parse_report(self._native.report(batch), "Training step")
+        types = {dtype for _, dtype, *_ in self._native.choices()}
+        if types & {"float16", "bfloat16"} and not self._keeps_halves:
+            report.data["notes"].append("The model is in half precision, and trains in float32.")
+        return report
 
     def fit(
         self,

@@ -23,6 +23,7 @@ void BindTrainer(nb::module_& module);
 void BindSession(nb::module_& module);
 void BindGraphViews(nb::module_& module);
 void BindBert(nb::module_& module);
+void BindBertCheckpoint(nb::module_& module);
 
 }  // namespace benday::python
 

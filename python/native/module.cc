@@ -112,6 +112,14 @@ void BindRunner(nb::module_& module) {
                 Unlocked([&] { return self.runner.Plan(given.tensors()); }));
           },
           nb::arg().none())
+      .def(
+          "report",
+          [](BoundRunner& self, nb::handle inputs) {
+            const BorrowedTensors given(inputs);
+            return ToText(
+                Unlocked([&] { return self.runner.Report(given.tensors()); }));
+          },
+          nb::arg().none())
       .def("dump_ir", [](BoundRunner& self, nb::handle inputs,
                          const std::string& after_pass) {
         const BorrowedTensors given(inputs);
@@ -170,6 +178,7 @@ NB_MODULE(_native, module) {
   BindTrainer(module);
   BindSession(module);
   BindBert(module);
+  BindBertCheckpoint(module);
 }
 
 }  // namespace benday::python

@@ -80,10 +80,15 @@ Optimizer ToOptimizer(nb::handle source) {
       !schedule.is_none()) {
     optimizer.schedule = ToSchedule(schedule);
   }
-  for (const auto& [pattern, values] : Field<nb::dict>(source, "overrides")) {
-    optimizer.overrides.push_back(
-        {nb::cast<std::string>(pattern), nb::cast<Hyperparameters>(values)});
-  }
+  const auto add_overrides = [&](const char* field, bool must_match) {
+    for (const auto& [pattern, values] : Field<nb::dict>(source, field)) {
+      optimizer.overrides.push_back({nb::cast<std::string>(pattern),
+                                     nb::cast<Hyperparameters>(values),
+                                     must_match});
+    }
+  };
+  add_overrides("_default_overrides", /*must_match=*/false);
+  add_overrides("overrides", /*must_match=*/true);
   return optimizer;
 }
 
@@ -147,6 +152,7 @@ void BindBuilder(nb::module_& module) {
 
 Loss ToLoss(nb::handle loss, Callbacks& callbacks) {
   if (nb::isinstance<nb::str>(loss)) return nb::cast<std::string>(loss);
+  if (OutputGradients given; nb::try_cast(loss, given.inputs)) return given;
   if (PyCallable_Check(loss.ptr()) == 0) return ToStockLoss(loss);
   return [loss, &callbacks](
              ModelBuilder& builder,
@@ -170,7 +176,8 @@ std::unique_ptr<Trainer> CreateTrainer(
     std::optional<Strings> train, Strings freeze,
     std::optional<double> clip_norm, const std::string& device, int threads,
     int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget,
-    int64_t replicas) {
+    int64_t replicas, bool keep_halves, std::optional<double> clip_tensor_norm,
+    std::optional<double> clip_value) {
   Callbacks callbacks;
   const TrainerOptions options = {ToLoss(loss, callbacks),
                                   ToOptimizer(optimizer),
@@ -181,7 +188,11 @@ std::unique_ptr<Trainer> CreateTrainer(
                                   {device, threads, seed},
                                   accumulate,
                                   memory_budget,
-                                  replicas};
+                                  replicas,
+                                  {},
+                                  keep_halves,
+                                  clip_tensor_norm,
+                                  clip_value};
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
   });
@@ -288,7 +299,7 @@ void BindTrainer(nb::module_& module) {
   const auto any = nb::arg().none();
   BindBuilder(module);
   module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
-             any, any, any, any, any, any, any);
+             any, any, any, any, any, any, any, any, any, any);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "step",
@@ -315,6 +326,12 @@ void BindTrainer(nb::module_& module) {
           "plan",
           [](Trainer& self, nb::handle batch) {
             return ToTuple(OnBatch(self, &Trainer::Plan, batch));
+          },
+          any)
+      .def(
+          "report",
+          [](Trainer& self, nb::handle batch) {
+            return ToText(OnBatch(self, &Trainer::Report, batch));
           },
           any)
       .def("dump_ir",

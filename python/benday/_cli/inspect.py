@@ -11,6 +11,7 @@ from benday._cli import options
 from benday._cli.arrays import zeros_for
 from benday._cli.models import ModelFile, describe_type
 from benday._cli.output import counted, print_json, print_table
+from benday._cli.programs import count_parts, is_training, make_program
 
 _CHOICE_FIELDS = ("name", "dtype", "shape", "trains", "reason", "note")
 
@@ -28,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    model = ModelFile(args.model)
-    inputs = zeros_for(model.inputs, args.shape)
-    training = any(getattr(args, name) is not None for name in ["loss", *options.TRAINER_ARGUMENTS])
+    model = ModelFile(args.model, task=args.task, training=is_training(args))
+    inputs = zeros_for(model.inputs, args.shape, count_parts(args))
+    training = is_training(args)
     choices = model.native.choices()
     report: dict[str, Any] = {
         "path": str(model.path),
@@ -45,13 +46,9 @@ def execute(args: argparse.Namespace) -> None:
 
     plan = "none, since there are unsupported ops"
     if not report["unsupported_ops"] or training or args.ir is not None:
-        program: benday.Trainer | benday.Runner
-        if training:
-            settings = options.trainer_options(args, 0) | {"loss": args.loss or "cross_entropy"}
-            program = benday.Trainer(model.native, **settings)
+        program = make_program(model, args, args.device)
+        if isinstance(program, benday.Trainer):
             choices = program._native.choices()
-        else:
-            program = benday.Runner(model.native, args.device, args.threads)
         if args.ir is not None:
             report["ir"] = program._native.dump_ir(inputs, args.ir)
             if not args.json:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import benday
-from benday._cli import inspect, run, train
+from benday._cli import bench, inspect, profile, run, train
 
-_COMMANDS = {"train": train, "run": run, "inspect": inspect}
+_COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile, "bench": bench}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,8 +29,16 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.add_arguments(command)
         common = command.add_argument_group("every command")
+        common.add_argument(
+            "--task",
+            choices=["encoder", "classification", "squad", "pretraining"],
+            help="the heads that a BERT checkpoint gets",
+        )
         common.add_argument("--json", action="store_true", help="print the result as JSON")
-        common.add_argument("--device", default="cpu", help="a backend (default: cpu)")
+        if module is bench:
+            common.add_argument("--device", action="append", help="may be repeated (default: cpu)")
+        else:
+            common.add_argument("--device", default="cpu", help="a backend (default: cpu)")
         common.add_argument("--threads", type=int, metavar="N", help="default: the physical cores")
         common.add_argument(
             "--plugin", action="append", default=[], metavar="PATH", help="a library to load first"

@@ -2,16 +2,16 @@
 
 import json
 import math
-import re
-import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benday import _native
+from benday import _hub, _native
 from benday._checks import Error
-from benday._cli.output import listed
+from benday._cli.output import listed, note
 from benday._runner import load_model
+from benday.models.bert._checkpoint import Pretrained, Task, load, locate
 
 # Metadata that lets a trained file work alone.
 CLASSES_KEY = "benday.classes"
@@ -20,7 +20,10 @@ TOKENIZER_KEY = "benday.tokenizer"
 
 _MODEL_FILES = ["model.onnx", "onnx/model.onnx"]
 _SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.onnx)")
+_TUNED_FOR: dict[str, Task] = {
+    "BertForSequenceClassification": "classification",
+    "BertForQuestionAnswering": "squad",
+}
 
 
 class Value(NamedTuple):
@@ -48,12 +51,22 @@ def count_parameters(source: _native.Model | _native.Trainer) -> int:
 
 
 class ModelFile:
-    """A model that has been read. A Trainer or a Runner takes over `native`."""
+    """A model that has been read. A Trainer or a Runner takes over `native`.
 
-    def __init__(self, name: str) -> None:
+    The keyword arguments say what to make of a BERT checkpoint.
+    """
+
+    def __init__(
+        self, name: str, *, task: Task | None = None, training: bool = False, seed: int = 0
+    ) -> None:
         self.name = name
         self.path = _locate(name)
-        self.native = load_model(self.path)
+        self.checkpoint: Pretrained | None = None
+        if self.path.is_dir():
+            self.checkpoint = _load_checkpoint(self.path, task, training, seed)
+        elif task:
+            raise Error(f"--task is for a BERT checkpoint, and '{self.path}' is taken for ONNX")
+        self.native = load_model(self.checkpoint or self.path, training=training)
         self.inputs = [Value(*value) for value in self.native.inputs()]
         self.outputs = [Value(*value) for value in self.native.outputs()]
         self.metadata = self.native.metadata()
@@ -67,12 +80,16 @@ class ModelFile:
             return declared.get(name, Value(name, "", None))
         return declared.get(self.metadata.get(OUTPUT_KEY, ""), self.outputs[0])
 
+    def has_new_classifier(self) -> bool:
+        """Whether its last layer is untrained, and so may have any number of classes."""
+        return self.checkpoint is not None and "classifier.weight" in self.checkpoint.initialized
+
     def fixed_batch_size(self) -> int | None:
         return self.inputs[0].fixed_size(0) if self.inputs else None
 
     def beside(self, name: str) -> Path | None:
-        folders = [self.path.parent]
-        if self.path.absolute().parent.name == "onnx":
+        folders = [self.path if self.path.is_dir() else self.path.parent]
+        if folders[0].absolute().name == "onnx":
             folders.append(self.path.absolute().parent.parent)
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
@@ -92,6 +109,8 @@ class ModelFile:
                 return [str(name) for name in json.loads(self.metadata[CLASSES_KEY])]
             except (ValueError, TypeError):
                 raise Error(f"the metadata {CLASSES_KEY} of '{self.name}' is not a list") from None
+        if self.checkpoint:
+            return self.checkpoint.classes if len(self.checkpoint.classes) > 1 else []
         names = self.settings("config.json").get("id2label")
         output = self.output()
         if not isinstance(names, dict) or len(names) < 2 or len(output.shape or ()) != 2:
@@ -102,12 +121,16 @@ class ModelFile:
 
 
 def _locate(name: str) -> Path:
+    """An ONNX file, or else the folder of a checkpoint."""
     path = Path(name)
     if path.is_dir():
         return _in_folder(path, name)
-    if path.exists() or not _HUB_ID.fullmatch(name):
+    if not _hub.is_id(name):
         return path
-    return _in_folder(_download(name), name)
+    # Weights may be in further files, such as model.onnx_data.
+    patterns = [f"{file}*" for file in _MODEL_FILES] + _SIDE_FILES
+    found = _in_folder(_hub.download(name, patterns), name)
+    return locate(name) if found.is_dir() else found
 
 
 def _in_folder(folder: Path, name: str) -> Path:
@@ -115,29 +138,34 @@ def _in_folder(folder: Path, name: str) -> Path:
         if (folder / file).is_file():
             return folder / file
     others = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
+    # Beside a checkpoint, another ONNX file is likely a quantised or a tuned copy.
+    if (folder / "config.json").is_file() and (not others or _has_bert_weights(folder)):
+        return folder
     if len(others) == 1:
         return others[0]
     if others:
         names = listed([str(path.relative_to(folder)) for path in others])
         raise Error(f"'{name}' has no model.onnx; name one of its files: {names}")
-    raise Error(f"'{name}' has no model.onnx or onnx/model.onnx; export the model to ONNX first")
+    raise Error(
+        f"'{name}' has no model.onnx or onnx/model.onnx, nor the config.json of a BERT checkpoint; "
+        "export the model to ONNX first"
+    )
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    if not sys.stderr.isatty():
-        disable_progress_bars()
-    # Weights may be in further files, such as model.onnx_data.
-    patterns = [f"{file}*" for file in _MODEL_FILES] + _SIDE_FILES
+def _has_bert_weights(folder: Path) -> bool:
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
-    except errors.GatedRepoError:
-        reason = "that Hugging Face model is gated; accept its terms and run 'hf auth login'"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        reason = "Hugging Face has no such model that you may read"
-    except Exception as error:  # The classes depend on the client's HTTP library.
-        first_sentence = re.split(r"\.\s|\n", str(error).strip())[0]
-        reason = f"fetching it from Hugging Face failed: {first_sentence}"
-    raise Error(f"there is no file or folder '{name}', and {reason}")
+        _native.bert_read_config(bytes(folder))
+    except Error:
+        return False
+    return any(folder.glob("model*.safetensors"))
+
+
+def _load_checkpoint(folder: Path, task: Task | None, training: bool, seed: int) -> Pretrained:
+    _, architecture = _native.bert_read_config(bytes(folder))
+    task = task or _TUNED_FOR.get(architecture, "classification" if training else "encoder")
+    with warnings.catch_warnings(record=True) as remarks:
+        warnings.simplefilter("always")
+        model = load(folder, task, seed=seed)
+    for remark in remarks:
+        note(str(remark.message).removeprefix(f"{folder}: "))
+    return model

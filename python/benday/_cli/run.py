@@ -49,7 +49,7 @@ def execute(args: argparse.Namespace) -> None:
         raise Error(f"give one file or any number of texts, not '{files[0]}' among others")
     if args.out:
         check_writable(args.out)
-    model = ModelFile(args.model)
+    model = ModelFile(args.model, task=args.task)
     fixed = model.fixed_batch_size()
     if fixed and args.batch_size not in (None, fixed):
         raise Error(f"--batch-size is {args.batch_size}, but the model fixes it at {fixed}")

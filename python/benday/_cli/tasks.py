@@ -16,9 +16,16 @@ from benday._cli.models import CLASSES_KEY, TOKENIZER_KEY, ModelFile, Value
 from benday._cli.output import listed, note
 from benday._cli.tables import Table, read_table
 from benday._cli.text import Encoder, TextBatches, layout_of
+from benday.loss import Builder, LossFunction, cross_entropy
 
 _REGRESSION_LOSSES = ("mse", "l1")
 _STOCK_LOSSES = ("cross_entropy", "binary_cross_entropy", *_REGRESSION_LOSSES)
+
+# Outputs of BERT's that train together: the labels of each, and the weight of its cross entropy.
+_JOINT_LOSSES = [
+    {"start_logits": ("start_positions", 0.5), "end_logits": ("end_positions", 0.5)},
+    {"prediction_logits": ("labels", 1.0), "seq_relationship_logits": ("next_sentence_label", 1.0)},
+]
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Task:
     num_classes: int | None  # If the model needs a new last layer.
     classes: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
+    loss_function: LossFunction | None = None  # If `loss` only describes it.
 
 
 def find_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:
@@ -51,6 +59,23 @@ def _own_loss(model: ModelFile) -> str | None:
     return "loss" if any(value.name == "loss" for value in model.outputs) else None
 
 
+def _joint_loss(model: ModelFile, data: Arrays) -> LossFunction | None:
+    """That of `transformers`, for a checkpoint with two outputs, if both have their labels."""
+    outputs = {value.name for value in model.outputs}
+    terms = next((each for each in _JOINT_LOSSES if each.keys() == outputs), None)
+    if not model.checkpoint or not terms or any(name not in data for name, _ in terms.values()):
+        return None
+
+    def build(builder: Builder, _: list[str]) -> str:
+        parts = [
+            builder.op("Mul", builder.loss(cross_entropy(labels=labels), output), weight)
+            for output, (labels, weight) in terms.items()
+        ]
+        return builder.op("Add", *parts)
+
+    return build
+
+
 def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
     options.refuse_text_arguments(args)
     data = read_arrays(args.data)
@@ -58,13 +83,17 @@ def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
     rows = count_rows(data, args.data)
     validation_rows = count_rows(validation, args.validation) if validation else 0
     loss, classes = args.loss or _own_loss(model), args.num_classes
+    if not (loss or classes or args.output) and (joint := _joint_loss(model, data)):
+        name = "two cross entropies"
+        return Task(data, validation, rows, validation_rows, name, None, loss_function=joint)
     if loss is None or loss in _STOCK_LOSSES:
         if "labels" not in data:
             raise Error(f"'{args.data}' has no array named 'labels'; it has {listed(list(data))}")
         labels, output = data["labels"], _trained_output(model, args)
         loss = loss or _loss_for(labels, classes or output.fixed_size(-1))
         is_encoder = len(output.shape or ()) == 3 and labels.ndim == 1
-        if is_encoder and not classes and labels.dtype.kind in "biuf":
+        needs_layer = is_encoder or (model.has_new_classifier() and labels.ndim == 1)
+        if needs_layer and not classes and labels.dtype.kind in "biuf":
             classes = max(int(labels.max()) + 1, 2) if loss == "cross_entropy" else 1
     return Task(data, validation, rows, validation_rows, loss, classes)
 
@@ -80,6 +109,11 @@ def _loss_for(labels: Array, width: int | None) -> str:
 
 
 def _text_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:
+    if model.checkpoint and len(model.outputs) > 1 and "logits" in model.outputs[0].name:
+        raise Error(
+            f"'{model.outputs[0].name}' scores each token, and the labels are of whole texts; "
+            "use --task classification, or give arrays in an .npz file"
+        )
     encoder = Encoder(model, args.tokenizer, args.max_length)
     table = read_table(args.data, layout_of(args))
     held_out = read_table(args.validation, layout_of(args)) if args.validation else None

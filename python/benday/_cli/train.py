@@ -15,6 +15,7 @@ from benday._cli.output import check_writable, counted, note, print_json
 from benday._cli.tasks import Task, find_task
 from benday._cli.text import TextBatches
 from benday._loop import Record, describe
+from benday.models import bert
 
 _BATCH_SIZE = 32
 _WARMUP_SHARE = 0.1
@@ -31,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help=".npz, or labelled text: CSV, TSV or JSON Lines")
     add("--out", type=Path, required=True, metavar="FILE", help="the ONNX file to write")
+    add(
+        "--save-pretrained",
+        type=Path,
+        metavar="FOLDER",
+        help="for a BERT checkpoint: also write a folder that transformers loads",
+    )
     add("--validation", type=Path, metavar="DATA", help="data to evaluate after each epoch")
     by_size = f"from {_LARGE_MODEL:,} parameters, and below that"
     epochs = f"default: {_LARGE_EPOCHS} {by_size} {_SMALL_EPOCHS} or more"
@@ -68,6 +75,18 @@ def _check_files(args: argparse.Namespace) -> None:
         for name, other in (data | others).items():
             if other is not None and other.resolve() == path.resolve():
                 raise Error(f"{flag} would overwrite {name}, '{other}'")
+
+
+def _check_can_save_pretrained(model: ModelFile, task: Task, args: argparse.Namespace) -> None:
+    if model.checkpoint is None:
+        raise Error(f"--save-pretrained is for a BERT checkpoint, and '{model.name}' is ONNX")
+    if task.num_classes and (args.output or model.outputs[0].name) != "logits":
+        raise Error("transformers has no such new layer; use --task classification")
+    try:
+        args.save_pretrained.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make '{args.save_pretrained}': {error.strerror}") from None
+    check_writable(args.save_pretrained / "config.json")
 
 
 def _name_scores(
@@ -118,9 +137,13 @@ def _fit(
 
 def execute(args: argparse.Namespace) -> None:
     _check_files(args)
-    model = ModelFile(args.model)
+    model = ModelFile(args.model, task=args.task, training=True, seed=args.seed)
     batch_size = args.batch_size or _BATCH_SIZE
     task = find_task(model, args, batch_size)
+    if args.save_pretrained:
+        _check_can_save_pretrained(model, task, args)
+    else:
+        model.checkpoint = None  # So that the trainer need not copy its weights.
 
     batches = math.ceil(task.rows / batch_size)
     epochs, rate = _LARGE_EPOCHS, _LARGE_RATE
@@ -130,7 +153,9 @@ def execute(args: argparse.Namespace) -> None:
     steps = epochs * batches
     schedule = benday.optim.linear(rate, steps, warmup=int(_WARMUP_SHARE * steps))
     settings = options.trainer_options(args, schedule)
-    settings.update(loss=task.loss, num_classes=task.num_classes, seed=args.seed)
+    settings.update(
+        loss=task.loss_function or task.loss, num_classes=task.num_classes, seed=args.seed
+    )
     trainer = benday.Trainer(model.native, **settings)
     metadata = task.metadata | _name_scores(trainer, model, task, args.output)
 
@@ -143,6 +168,12 @@ def execute(args: argparse.Namespace) -> None:
     history = _fit(trainer, task, args, batch_size, epochs)
     seconds = time.monotonic() - started
     trainer.export(args.out, metadata=metadata)
+    if model.checkpoint:
+        weights = trainer.parameters()
+        # A single score for two classes is not one of them.
+        named = task.classes if task.loss == "cross_entropy" else []
+        bert.save(model.checkpoint, args.save_pretrained, weights, classes=named or None)
+        note(f"wrote {args.save_pretrained}")
 
     last = {key: value for key, value in (history or [{}])[-1].items() if key != "epoch"}
     if args.json:

@@ -5,8 +5,9 @@ trainer = benday.Trainer(model, loss="cross_entropy", optimizer=benday.optim.Ada
 """
 
 from benday.models.bert._blocks import Blocks
+from benday.models.bert._checkpoint import Pretrained, load, save
 from benday.models.bert._config import Config
 from benday.models.bert._model import Model, build
 from benday.models.bert._modes import Layout
 
-__all__ = ["Blocks", "Config", "Layout", "Model", "build"]
+__all__ = ["Blocks", "Config", "Layout", "Model", "Pretrained", "build", "load", "save"]

@@ -1,0 +1,269 @@
+#include "models/bert/checkpoint_config.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "core/base/file.h"
+#include "nlohmann/json.hpp"
+
+namespace benday::bert {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int64_t kMaxJsonBytes = int64_t{64} << 20;
+constexpr int kMaxJsonDepth = 64;  // Copying and printing recurse.
+
+constexpr auto kSizes =
+    std::to_array<std::pair<const char*, int64_t Config::*>>({
+        {"vocab_size", &Config::vocab_size},
+        {"hidden_size", &Config::hidden_size},
+        {"num_hidden_layers", &Config::num_hidden_layers},
+        {"num_attention_heads", &Config::num_attention_heads},
+        {"max_position_embeddings", &Config::max_position_embeddings},
+        {"type_vocab_size", &Config::type_vocab_size},
+    });
+
+constexpr auto kNumbers =
+    std::to_array<std::pair<const char*, double Config::*>>({
+        {"layer_norm_eps", &Config::layer_norm_eps},
+        {"initializer_range", &Config::initializer_range},
+        {"hidden_dropout_prob", &Config::hidden_dropout_prob},
+        {"attention_probs_dropout_prob", &Config::attention_probs_dropout_prob},
+    });
+
+absl::StatusOr<Json> ParseObject(std::string_view text) {
+  // The parser would take it for the end of the text.
+  if (text.find('\0') != std::string_view::npos) {
+    return Invalid("it has zero bytes, so it is damaged or not in UTF-8");
+  }
+  bool too_deep = false;
+  const auto is_kept = [&](int depth, Json::parse_event_t, const Json&) {
+    too_deep |= depth > kMaxJsonDepth;
+    return depth <= kMaxJsonDepth;
+  };
+  try {
+    Json json = Json::parse(text, is_kept);
+    if (too_deep) return Invalid("it is nested too deeply");
+    if (!json.is_object()) return Invalid("it must hold a JSON object");
+    return json;
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();  // After "[its id] ".
+    return Invalid("it is not valid JSON in UTF-8: ",
+                   what.substr(what.find("] ") + 2));
+  }
+}
+
+// Calls `parse` on the object in a file, and puts the path before any error.
+template <typename Parse>
+std::invoke_result_t<Parse, Json> ReadJson(const std::string& path,
+                                           Parse parse) {
+  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  const std::string context = absl::StrCat("cannot load '", path, "'");
+  if (file.size() > kMaxJsonBytes) return Invalid(context, ": it is too large");
+  std::string text(file.size(), '\0');
+  ABSL_RETURN_IF_ERROR(file.Read(0, file.size(), text.data()));
+  const absl::StatusOr<Json> json = ParseObject(text);
+  ABSL_RETURN_IF_ERROR(InContext(context, json.status()));
+  auto result = parse(*json);
+  ABSL_RETURN_IF_ERROR(InContext(context, result.status()));
+  return result;
+}
+
+// Null if the entry is absent or null.
+const Json* Find(const Json& object, const std::string& key) {
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+// Leaves `value` as it is if there is no entry.
+template <typename T>
+absl::Status Read(const Json& object, const std::string& key, T& value) {
+  const Json* entry = Find(object, key);
+  if (entry == nullptr) return absl::OkStatus();
+  const auto [fits, wanted] = [&]() -> std::pair<bool, const char*> {
+    if (std::is_same_v<T, bool>) return {entry->is_boolean(), "true or false"};
+    if (std::is_integral_v<T>)
+      return {entry->is_number_integer(), "an integer"};
+    if (std::is_floating_point_v<T>) return {entry->is_number(), "a number"};
+    return {entry->is_string(), "a string"};
+  }();
+  if (!fits) {
+    return Invalid(key, " must be ", wanted, ", not ",
+                   entry->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 40));
+  }
+  value = entry->get<T>();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadArchitecture(const Json& json) {
+  std::string architecture;
+  if (const Json* list = Find(json, "architectures"); list && !list->empty()) {
+    if (!list->is_array() || !list->front().is_string()) {
+      return Invalid("architectures must be a list of strings");
+    }
+    architecture = list->front().get<std::string>();
+  }
+  // The oldest files have neither entry.
+  std::string type = architecture.empty() || architecture.starts_with("Bert")
+                         ? "bert"
+                         : architecture;
+  ABSL_RETURN_IF_ERROR(Read(json, "model_type", type));
+  if (type != "bert") {
+    return Unsupported("its model_type is '", type, "', and only 'bert' can ",
+                       "be loaded; export the model to ONNX instead");
+  }
+  return architecture;
+}
+
+absl::Status RefuseVariants(const Json& json) {
+  std::string positions = "absolute";
+  ABSL_RETURN_IF_ERROR(Read(json, "position_embedding_type", positions));
+  if (positions != "absolute") {
+    return Unsupported("its position_embedding_type is '", positions,
+                       "', and only 'absolute' is supported");
+  }
+  for (const char* key : {"is_decoder", "add_cross_attention"}) {
+    bool is_set = false;
+    ABSL_RETURN_IF_ERROR(Read(json, key, is_set));
+    if (is_set) return Unsupported(key, " is true, which is not supported");
+  }
+  if (const Json* heads = Find(json, "pruned_heads");
+      heads && !heads->empty()) {
+    return Unsupported("it has pruned_heads, which are not supported");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ReadClasses(const Json& json) {
+  const Json* names = Find(json, "id2label");
+  std::vector<std::string> classes;
+  for (size_t i = 0; names != nullptr && i < names->size(); ++i) {
+    const Json* name = Find(*names, absl::StrCat(i));
+    if (name == nullptr) return Invalid("id2label has no entry for ", i);
+    classes.push_back(name->is_string() ? name->get<std::string>()
+                                        : name->dump());
+  }
+  return classes;
+}
+
+absl::StatusOr<CheckpointConfig> ParseConfig(const Json& json) {
+  CheckpointConfig read;
+  Config& config = read.config;
+  ABSL_ASSIGN_OR_RETURN(read.architecture, ReadArchitecture(json));
+  ABSL_RETURN_IF_ERROR(RefuseVariants(json));
+  for (const auto& [key, field] : kSizes) {
+    ABSL_RETURN_IF_ERROR(Read(json, key, config.*field));
+  }
+  for (const auto& [key, field] : kNumbers) {
+    ABSL_RETURN_IF_ERROR(Read(json, key, config.*field));
+  }
+  int64_t intermediate_size = config.feed_forward_size();
+  ABSL_RETURN_IF_ERROR(Read(json, "intermediate_size", intermediate_size));
+  config.intermediate_size = intermediate_size;
+  std::string activation = "gelu";
+  ABSL_RETURN_IF_ERROR(Read(json, "hidden_act", activation));
+  const absl::StatusOr<Activation> named = ActivationNamed(activation);
+  ABSL_RETURN_IF_ERROR(InContext("hidden_act", named.status()));
+  config.hidden_act = *named;
+  ABSL_RETURN_IF_ERROR(Read(json, "tie_word_embeddings", read.tied));
+  ABSL_ASSIGN_OR_RETURN(read.classes, ReadClasses(json));
+  ABSL_RETURN_IF_ERROR(config.Validate());
+  return read;
+}
+
+absl::StatusOr<std::set<std::string>> ParseIndex(const Json& json) {
+  const Json* shards = Find(json, "weight_map");
+  if (shards == nullptr || !shards->is_object() || shards->empty()) {
+    return Invalid("it has no weight_map");
+  }
+  std::set<std::string> files;
+  for (const auto& [weight, file] : shards->items()) {
+    const std::string name = file.is_string() ? file.get<std::string>() : "";
+    if (name.empty() || name.find('/') != std::string::npos) {
+      return Invalid("it does not name a file beside it for '", weight, "'");
+    }
+    files.insert(name);
+  }
+  return files;
+}
+
+}  // namespace
+
+absl::StatusOr<CheckpointConfig> ReadCheckpointConfig(
+    const std::string& folder) {
+  return ReadJson(std::filesystem::path(folder) / kConfigFile, ParseConfig);
+}
+
+absl::StatusOr<std::vector<std::string>> FindWeightFiles(
+    const std::string& folder) {
+  const std::filesystem::path root = folder;
+  const auto has = [&](const char* name) {
+    std::error_code error;
+    return std::filesystem::exists(root / name, error);
+  };
+  std::set<std::string> files = {kWeightsFile};
+  if (!has(kWeightsFile)) {
+    if (!has(kIndexFile)) {
+      return absl::NotFoundError(absl::StrCat(
+          "'", folder, "' has neither ", kWeightsFile, " nor ", kIndexFile,
+          "; `transformers` converts other formats, such as pytorch_model.bin, "
+          "with save_pretrained"));
+    }
+    ABSL_ASSIGN_OR_RETURN(files, ReadJson(root / kIndexFile, ParseIndex));
+  }
+  std::vector<std::string> paths;
+  paths.reserve(files.size());
+  for (const std::string& file : files) paths.push_back(root / file);
+  return paths;
+}
+
+absl::StatusOr<std::string> ConfigText(const Config& config,
+                                       std::string_view architecture,
+                                       const SavedSettings& settings) {
+  if (config.positions != Positions::kAbsolute) {
+    return Unsupported("the BERT of `transformers` has no relative positions");
+  }
+  if (config.hidden_act == Activation::kLeakyRelu) {
+    return Unsupported("`transformers` has no activation like LRelu");
+  }
+  if (!config.use_input_mask || !config.use_token_type_ids) {
+    return Unsupported("the BERT of `transformers` cannot do without ",
+                       "use_input_mask or use_token_type_ids");
+  }
+  Json json = Json::object();
+  if (!settings.inherited.empty()) {
+    ABSL_ASSIGN_OR_RETURN(json, ParseObject(settings.inherited));
+  }
+  // These describe the weights that were there before.
+  const absl::StatusOr<std::vector<std::string>> before = ReadClasses(json);
+  if (!before.ok() || *before != settings.classes) json.erase("problem_type");
+  for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels",
+                          "torch_dtype", "_name_or_path"}) {
+    json.erase(key);
+  }
+  for (const auto& [key, field] : kSizes) json[key] = config.*field;
+  for (const auto& [key, field] : kNumbers) json[key] = config.*field;
+  json["model_type"] = "bert";
+  json["architectures"] = Json::array({architecture});
+  json["dtype"] = "float32";
+  json["intermediate_size"] = config.feed_forward_size();
+  json["hidden_act"] = ActivationName(config.hidden_act);
+  json["tie_word_embeddings"] = true;
+  for (size_t i = 0; i < settings.classes.size(); ++i) {
+    json["id2label"][absl::StrCat(i)] = settings.classes[i];
+    json["label2id"][settings.classes[i]] = i;
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace benday::bert
