@@ -40,11 +40,14 @@ class SimulatedProgram final : public Executable {
  public:
   explicit SimulatedProgram(host::Report report) : report_(std::move(report)) {}
 
-  // Takes `program` through the last stages again, for `host`.
+  // Takes `program` through the host's own passes and the last stages.
   absl::Status Load(const Registry& registry, Backend& host, Program program) {
     program_ = std::move(program);
     for (const PassDef* pass : registry.Passes(kHostBackend)) {
-      if (pass->stage < Stage::kBackend && pass->name != "lower") continue;
+      if (pass->stage < Stage::kBackend && pass->backend.empty() &&
+          pass->name != "lower") {
+        continue;
+      }
       ABSL_RETURN_IF_ERROR(pass->run(program_, {registry, host}).status());
     }
     ABSL_RETURN_IF_ERROR(Verify(*program_.graph));

@@ -75,6 +75,18 @@ TEST(EstimateTest, APointwiseConvolutionIsAProduct) {
     return y })"));
 }
 
+TEST(EstimateTest, MoreRowsNeverCostFewerCycles) {
+  for (const char* op : {"softmax(x)", "reduce_sum(x) axes=[1]"}) {
+    double cycles = 0;
+    for (const int rows : {1, 100, 1000, 1400, 1472, 3000}) {
+      const double next = Cycles(absl::Substitute(
+          "graph(x: f16[$0,256]) { y = $1 return y }", rows, op));
+      EXPECT_GE(next, cycles) << op << rows;
+      cycles = next;
+    }
+  }
+}
+
 TEST(EstimateTest, ACompositeIsCheaperThanItsParts) {
   const double whole = Cycles(R"(graph(x: f32[4096,512]) {
     y = softmax(x)

@@ -44,6 +44,10 @@ std::vector<int64_t> BlockSizes(int64_t size, int64_t grain, int64_t tiles) {
   return blocks;
 }
 
+double Sums(const Axes& axes) {
+  return static_cast<double>(axes.groups) * axes.streamed * axes.held;
+}
+
 double Root(double x, int degree) {
   if (degree == 1) return x;
   return degree == 2 ? std::sqrt(x) : std::cbrt(x);
@@ -61,11 +65,9 @@ class Planner {
 
   Plan Run() {
     Search({});
-    // Slices only add work, so they are of use only to save memory.
-    if (best_.cycles == fastest_ && IsWithinBudget(best_)) return best_;
     for (int64_t count = 2; count <= kMaxSerialSplits;
          count += CeilDiv(count, 4)) {
-      if (IsWithinBudget(best_) && count > 2 * best_.serial_splits + 2) break;
+      if (IsWithinBudget(best_) && count * kLaunchCycles >= best_.cycles) break;
       Search({.groups = count});
       Search({.streamed = count});
       Search({.inner = count});
@@ -96,7 +98,8 @@ class Planner {
     }
   }
 
-  // The streamed axis gets all the tiles that the others leave.
+  // A small product can be fastest on only some of the tiles, so the streamed
+  // axis is tried with all that the others leave, and then with fewer.
   void SearchSlice(const Axes& slice, const Axes& serial) {
     const auto inners = BlockSizes(slice.inner, inner_grain_, tiles_);
     const auto helds = BlockSizes(slice.held, held_grain_, tiles_);
@@ -106,16 +109,29 @@ class Planner {
           Axes parts = {CeilDiv(slice.groups, groups), 1,
                         CeilDiv(slice.inner, inner), CeilDiv(slice.held, held)};
           if (parts.volume() > tiles_) break;
-          const int64_t rows = CeilDiv(slice.streamed, tiles_ / parts.volume());
-          parts.streamed = CeilDiv(slice.streamed, rows);
-          Consider(Cost({groups, rows, inner, held}, parts, serial));
+          for (int64_t most = tiles_ / parts.volume(); most > 0;
+               most = parts.streamed - 1) {
+            const Axes block = {groups, CeilDiv(slice.streamed, most), inner,
+                                held};
+            if (IsTooLarge(block, serial)) break;
+            parts.streamed = CeilDiv(slice.streamed, block.streamed);
+            Consider(Cost(slice, block, parts, serial));
+          }
         }
       }
     }
   }
 
+  // Whether the best plan so far beats all with this block, or a larger one.
+  bool IsTooLarge(const Axes& block, const Axes& serial) const {
+    if (IsWithinBudget(best_)) {
+      return (kLaunchCycles + ComputeCycles(block)) * serial.volume() >=
+             best_.cycles;
+    }
+    return Sums(block) * product_.partial_width > best_.scratch.bytes_each;
+  }
+
   void Consider(const Plan& plan) {
-    fastest_ = std::min(fastest_, plan.cycles);
     const auto rank = [&](const Plan& p) {
       return std::pair(std::max(p.scratch.bytes_each, budget_), p.cycles);
     };
@@ -148,7 +164,8 @@ class Planner {
     return block.groups * std::min(by_vectors, by_matrix);
   }
 
-  Plan Cost(const Axes& block, const Axes& parts, const Axes& serial) const {
+  Plan Cost(const Axes& slice, const Axes& block, const Axes& parts,
+            const Axes& serial) const {
     const auto operand_bytes = [&](bool left, double outer) {
       return (left ? LeftElements(outer, block.inner) : outer * block.inner) *
              block.groups * product_.width;
@@ -162,9 +179,7 @@ class Planner {
     const double held = operand_bytes(holds_left_, block.held);
     const double streamed_in = received(!holds_left_, streamed, parts.held);
     const double held_in = received(holds_left_, held, parts.streamed);
-    const double sums =
-        static_cast<double>(block.groups) * block.streamed * block.held;
-    const double partials = sums * product_.partial_width;
+    const double partials = Sums(block) * product_.partial_width;
 
     Plan plan = {.serial_splits = serial.volume()};
     const auto add_round = [&](double cycles) {
@@ -179,7 +194,9 @@ class Planner {
     add_round(kLaunchCycles + ComputeCycles(block));
 
     if (parts.inner > 1) add_round(ExchangeCycles(partials));
-    const double results = sums * product_.width / parts.inner;
+    // Sums that are exchanged end up spread over all the tiles.
+    const double results =
+        product_.width * (parts.inner > 1 ? Sums(slice) / tiles_ : Sums(block));
     if (parts.inner > 1 || product_.partial_width != product_.width) {
       add_round(PassCycles(partials + results));
     }
@@ -204,7 +221,6 @@ class Planner {
   int64_t held_grain_;
 
   bool holds_left_ = false;
-  double fastest_ = std::numeric_limits<double>::infinity();
   Plan best_ = {.scratch = {0, std::numeric_limits<int64_t>::max()}};
 };
 

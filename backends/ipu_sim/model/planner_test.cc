@@ -41,6 +41,20 @@ TEST(PlannerTest, MoreMemoryNeverCostsCycles) {
   }
 }
 
+TEST(PlannerTest, MoreWorkNeverCostsFewerCycles) {
+  for (const auto axis : {&Product::rows, &Product::inner, &Product::columns}) {
+    for (Product product : {Halves(40, 54, 5653), Halves(215, 78, 35)}) {
+      product.left_in_place = product.right_in_place = true;
+      double cycles = 0;
+      for (int i = 0; i < 12; ++i, product.*axis += product.*axis / 10) {
+        const double next = PlanProduct(product, kTiles, kAmple).cycles;
+        EXPECT_GE(next, cycles) << product.*axis;
+        cycles = next;
+      }
+    }
+  }
+}
+
 TEST(PlannerTest, TakesTheSmallestPlanIfNoneMeetsTheBudget) {
   const Product product = Halves(512, 512, 512);
   const Plan smallest = PlanProduct(product, kTiles, 0);

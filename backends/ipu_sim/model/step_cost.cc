@@ -66,6 +66,7 @@ class Coster {
                                            : Layout::State::kEven};
     }
     if (is_product) return CostProduct(node, left, right);
+    if (IsAbsorbed(node)) return StepCost{.rounds = 0};
     if (node.def().decompose) return CostComposite(node);
     return StepCost{.cycles = PrimitiveCycles(node, tiles_)};
   }

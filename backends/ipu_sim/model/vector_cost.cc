@@ -104,20 +104,8 @@ double BroadcastBytes(const Node& node, int64_t tiles) {
   return bytes;
 }
 
-}  // namespace
-
-bool IsMovement(const Node& node) {
-  return IsAnyOf(node, {op::kTranspose, op::kSlice, op::kUnslice, op::kConcat,
-                        op::kGather, op::kShard});
-}
-
-bool IsFusible(const Node& node) {
-  return node.def().elementwise || IsReduction(node) ||
-         IsAnyOf(node, {op::kBroadcast, op::kIota, op::kRandom, op::kZeros});
-}
-
-double FusedCycles(const Node& whole, absl::Span<const Node* const> parts,
-                   int64_t tiles) {
+double KernelCycles(const Node& whole, absl::Span<const Node* const> parts,
+                    int64_t tiles) {
   const Value largest = Largest(whole);
   if (largest.size() <= 1) return kScalarCycles * parts.size();
   const int64_t width = ChipWidth(largest.dtype());
@@ -138,6 +126,45 @@ double FusedCycles(const Node& whole, absl::Span<const Node* const> parts,
   // A worker issues an access and an arithmetic instruction together.
   return ExchangeCycles(BroadcastBytes(whole, tiles)) +
          (passes * kLaunchCycles) + std::max(accesses, arithmetic) + combining;
+}
+
+}  // namespace
+
+bool IsMovement(const Node& node) {
+  return IsAnyOf(node, {op::kTranspose, op::kSlice, op::kUnslice, op::kConcat,
+                        op::kGather, op::kShard});
+}
+
+bool IsFusible(const Node& node) {
+  return node.def().elementwise || IsReduction(node) ||
+         IsAnyOf(node, {op::kBroadcast, op::kIota, op::kRandom, op::kZeros});
+}
+
+bool IsAbsorbed(const Node& cast) {
+  if (!cast.is(op::kCast)) return false;
+  const Value from = cast.input();
+  const Value to = cast.output();
+  if (!IsFloat(from.dtype()) || !IsFloat(to.dtype())) return false;
+  const auto absorbs = [&](const Node* node) {
+    return node != nullptr && IsFusible(*node) && !node->is(op::kCast) &&
+           node->origin() == cast.origin();
+  };
+  if (ByteWidth(to.dtype()) < ByteWidth(from.dtype())) {
+    return from.has_one_use() && absorbs(from.producer());
+  }
+  return std::ranges::all_of(to.uses(), absorbs, &Use::user);
+}
+
+double FusedCycles(const Node& whole, absl::Span<const Node* const> parts,
+                   int64_t tiles) {
+  double cycles = KernelCycles(whole, parts, tiles);
+  // A tile for each result leaves others idle, but has nothing to combine.
+  for (const Node* part : parts) {
+    const int64_t results = part->output().size();
+    if (!IsReduction(*part) || results == 0 || results >= tiles) continue;
+    cycles = std::min(cycles, KernelCycles(whole, parts, results));
+  }
+  return cycles;
 }
 
 double PrimitiveCycles(const Node& node, int64_t tiles) {

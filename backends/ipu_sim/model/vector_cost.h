@@ -17,6 +17,10 @@ bool IsMovement(const Node& node);
 // Whether it can be part of a loop over elements, as a reduction can.
 bool IsFusible(const Node& node);
 
+// Whether it only changes the precision in which one node of the model works,
+// which a kernel does as it loads or stores.
+bool IsAbsorbed(const Node& cast);
+
 // Of one kernel that computes `whole` by way of `parts`, which are fusible.
 // Values between the parts stay in registers.
 double FusedCycles(const Node& whole, absl::Span<const Node* const> parts,
