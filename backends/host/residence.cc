@@ -106,13 +106,18 @@ class Walker {
     buffer.last = std::max(buffer.last, step);
   }
 
-  int Find(const Scope& scope, Value value, int device) {
+  // A constant has no name, so it goes by its first reader.
+  int Find(const Scope& scope, Value value, const Residence::Step& reader) {
     const Tensor* constant = value.constant();
     if (constant == nullptr) return scope.buffers[value.id()];
     const auto [known, added] =
-        constants_.try_emplace({constant->data(), device});
+        constants_.try_emplace({constant->data(), reader.device});
     if (added) {
-      known->second = Add(Kind::kConstant, "constant", value.type(), device);
+      const std::string& source = reader.node->origin().source;
+      known->second =
+          Add(Kind::kConstant,
+              absl::StrCat("constant", source.empty() ? "" : " of ", source),
+              value.type(), reader.device);
     }
     return known->second;
   }
@@ -140,7 +145,7 @@ class Walker {
   absl::Status Visit(Scope& scope, const Node& node, int placed) {
     Residence::Step step = {&node, std::max(placed, 0)};
     for (Value input : node.inputs()) {
-      step.inputs.push_back(Find(scope, input, step.device));
+      step.inputs.push_back(Find(scope, input, step));
       if (RunsRegions(node)) continue;
       ABSL_RETURN_IF_ERROR(CheckRead(node, step.inputs.back(), step.device));
     }

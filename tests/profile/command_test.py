@@ -64,6 +64,13 @@ def test_the_simulator_gives_a_verdict_whether_or_not_it_fits(benday, tmp_path, 
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.mark.parametrize("device", ["cpu", "ipu_sim"])
+def test_the_weights_of_inference_go_by_their_readers(benday, device):
+    tensors = benday(f"profile --json --device {device}")["devices"][0]["live_at_peak"]
+    names = {tensor["name"] for tensor in tensors if tensor["type"] == "f32[32,32]"}
+    assert names == {f"constant of MatMul 'layer{i}'" for i in range(3)}
+
+
 def test_halves_stay_halves_only_in_the_commands_estimate(benday):
     def weight_type(data):
         tensors = data["devices"][0]["live_at_peak"]
