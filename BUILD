@@ -29,6 +29,14 @@ filegroup(
     ],
 )
 
+filegroup(
+    name = "browser_environment",
+    srcs = [
+        "tools/environment",
+        "tools/environments/browser.yml",
+    ],
+)
+
 # Trains a model on scikit-learn's digits, and writes digits.onnx.
 sh_binary(
     name = "demo",

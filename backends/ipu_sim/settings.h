@@ -21,7 +21,7 @@ struct Settings {
   bool report_only = false;
 };
 
-absl::StatusOr<Settings> ReadSettings(const BackendOptions& options);
+absl::StatusOr<Settings> ReadSettings(const BackendOptions& given);
 
 }  // namespace benday::ipu_sim
 

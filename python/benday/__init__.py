@@ -7,7 +7,8 @@ trainer.export("tuned.onnx")
 
 from benday import loss, models, optim
 from benday._checks import Error
+from benday._report import Report
 from benday._runner import Plan, Runner, load_plugin
 from benday._trainer import Trainer
 
-__all__ = ["Error", "Plan", "Runner", "Trainer", "load_plugin", "loss", "models", "optim"]
+__all__ = ["Error", "Plan", "Report", "Runner", "Trainer", "load_plugin", "loss", "models", "optim"]

@@ -23,7 +23,6 @@ class Model:
     """Giving a model to a runner or a trainer leaves it empty."""
 
     def __init__(self, other: Model, /) -> None: ...
-
     @staticmethod
     def read(path: bytes, /) -> Model: ...
     @staticmethod

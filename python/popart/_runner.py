@@ -1,6 +1,8 @@
 """One `run` of a session: a loop of native runs, and the data that moves around each."""
 
+import json
 import math
+import sys
 import time
 
 import numpy as np
@@ -69,7 +71,7 @@ class Runner:
             for anchor in program.anchors
         }
         self._unfed = self._fill_unfed(synthetic)
-        self.is_random = _native.SEED_VARIABLE in program.read
+        self.is_random = _native.SEED_VARIABLE in program.read or program.rounds_randomly
         self.set_seed(time.time_ns())
 
     def anchor_arrays(self) -> dict[str, Array]:
@@ -101,6 +103,19 @@ class Runner:
             for _ in range(self._batches // self._strategy.steps):
                 self._run_once(io, collectors)
 
+    def cycles(self) -> int:
+        """The simulator's estimate for one `run`."""
+        return int(json.loads(self.report())["cycles"]) * (self._batches // self._strategy.steps)
+
+    def report(self) -> str:
+        """Of one native run, on zeros."""
+        program = self._program
+        inputs = {
+            id: zeros(each[0], tuple(each[1])) if isinstance(each, tuple) else each
+            for id, each in program.placeholders.items()
+        }
+        return program.native.report(program.task, inputs)
+
     def _run_once(self, io: IStepIO, collectors: list[tuple[Anchor, Collector]]) -> None:
         program, rounds = self._program, self._strategy.rounds
         inputs = self._unfed | {
@@ -115,6 +130,8 @@ class Runner:
         results = program.native.run(program.task, inputs)
         if not self._training:  # Only an update advances the counter by itself.
             self._set_step(self._step() + self._strategy.steps)
+        for printed in program.printed:
+            print(f"{printed.title}: {results[printed.result]}", file=sys.stderr)
         for anchor, collector in waiting:
             if anchor.source == Source.VARIABLE:
                 collector.add(self._variable(anchor))

@@ -12,10 +12,11 @@ import numpy as np
 import benday
 from benday import _native
 from benday._arrays import Array
+from benday._report import parse_report
 from popart import _dialect, _ir_json, _losses, _strategy
 from popart._data_flow import DataFlow
 from popart._devices import DeviceInfo
-from popart._enums import DeviceConnectionType, IrSerializationFormat
+from popart._enums import DeviceConnectionType, DeviceType, IrSerializationFormat
 from popart._errors import OutOfMemoryException, popart_exception, popart_runtime_error, translated
 from popart._host_weights import HostWeights
 from popart._logging import getLogger
@@ -86,6 +87,7 @@ class Session:
         )
         self._lock = threading.RLock()
         self._prepared = False
+        self._has_run = False
         self._weights_sent = False
         _log.debug(f"'{name}' trains {len(self._program.trained)} tensors on {device}")
 
@@ -135,8 +137,33 @@ class Session:
                 )
             try:
                 self._runner.run(stepio)
+                self._has_run = True
             except MemoryError as error:
                 raise OutOfMemoryException(str(error)) from None
+
+    def getCycleCount(self, id: str = "") -> int:
+        """The simulator's estimate for one run, without host transfers."""
+        if not self._options.instrumentWithHardwareCycleCounter:
+            raise popart_exception(
+                "SessionOption 'instrumentWithHardwareCycleCounter' must be set to measure the "
+                "cycle count"
+            )
+        if self._device.type == DeviceType.Cpu:
+            raise popart_exception("getCycleCount needs a simulated IPU, not the CPU device")
+        if id:
+            raise popart_exception(f"Only the whole run has a cycle count, not '{id}'")
+        if not self._has_run:
+            raise popart_runtime_error("Must call run before getCycleCount.")
+        with self._lock, translated():
+            return self._runner.cycles()
+
+    def profile(self) -> benday.Report:
+        """Where time and memory go, even if the model does not fit. Not part of PopART."""
+        try:
+            with self._lock, _strategy.in_popart_words(self._options):
+                return parse_report(self._runner.report(), f"PopART session '{self._name}'")
+        except MemoryError as error:
+            raise OutOfMemoryException(str(error)) from None
 
     @translated()
     def weightsFromHost(self) -> None:

@@ -19,6 +19,7 @@ constexpr int64_t kHeads = 4;
 // Builds layers from the ops that an exporter would use.
 class Network {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed)
   explicit Network(const Shape& input) : input_(input) {
     std::vector<Dim> dims;
     for (int64_t size : input) dims.push_back({size});
@@ -105,7 +106,7 @@ class Network {
 
   Shape input_;
   ModelBuilder b_{kOpset};
-  std::mt19937 random_;
+  std::mt19937 random_;  // The same weights in every run.
   int parameters_ = 0;
 };
 

@@ -128,6 +128,15 @@ def test_inspect_and_profile_take_a_checkpoint(benday):
     assert benday("profile", "bert", "--out=report.html", *step)[0]
 
 
+def test_a_checkpoint_comes_before_an_onnx_file_with_the_wrong_head(benday):
+    write_checkpoint("BertForMaskedLM")
+    write_texts(list(TOPICS)[:2])
+    Path("bert/model.onnx").write_bytes(b"never read")
+    assert benday(*TRAIN, "data.tsv", "--epochs=1")[0]
+    assert benday("inspect", "bert", "--task=encoder")[0]
+    assert not benday("inspect", "bert")[0]
+
+
 def test_a_hub_id_is_found_by_the_hub_client():
     source = write_checkpoint("BertModel")
     repository, commit = Path("cache/models--someone--tiny"), "0" * 40

@@ -57,10 +57,16 @@ class ModelFile:
     """
 
     def __init__(
-        self, name: str, *, task: Task | None = None, training: bool = False, seed: int = 0
+        self,
+        name: str,
+        *,
+        task: Task | None = None,
+        training: bool = False,
+        seed: int = 0,
+        for_text: bool = False,
     ) -> None:
         self.name = name
-        self.path = _locate(name)
+        self.path = _preferred_checkpoint(name, task, for_text) or _locate(name)
         self.checkpoint: Pretrained | None = None
         if self.path.is_dir():
             self.checkpoint = _load_checkpoint(self.path, task, training, seed)
@@ -118,6 +124,21 @@ class ModelFile:
         if output.fixed_size(1) != len(names):
             return []
         return [str(names.get(str(index), index)) for index in range(len(names))]
+
+
+def _preferred_checkpoint(name: str, task: Task | None, for_text: bool) -> Path | None:
+    """One whose ONNX file, if it has any, would have the wrong head."""
+    if not (task or for_text) or not (Path(name).is_dir() or _hub.is_id(name)):
+        return None
+    folder = Path(name) if Path(name).is_dir() else _hub.download(name, ["config.json"])
+    try:
+        _, architecture = _native.bert_read_config(bytes(folder))
+    except Error:
+        return None
+    if not task and architecture not in ("BertForMaskedLM", "BertForPreTraining"):
+        return None
+    folder = locate(name)
+    return folder if _has_bert_weights(folder) else None
 
 
 def _locate(name: str) -> Path:

@@ -83,6 +83,7 @@ TRAINER_ARGUMENTS = [
     "weight_decay",
     "clip_norm",
     "accumulate",
+    "replicas",
     "memory_budget",
 ]
 
@@ -99,6 +100,7 @@ def add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weight-decay", type=float, metavar="X", help="default: the optimizer's")
     add("--clip-norm", type=float, metavar="X", help="of all gradients; 0 for none (default: 1)")
     add("--accumulate", type=positive, metavar="N", help="split each batch into N parts")
+    add("--replicas", type=positive, metavar="N", help="divide each batch among N copies")
     add("--memory-budget", type=byte_count, metavar="SIZE", help="a bound, such as 600MB")
 
 
@@ -116,5 +118,6 @@ def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dic
         "clip_norm": 1.0 if args.clip_norm is None else args.clip_norm or None,
         "threads": args.threads,
         "accumulate": args.accumulate or 1,
+        "replicas": args.replicas or 1,
         "memory_budget": args.memory_budget,
     }

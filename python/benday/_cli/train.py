@@ -10,6 +10,7 @@ import numpy as np
 import benday
 from benday._checks import Error
 from benday._cli import options
+from benday._cli.arrays import is_arrays
 from benday._cli.models import OUTPUT_KEY, ModelFile, count_parameters
 from benday._cli.output import check_writable, counted, note, print_json
 from benday._cli.tasks import Task, find_task
@@ -137,7 +138,9 @@ def _fit(
 
 def execute(args: argparse.Namespace) -> None:
     _check_files(args)
-    model = ModelFile(args.model, task=args.task, training=True, seed=args.seed)
+    model = ModelFile(
+        args.model, task=args.task, training=True, seed=args.seed, for_text=not is_arrays(args.data)
+    )
     batch_size = args.batch_size or _BATCH_SIZE
     task = find_task(model, args, batch_size)
     if args.save_pretrained:
