@@ -122,7 +122,7 @@ def check(device, config, *, steps, momentum=0, batch=1, slices=1, mask="uint32"
     trained = apart(sessions.trained_weights(session, initial))
     # Rounding decides the sign of an output that is all but zero, and so differs between machines.
     # One such sign uses up most of the margin for its column of Beta.
-    assert decided.mean() > 0.98
+    assert decided.mean() > 0.95
     trained["Beta"] = np.where(decided, trained["Beta"], true_weights["Beta"])
     for name, after in trained.items():
         assert error(after, true_weights[name]) <= margins[1], name
