@@ -68,16 +68,13 @@ def reference(bias, momentum, batch, per_token, steps):
     x = data["x"].detach().reshape(batch, 128, 768)
     kept = formulas.kept_by_thresholds(BASE, data["padding_start"], data["masked_count"])
     optimizer = torch.optim.SGD(w.values(), 0.01, momentum)
-    decided = np.ones(768, bool)
     for _ in range(steps):
         optimizer.zero_grad()
         y = formulas.self_attention(BASE, w, x, kept)
-        decided &= (y.detach().abs().reshape(-1, 768) > 2e-6).all(0).numpy()
         loss = 0.1 * y.abs().sum()
         loss.backward()
         optimizer.step()
-    weights = {name: t.detach().numpy() for name, t in w.items()}
-    return y.detach().numpy(), loss.item(), weights, decided
+    return y.detach().numpy(), loss.item(), {name: t.detach().numpy() for name, t in w.items()}
 
 
 def check(device, config, *, steps, momentum=0, batch=1, slices=1, mask="uint32", rounding=False):
@@ -113,18 +110,13 @@ def check(device, config, *, steps, momentum=0, batch=1, slices=1, mask="uint32"
     )
     anchors = sessions.run(session, data, steps)
 
-    true_y, true_loss, true_weights, decided = reference(
+    true_y, true_loss, true_weights = reference(
         config.attention_bias, momentum, batch, per_token, steps
     )
     assert error(anchors[y], true_y) <= margins[0]
     assert anchors[loss] == pytest.approx(true_loss, rel=1e-4)
     before = apart(initial)
-    trained = apart(sessions.trained_weights(session, initial))
-    # Rounding decides the sign of an output that is all but zero, and so differs between machines.
-    # One such sign uses up most of the margin for its column of Beta.
-    assert decided.mean() > 0.95
-    trained["Beta"] = np.where(decided, trained["Beta"], true_weights["Beta"])
-    for name, after in trained.items():
+    for name, after in apart(sessions.trained_weights(session, initial)).items():
         assert error(after, true_weights[name]) <= margins[1], name
         change, true_change = after - before[name], true_weights[name] - before[name]
         if name == "K_Bias":  # Its gradient is zero.
