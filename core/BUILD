@@ -22,12 +22,18 @@ benday_library(
     deps = ["//third_party:abseil"],
 )
 
+benday_library(
+    name = "internal_headers",
+    hdrs = glob(["*/internal/*.h"]),
+    deps = [":headers"],
+)
+
 benday_binary(
     name = "libbenday.so",
     srcs = glob(
         [
             "*/*.cc",
-            "*/internal/*",
+            "*/internal/*.cc",
         ],
         exclude = ONNX_SOURCES + [
             "base/tensor.cc",
@@ -44,7 +50,7 @@ benday_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":checkpoint",
-        ":headers",
+        ":internal_headers",
         ":onnx_file",
         ":tensor",
     ],
@@ -54,7 +60,7 @@ benday_library(
     name = "tensor",
     srcs = ["base/tensor.cc"],
     copts = KERNEL_COPTS,
-    deps = [":headers"],
+    deps = [":internal_headers"],
     alwayslink = True,
 )
 
@@ -62,7 +68,7 @@ benday_library(
     name = "onnx_file",
     srcs = ONNX_SOURCES,
     deps = [
-        ":headers",
+        ":internal_headers",
         "//third_party:onnx",
     ],
     alwayslink = True,

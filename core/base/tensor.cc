@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/base/storage_type.h"
+#include "core/base/internal/storage_type.h"
 
 namespace benday {
 namespace {

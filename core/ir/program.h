@@ -21,6 +21,10 @@ struct Program {
   // Each replica runs the graph on parameters of its own.
   int replicas = 1;
 
+  // Whether this process runs only one of them: that of its rank.
+  bool distributed = false;
+  int local_replicas() const { return distributed ? 1 : replicas; }
+
   // For these variables, replica r has piece r of the flattened elements. The
   // pieces are equally long, and what the last ones hold past the end is junk.
   std::set<std::string> sharded;

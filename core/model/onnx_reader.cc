@@ -14,7 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "core/base/file.h"
-#include "core/model/hoist_weights.h"
+#include "core/model/internal/hoist_weights.h"
 #include "core/model/onnx_file.h"
 #include "onnx/inliner/inliner.h"
 #include "onnx/onnx_pb.h"

@@ -17,6 +17,7 @@
 
 namespace benday {
 
+class Communicator;
 class Registry;
 
 // The memory of one run. Each list has the entries of one replica after those
@@ -67,6 +68,9 @@ struct BackendOptions {
   std::string variant;  // What follows the colon in a device "name:variant".
   int threads = 0;      // 0 for the physical cores that the process may use.
   Attributes settings;  // The backend's own. It refuses any that it lacks.
+
+  // For distributed programs, or null. It outlives the backend.
+  Communicator* communicator = nullptr;
 };
 
 struct BackendDef {
@@ -76,6 +80,13 @@ struct BackendDef {
   std::function<absl::StatusOr<std::unique_ptr<Backend>>(const Registry&,
                                                          const BackendOptions&)>
       create;
+};
+
+struct CommunicatorDef {
+  std::string name;
+
+  // Joins the job that the process was started in.
+  std::function<absl::StatusOr<std::unique_ptr<Communicator>>()> create;
 };
 
 // The memory of one run of a kernel, in the order of the node's values.
@@ -105,6 +116,7 @@ struct Kernel {
 
 struct KernelContext {
   int threads = 1;
+  Communicator* communicator = nullptr;  // As in BackendOptions.
 };
 
 // How one backend runs one op. Any plugin may add one.

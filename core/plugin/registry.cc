@@ -23,6 +23,7 @@ constexpr std::string_view kPass = "pass";
 constexpr std::string_view kOptimizer = "optimizer";
 constexpr std::string_view kSchedule = "schedule";
 constexpr std::string_view kBackend = "backend";
+constexpr std::string_view kCommunicator = "communicator";
 constexpr std::string_view kKernel = "kernel";
 constexpr std::string_view kEvaluator = "evaluator";
 constexpr std::string_view kEvaluatorName = "constants";
@@ -159,6 +160,13 @@ void Registry::AddBackend(BackendDef def) {
   impl_->Add(kBackend, name, std::move(def), check);
 }
 
+void Registry::AddCommunicator(CommunicatorDef def) {
+  const std::string name = def.name;
+  const absl::Status check =
+      Require(def.create != nullptr, kCommunicator, name);
+  impl_->Add(kCommunicator, name, std::move(def), check);
+}
+
 void Registry::AddKernel(KernelDef def) {
   const std::string name = KernelName(def.backend, def.op);
   const absl::Status check = Require(
@@ -203,6 +211,11 @@ absl::StatusOr<const BackendDef*> Registry::GetBackend(
 
 absl::StatusOr<const PassDef*> Registry::GetPass(std::string_view name) const {
   return impl_->Get<PassDef>(kPass, name);
+}
+
+absl::StatusOr<const CommunicatorDef*> Registry::GetCommunicator(
+    std::string_view name) const {
+  return impl_->Get<CommunicatorDef>(kCommunicator, name);
 }
 
 std::vector<const PassDef*> Registry::Passes(std::string_view backend) const {

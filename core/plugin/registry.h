@@ -21,7 +21,8 @@ namespace benday {
 class Registry {
  public:
   struct Entry {
-    // "op", "pass", "optimizer", "schedule", "backend", "kernel", "evaluator".
+    // "op", "pass", "optimizer", "schedule", "backend", "kernel", "evaluator"
+    // or "communicator".
     std::string kind;
     std::string name;  // "BACKEND/OP" for a kernel.
     std::string plugin;
@@ -42,6 +43,7 @@ class Registry {
   void AddOptimizer(OptimizerDef def);
   void AddSchedule(ScheduleDef def);
   void AddBackend(BackendDef def);
+  void AddCommunicator(CommunicatorDef def);
   void AddKernel(KernelDef def);
   void AddEvaluator(Evaluator evaluator);
 
@@ -56,6 +58,8 @@ class Registry {
   absl::StatusOr<const ScheduleDef*> GetSchedule(std::string_view name) const;
   absl::StatusOr<const BackendDef*> GetBackend(std::string_view name) const;
   absl::StatusOr<const PassDef*> GetPass(std::string_view name) const;
+  absl::StatusOr<const CommunicatorDef*> GetCommunicator(
+      std::string_view name) const;
 
   // The passes that run for a backend, in the order in which they do.
   std::vector<const PassDef*> Passes(std::string_view backend) const;

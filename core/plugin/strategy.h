@@ -47,7 +47,8 @@ struct Storage {
 struct Strategy {
   // The inputs of a run are cut into this many equal parts: first among the
   // replicas, and then into the steps or micro-batches that each sees in turn.
-  int64_t parts() const { return replicas * steps * micro_batches; }
+  int64_t parts() const { return local_replicas() * steps * micro_batches; }
+  int local_replicas() const { return distributed ? 1 : replicas; }
 
   // Refuses values that are out of range or contradict each other.
   absl::Status Validate() const;
@@ -55,6 +56,13 @@ struct Strategy {
   int64_t micro_batches = 1;  // Their gradients add up to one update.
   int64_t steps = 1;          // Each has its own update. Excludes the above.
   int replicas = 1;
+
+  // Whether each replica is a process, with the session's communicator between
+  // them. The inputs and outputs of a run are then those of this replica alone.
+  bool distributed = false;
+
+  // Distributed gradients are summed in buckets of about this size.
+  int64_t bucket_bytes = int64_t{4} << 20;
 
   Placing placing = Placing::kNone;
   int devices = 0;  // Of each replica; 0 for as many as the model names.

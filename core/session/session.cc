@@ -17,9 +17,9 @@
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"
-#include "core/session/optimizer_variables.h"
-#include "core/session/task_compiler.h"
-#include "core/session/variable_store.h"
+#include "core/session/internal/optimizer_variables.h"
+#include "core/session/internal/task_compiler.h"
+#include "core/session/internal/variable_store.h"
 
 namespace benday {
 namespace {

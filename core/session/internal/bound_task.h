@@ -13,8 +13,8 @@
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/plugin/strategy.h"
-#include "core/session/task_compiler.h"
-#include "core/session/variable_store.h"
+#include "core/session/internal/task_compiler.h"
+#include "core/session/internal/variable_store.h"
 
 namespace benday {
 

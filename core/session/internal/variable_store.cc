@@ -1,4 +1,4 @@
-#include "core/session/variable_store.h"
+#include "core/session/internal/variable_store.h"
 
 #include <algorithm>
 #include <cstdint>

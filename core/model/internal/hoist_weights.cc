@@ -1,4 +1,4 @@
-#include "core/model/hoist_weights.h"
+#include "core/model/internal/hoist_weights.h"
 
 #include <algorithm>
 #include <map>

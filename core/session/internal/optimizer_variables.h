@@ -1,7 +1,7 @@
 // The variables that training adds to those of the weights.
 
-#ifndef BENDAY_CORE_SESSION_OPTIMIZER_VARIABLES_H_
-#define BENDAY_CORE_SESSION_OPTIMIZER_VARIABLES_H_
+#ifndef BENDAY_CORE_SESSION_INTERNAL_OPTIMIZER_VARIABLES_H_
+#define BENDAY_CORE_SESSION_INTERNAL_OPTIMIZER_VARIABLES_H_
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
@@ -17,4 +17,4 @@ absl::StatusOr<TensorMap> OptimizerVariables(const Registry& registry,
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_SESSION_OPTIMIZER_VARIABLES_H_
+#endif  // BENDAY_CORE_SESSION_INTERNAL_OPTIMIZER_VARIABLES_H_

@@ -1,7 +1,7 @@
 // Takes a session's task from its model to an executable.
 
-#ifndef BENDAY_CORE_SESSION_TASK_COMPILER_H_
-#define BENDAY_CORE_SESSION_TASK_COMPILER_H_
+#ifndef BENDAY_CORE_SESSION_INTERNAL_TASK_COMPILER_H_
+#define BENDAY_CORE_SESSION_INTERNAL_TASK_COMPILER_H_
 
 #include <memory>
 #include <string>
@@ -13,8 +13,8 @@
 #include "core/ir/program.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/pass.h"
+#include "core/session/internal/variable_store.h"
 #include "core/session/session.h"
-#include "core/session/variable_store.h"
 
 namespace benday {
 
@@ -50,4 +50,4 @@ struct TaskCompiler {
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_SESSION_TASK_COMPILER_H_
+#endif  // BENDAY_CORE_SESSION_INTERNAL_TASK_COMPILER_H_

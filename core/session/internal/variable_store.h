@@ -1,7 +1,7 @@
 // The memory of a session's variables, for any number of replicas.
 
-#ifndef BENDAY_CORE_SESSION_VARIABLE_STORE_H_
-#define BENDAY_CORE_SESSION_VARIABLE_STORE_H_
+#ifndef BENDAY_CORE_SESSION_INTERNAL_VARIABLE_STORE_H_
+#define BENDAY_CORE_SESSION_INTERNAL_VARIABLE_STORE_H_
 
 #include <cstdint>
 #include <functional>
@@ -84,4 +84,4 @@ class VariableStore {
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_SESSION_VARIABLE_STORE_H_
+#endif  // BENDAY_CORE_SESSION_INTERNAL_VARIABLE_STORE_H_

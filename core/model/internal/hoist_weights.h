@@ -1,7 +1,7 @@
 // Brings the weights of branches and loop bodies to where they can be trained.
 
-#ifndef BENDAY_CORE_MODEL_HOIST_WEIGHTS_H_
-#define BENDAY_CORE_MODEL_HOIST_WEIGHTS_H_
+#ifndef BENDAY_CORE_MODEL_INTERNAL_HOIST_WEIGHTS_H_
+#define BENDAY_CORE_MODEL_INTERNAL_HOIST_WEIGHTS_H_
 
 #include "core/model/model.h"
 
@@ -14,4 +14,4 @@ void HoistWeights(ModelGraph& graph);
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_MODEL_HOIST_WEIGHTS_H_
+#endif  // BENDAY_CORE_MODEL_INTERNAL_HOIST_WEIGHTS_H_

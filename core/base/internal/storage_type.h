@@ -1,7 +1,7 @@
 // The encodings of the types for which IsStorageOnly() holds.
 
-#ifndef BENDAY_CORE_BASE_STORAGE_TYPE_H_
-#define BENDAY_CORE_BASE_STORAGE_TYPE_H_
+#ifndef BENDAY_CORE_BASE_INTERNAL_STORAGE_TYPE_H_
+#define BENDAY_CORE_BASE_INTERNAL_STORAGE_TYPE_H_
 
 #include <cstdint>
 
@@ -19,4 +19,4 @@ uint8_t EncodeFloat8(DType dtype, double value);
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_BASE_STORAGE_TYPE_H_
+#endif  // BENDAY_CORE_BASE_INTERNAL_STORAGE_TYPE_H_

@@ -1,4 +1,4 @@
-#include "core/base/storage_type.h"
+#include "core/base/internal/storage_type.h"
 
 #include <algorithm>
 #include <cmath>

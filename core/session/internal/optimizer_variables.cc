@@ -1,4 +1,4 @@
-#include "core/session/optimizer_variables.h"
+#include "core/session/internal/optimizer_variables.h"
 
 #include <cmath>
 #include <cstdint>

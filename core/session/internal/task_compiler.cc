@@ -1,4 +1,4 @@
-#include "core/session/task_compiler.h"
+#include "core/session/internal/task_compiler.h"
 
 #include <algorithm>
 #include <cstdint>
