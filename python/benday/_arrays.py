@@ -22,6 +22,8 @@ def as_dict(batch: object) -> dict[str, Any]:
 
 def as_dense(name: str, value: Any) -> Array:
     """Any array, nested list or CPU tensor as a contiguous, aligned array in native order."""
+    if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
+        raise Error(f"input '{name}' has masked elements; give them values with filled()")
     try:
         if hasattr(value, "detach"):  # A PyTorch tensor.
             value = value.detach()

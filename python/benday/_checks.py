@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
+from benday._printable import printable_lines
+
 Path = str | os.PathLike[str]
 
 
@@ -12,6 +14,9 @@ class Error(Exception):
     """Any failure of Benday's. The message names the cause."""
 
     __module__ = "benday"
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 def refuse(name: str, wanted: str, value: object) -> NoReturn:

@@ -3,15 +3,14 @@
 import base64
 import hashlib
 import json
-import os
 import re
-import secrets
 from collections import defaultdict
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from benday import _checks
+from benday._files import replacing
+from benday._printable import printable
 from benday._trace import trace_of
 from benday._units import duration, share, size
 
@@ -33,11 +32,13 @@ class Report:
 
     def write_html(self, path: _checks.Path) -> None:
         """Writes one page that needs no other file and no network."""
-        _write_whole(path, _page(self.data))
+        with replacing(path) as file:
+            file.write(_page(self.data).encode())
 
     def write_trace(self, path: _checks.Path) -> None:
         """Writes the timeline in Chrome's trace format, which Perfetto opens."""
-        _write_whole(path, json.dumps(trace_of(self.data)))
+        with replacing(path) as file:
+            file.write(json.dumps(trace_of(self.data)).encode())
 
     def __str__(self) -> str:
         data = self.data
@@ -52,7 +53,7 @@ class Report:
                 lines.append(f"  {op:{width}}  {duration(seconds):>10}  {share(seconds, total):>6}")
         if data["notes"]:
             lines += ["", *data["notes"]]
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
 
 def parse_report(text: str, title: str) -> Report:
@@ -94,11 +95,6 @@ def _figures(data: dict[str, Any]) -> list[tuple[str, str]]:
     return rows
 
 
-def _printable(line: str) -> str:
-    """Names from a model must not reach a terminal as control codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
-
-
 def _page(data: dict[str, Any]) -> str:
     def read(name: str) -> str:
         return (resources.files("benday") / "_page" / name).read_text(encoding="utf-8")
@@ -112,23 +108,3 @@ def _page(data: dict[str, Any]) -> str:
         "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     }
     return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], read("page.html"))
-
-
-def _write_whole(path: _checks.Path, text: str) -> None:
-    name = os.fsdecode(_checks.path("path", path))
-    target = Path(os.path.realpath(name))
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        if target.exists() and not target.is_file():
-            raise _checks.Error(f"cannot write '{name}': it is not a regular file")
-        file = partial.open("x", encoding="utf-8", newline="")
-        try:
-            with file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise _checks.Error(f"cannot write '{name}': {error.strerror}") from None

@@ -117,7 +117,11 @@ BorrowedTensors::BorrowedTensors(nb::handle mapping) {
                     nb::repr(key).c_str()));
     }
     Tensor& tensor = tensors_[name];
-    if (buffers_.emplace_front().Open(array, tensor)) continue;
+    // The buffer of a masked array has the values that it hides.
+    if (!nb::hasattr(array, "mask") &&
+        buffers_.emplace_front().Open(array, tensor)) {
+      continue;
+    }
     const std::optional<DType> stored = StorageTypeOf(array);
     const nb::object dense = Helper("as_dense")(
         key, stored ? array.attr("view")("uint8") : nb::borrow(array));

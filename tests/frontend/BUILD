@@ -32,6 +32,7 @@ benday_pytest(
 benday_pytest(
     name = "cli_test",
     srcs = [
+        "array_files_test.py",
         "cli_arrays_test.py",
         "cli_text_test.py",
         "text_files_test.py",

@@ -1,5 +1,6 @@
 """The `benday` command on text, with a tiny tokenizer and encoder."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -87,6 +88,53 @@ def test_trained_file_works_alone_and_in_onnx_runtime():
         ["benday", "run", "tuned.onnx", "-"], input=b"goal, race\nsnow, rain\n", capture_output=True
     )
     assert [line.split()[0] for line in piped.stdout.splitlines()] == [b"sport", b"weather"]
+
+
+def test_spreadsheets_file_trains_to_the_same_bits():
+    flags = ["--epochs=1", "--validation"]
+    clean = report(*TRAIN, *flags, "held_out.tsv")
+    for name, count, seed, encoding in [("a.csv", 300, 0, "utf-16"), ("b.csv", 45, 1, "utf-8-sig")]:
+        rows = [
+            f'{topic if index % 4 else topic.upper()};"{text}";\r\n;;'
+            for index, (text, topic) in enumerate(sentences(count, seed))
+        ]
+        Path(name).write_bytes("\r\n".join(["Topics;;", "Label;Text;", *rows]).encode(encoding))
+    saved = report("train", "model", "a.csv", "--out=saved.onnx", *flags, "b.csv")
+    assert_same_bits(initializers("saved.onnx"), initializers("tuned.onnx"))
+    assert saved["epochs"] == clean["epochs"]
+    assert report("run", "saved.onnx", "b.csv") == report("run", "tuned.onnx", "held_out.tsv")
+
+
+def test_printed_texts_and_classes_stay_text():
+    names = ["=cmd()", "\x1b]0;title\a"]
+    write("train.tsv", [("text", "label"), ("a rain", names[0]), ("a soup", names[1])])
+    trained = succeed(*TRAIN, "--epochs=1")
+    printed = {
+        "=1+1": "'=1+1",
+        " @SUM(A1)": "'@SUM(A1)",
+        "-1+1": "'-1+1",
+        "-1.5": "-1.5",
+        '"=opens': '"=opens',
+        "a\t=1\r\n=2": "a =1 =2",
+        "\x1b[2J\x9b\u202e": r"\x1b[2J\x9b\u202e",
+        "caf\xe9 \U0001f469\u200d\U0001f4bb": "caf\xe9 \U0001f469\u200d\U0001f4bb",
+    }
+    Path("texts.json").write_text(json.dumps([{"text": text, "label": "\x1b"} for text in printed]))
+    result = succeed("run", "tuned.onnx", "texts.json")
+    rows = list(csv.reader(result.out.splitlines(), delimiter="\t"))
+    assert [row[2] for row in rows] == list(printed.values())
+    assert {row[0] for row in rows} <= {"'=cmd()", r"\x1b]0;title\x07"}
+    assert "\x1b" not in trained.err + result.err + succeed("inspect", "tuned.onnx").out
+    exact = report("run", "tuned.onnx", "texts.json")["predictions"]
+    assert [row["text"] for row in exact] == [text.strip() for text in printed]
+
+
+def test_accuracy_is_of_the_labelled_rows_and_unknown_labels_are_noted():
+    succeed(*TRAIN, "--epochs=1")
+    (row,) = report("run", "tuned.onnx", "a soup")["predictions"]
+    write("some.tsv", [("text", "label"), *(("a soup", x) for x in [row["label"], "", "fod"])])
+    assert report("run", "tuned.onnx", "some.tsv")["accuracy"] == 0.5
+    assert "'fod' on line 4" in succeed("run", "tuned.onnx", "some.tsv").err
 
 
 def test_progress_shows_loss_speed_and_time_left():
@@ -185,6 +233,11 @@ def test_batches_hold_similar_lengths_in_a_few_sizes():
         ([("a b", i) for i in range(30)], ["--label-column=2"], "a label of its own"),
         ([("a b", 0), ("c d", 1)] * 5 + [("e f", "n/a")], [], "line 11 of 'train.tsv'"),
         ([("a b", "x"), ("c d", "y")], ["--validation=held_out.tsv"], "line 1 of 'held_out.tsv'"),
+        ([("a b", 0), ("c d", 1), ("e f", "NULL")] * 2, [], "line 3 of 'train.tsv'"),
+        ([("a b", "x"), ("c d", "y"), ("e f", "#N/A")] * 2, [], "line 3 of 'train.tsv'"),
+        ([("a b", 0), ("c d", 1)] * 5 + [("Total", 5)], [], "remove the total"),
+        ([("x", "a b"), ("y", "c d")] * 5 + [("spilled",)], [], "line 11 of 'train.tsv'"),
+        ([("a b", 950), ("c d", "1,250")], ["--loss=mse"], "decimals or thousands"),
         ([("a b", "x"), ("c d", "y")], ["--loss=mse"], "'x', not a number"),
         ([("a b", "x"), ("c d", "y")], ["--num-classes=3"], "need 2"),
         ([("a b", "x"), ("c d", "y")], ["--max-length=2"], "no room"),

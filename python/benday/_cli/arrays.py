@@ -1,21 +1,24 @@
-"""Reads .npz files, and makes up arrays of the shapes that --shape gives."""
+"""Reads and writes .npz files."""
 
+import math
+import os
+import warnings
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 
-from benday._arrays import Arrays
+from benday._arrays import Array, Arrays
 from benday._checks import Error
 from benday._cli.models import Value, describe_type
 from benday._cli.output import listed
+from benday._files import replacing
+from benday._units import size
 
-Shapes = Sequence[tuple[str, tuple[int, ...]]]
-
-# For a dynamic axis, other than the first, that nobody has sized.
-_ASSUMED_SIZE = 128
+_ADVICE = "write it with numpy.savez(file, NAME=array, ...), with an array for each input"
 
 
 def is_arrays(path: Path) -> bool:
@@ -23,22 +26,79 @@ def is_arrays(path: Path) -> bool:
 
 
 def read_arrays(path: Path) -> Arrays:
+    """Nothing is unpickled, and nothing is allocated that the file does not go on to fill."""
     try:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
-                raise Error(
-                    f"'{path}' is truncated or not an .npz file; "
-                    "write it with numpy.savez, with an array for each input"
-                )
-            file.seek(0)
-            arrays = dict(np.load(file, allow_pickle=False))
-    except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise Error(f"cannot read '{path}': {error}") from None
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise Error(f"'{path}' must hold arrays, one for each input, and nothing else")
-    return arrays
+                raise Error(f"'{path}' is truncated or not an .npz file; {_ADVICE}")
+            with zipfile.ZipFile(file) as archive:
+                members = _members(archive, path)
+                return {name: _read(archive, member, path) for name, member in members.items()}
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor and parser on the way has classes of its own.
+        if isinstance(error, OSError) and error.filename:
+            raise Error(f"cannot read '{path}': {error.strerror}") from None
+        raise Error(f"cannot read '{path}', which is damaged: {error or 'it ends early'}") from None
+
+
+def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
+    members: dict[str, zipfile.ZipInfo] = {}
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if member.is_dir() or name.startswith("__MACOSX/"):  # What Finder adds to an archive.
+            continue
+        if name == member.filename:
+            raise Error(f"'{path}' holds {listed([name])}, which is not an array; {_ADVICE}")
+        if name in members:
+            raise Error(f"'{path}' has two arrays named '{name}'")
+        members[name] = member
+    if not members:
+        raise Error(f"'{path}' has no arrays; {_ADVICE}")
+    total = sum(member.file_size for member in members.values())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if total > memory:
+        raise Error(
+            f"'{path}' unpacks to {size(total)}, and this machine has {size(memory)} of memory; "
+            "split it, or give Trainer.fit one batch at a time"
+        )
+    return members
+
+
+def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array:
+    where = f"cannot read '{path}': '{member.filename.removesuffix('.npy')}'"
+    with archive.open(member) as file, warnings.catch_warnings(action="ignore"):
+        shape, dtype = _header(file)
+        if dtype.hasobject:
+            raise Error(
+                f"{where} holds pickled Python objects, such as a dict or rows of unequal "
+                "length, and loading those could run code; save plain arrays of numbers"
+            )
+        declared, present = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
+        if declared != present or not dtype.itemsize:
+            raise Error(
+                f"{where} is damaged: {describe_type(dtype.name, shape)} takes {declared:,} bytes, "
+                f"and it has {present:,}"
+            )
+        file.seek(0)
+        array: Array = npy.read_array(file, allow_pickle=False)
+    return array
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    return shape, dtype
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    """As numpy.savez, which cannot write an array that is named like one of its arguments."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # The format has no name for the types of ml_dtypes.
+                plain = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+                npy.write_array(member, plain, allow_pickle=False)
 
 
 def count_rows(arrays: Arrays, path: Path) -> int:
@@ -54,60 +114,26 @@ def count_rows(arrays: Arrays, path: Path) -> int:
     return len(arrays[first])
 
 
-def zeros_for(inputs: Sequence[Value], shapes: Shapes, parts: int = 1) -> Arrays:
-    """Sizing one input sizes the axes of the same names in the others.
-
-    A first axis that is fixed or not given is that of one of the batch's `parts`.
-    """
-    declared = {value.name: value for value in inputs}
-    axes = {axis for value in inputs for axis in value.shape or () if isinstance(axis, str)} - {""}
-    sizes: dict[int | str, int] = {}
-    for name, shape in shapes:
-        if name in declared:
-            _check_shape(declared[name], shape)
-            sizes.update(zip(declared[name].shape or (), shape, strict=False))
-        elif name in axes and len(shape) == 1:
-            sizes[name] = shape[0]
-        else:
-            raise Error(
-                f"--shape takes the shape of an input ({listed(list(declared))}) or one size "
-                f"for a dynamic axis ({listed(sorted(axes)) or 'there is none'}), "
-                f"and {name}={','.join(map(str, shape))} is neither"
-            )
-
-    def size_of(index: int, axis: int | str) -> int:
-        assumed = _ASSUMED_SIZE if index else parts
-        return axis if isinstance(axis, int) else sizes.get(axis, assumed) if axis else assumed
-
-    given = {name: shape for name, shape in shapes if name in declared}
-    arrays = {}
-    for value in inputs:
-        whole = list(given.get(value.name) or (size_of(*a) for a in enumerate(value.shape or ())))
-        if value.fixed_size(0) is not None:
-            whole[0] *= parts
-        dtype = "float32" if value.dtype in ("", "bfloat16") else value.dtype
-        arrays[value.name] = np.zeros(whole, dtype)
-    return arrays
-
-
-def examples_for(inputs: Sequence[Value], shapes: Shapes, parts: int) -> Arrays:
-    """Values that most models can run on: 0 is a valid index, and no row is masked out."""
-    arrays = zeros_for(inputs, shapes, parts)
-    generator = np.random.default_rng(0)
-    for name, array in arrays.items():
-        if "mask" in name.lower():
-            array[...] = 1
-        elif array.dtype.kind == "f":  # One row will do, and a large batch is slow to draw.
-            array[...] = generator.uniform(0.1, 0.9, array.shape[1:])
-    return arrays
-
-
-def _check_shape(value: Value, shape: tuple[int, ...]) -> None:
-    if value.shape is not None and (
-        len(shape) != len(value.shape)
-        or any(value.fixed_size(axis) not in (None, size) for axis, size in enumerate(shape))
-    ):
+def check_alike(validation: Arrays, path: Path, data: Arrays, inputs: Sequence[Value]) -> None:
+    """Finds now what would otherwise stop the run after its first epoch."""
+    if validation.keys() != data.keys():
         raise Error(
-            f"--shape gives '{value.name}' the shape {describe_type('', shape)}, "
-            f"but the model expects {describe_type(value.dtype, value.shape)}"
+            f"'{path}' has the arrays {listed(list(validation))}, "
+            f"but the training data has {listed(list(data))}"
         )
+    for name, array in validation.items():
+        kinds = {
+            "i" if each.dtype.kind in "biu" else each.dtype.kind for each in (array, data[name])
+        }
+        if array.ndim != data[name].ndim or (len(kinds) > 1 and name != "labels"):
+            raise Error(
+                f"'{name}' in '{path}' is {describe_type(array.dtype.name, array.shape)}, but in "
+                f"the training data {describe_type(data[name].dtype.name, data[name].shape)}"
+            )
+    for value in inputs:
+        shape = validation[value.name].shape if value.name in validation else ()
+        if any(value.fixed_size(axis) not in (None, shape[axis]) for axis in range(1, len(shape))):
+            raise Error(
+                f"'{value.name}' in '{path}' is {describe_type(value.dtype, shape)}, "
+                f"but the model expects {describe_type(value.dtype, value.shape)}"
+            )

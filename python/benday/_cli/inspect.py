@@ -8,10 +8,11 @@ from typing import Any
 import benday
 from benday._checks import Error
 from benday._cli import options
-from benday._cli.arrays import zeros_for
 from benday._cli.models import ModelFile, describe_type
 from benday._cli.output import counted, print_json, print_table
 from benday._cli.programs import count_parts, is_training, make_program
+from benday._cli.shapes import zeros_for
+from benday._printable import printable, printable_lines
 
 _CHOICE_FIELDS = ("name", "dtype", "shape", "trains", "reason", "note")
 
@@ -52,7 +53,7 @@ def execute(args: argparse.Namespace) -> None:
         if args.ir is not None:
             report["ir"] = program._native.dump_ir(inputs, args.ir)
             if not args.json:
-                print(report["ir"].rstrip())
+                print(printable_lines(report["ir"].rstrip()))
                 return
         try:
             memory = program.plan(inputs)
@@ -91,5 +92,6 @@ def _print(report: dict[str, Any], plan: str) -> None:
         print_table("Likely ties and merges", notes)
     print_table("Unsupported ops", [[op] for op in report["unsupported_ops"] or ["none"]])
     shapes = ", ".join(describe_type(name, shape) for name, shape in report["shapes"].items())
-    print(f"Memory of {'a training step' if report['training'] else 'inference'}, for {shapes}")
-    print(*(f"  {line}" for line in plan.split("\n")), sep="\n")
+    step = "a training step" if report["training"] else "inference"
+    print(printable(f"Memory of {step}, for {shapes}"))
+    print(*(f"  {printable(line)}" for line in plan.split("\n")), sep="\n")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -10,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from benday._checks import Error
+from benday._printable import printable
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,11 +46,24 @@ def print_json(result: object) -> None:
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
-    print(title)
+    print(printable(title))
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
     print()
+
+
+def print_row(cells: Sequence[str]) -> None:
+    """A line of TSV, whose cells a spreadsheet takes for neither formulas nor quotations."""
+
+    def as_text(cell: str) -> str:
+        cell = printable(" ".join(cell.split()))
+        if cell.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][0-9.]+", cell):
+            return f"'{cell}"
+        return '"' + cell.replace('"', '""') + '"' if cell.startswith('"') else cell
+
+    print(*map(as_text, cells), sep="\t")
 
 
 def check_writable(path: Path) -> None:

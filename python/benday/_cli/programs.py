@@ -4,8 +4,8 @@ import argparse
 
 import benday
 from benday._cli import options
-from benday._cli.arrays import examples_for
 from benday._cli.models import ModelFile, describe_type
+from benday._cli.shapes import examples_for
 
 _HALVES = ("float16", "bfloat16")
 

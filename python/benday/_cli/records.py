@@ -5,7 +5,6 @@ rows that follow, and turning quotes off breaks the files that rely on them.
 """
 
 import codecs
-import json
 import re
 import sys
 from collections import Counter
@@ -22,6 +21,13 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
+_NOT_TEXT = {
+    b"PK\3\4": "a workbook or a ZIP archive; save it as CSV, or name it .npz if it has arrays",
+    b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
+    b"\x1f\x8b": "compressed; unpack it with gunzip",
+    b"PAR1\x15": "Parquet; save it as CSV or JSON Lines",
+    b"{\\rtf": "RTF; save it as plain text",
+}
 
 
 @dataclass
@@ -30,6 +36,16 @@ class Record:
     fields: list[str]
     # If a quoted field spans lines: those lines as records, in case the quotes are stray.
     lines: list["Record"] = field(default_factory=list)
+    # The fields that were in quotes, as the file spells them, by column.
+    quoted: dict[int, str] = field(default_factory=dict)
+    # From JSON: what stands in the place of a single value, by column.
+    faults: dict[int, str] = field(default_factory=dict)
+
+    def cell(self, index: int) -> str:
+        return self.fields[index].strip() if index < len(self.fields) else ""
+
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.fields if cell.strip()]
 
 
 def read_text(path: Path) -> str:
@@ -40,10 +56,15 @@ def read_text(path: Path) -> str:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
     text = _decode(content, path)
     # Joining files leaves byte-order marks inside, exports pad with NUL, and DOS ends with Ctrl-Z.
-    return re.sub("\r+\n|\r", "\n", re.sub("[\ufeff\0\x1a]", "", text))
+    text = re.sub("\r+\n|\r", "\n", re.sub("[\ufeff\0\x1a]", "", text))
+    fenced = re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL)  # Pasted from Markdown.
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def _decode(content: bytes, path: Path) -> str:
+    for signature, kind in _NOT_TEXT.items():
+        if content.startswith(signature):
+            raise Error(f"'{path}' is not text but {kind}")
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
     even, odd = content[0:400:2].count(0), content[1:400:2].count(0)
     if encoding == "utf-8" and max(even, odd) > max(len(content[:400]) / 4, 8 * min(even, odd)):
@@ -61,46 +82,24 @@ def _decode(content: bytes, path: Path) -> str:
     return content.decode("cp1252", errors="replace")
 
 
-def is_json(text: str, path: Path) -> bool:
-    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(
-        re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text)
-    )
-
-
-def split_json(text: str, path: Path) -> tuple[list[str], list[Record]]:
-    """The keys and the objects of JSON Lines, or of one array."""
-    decoder, gap = json.JSONDecoder(strict=False), re.compile(r"[\s,]*")
-    if re.match(r"\s*\[\s*\{", text) and text.rstrip().endswith("]"):
-        text = text.replace("[", " ", 1).rstrip()[:-1]
-    objects: list[tuple[int, dict[str, object]]] = []
-    line, start, end = 1, 0, 0
-    while (space := gap.match(text, end)) and space.end() < len(text):
-        line += text.count("\n", start, space.end())
-        start = space.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise Error(f"line {line} of '{path}' is not valid JSON: {error.msg}") from None
-        if not isinstance(value, dict):
-            raise Error(f'line {line} of \'{path}\' is not like {{"text": ..., "label": ...}}')
-        objects.append((line, {key.strip().lower(): item for key, item in value.items()}))
-    keys = list({key: None for _, value in objects for key in value})
-    return keys, [Record(line, [_cell(row.get(key)) for key in keys]) for line, row in objects]
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
-
-
 def split_lines(text: str) -> list[Record]:
     """A record for each line that is not blank. Only LF ends a line: texts may hold U+0085."""
     lines = enumerate(text.split("\n"), 1)
     return [Record(number, [line]) for number, line in lines if line.strip()]
 
 
-def find_delimiter(text: str) -> str:
+def split_table(text: str) -> tuple[str, list[Record]]:
+    """The delimiter and the records."""
+    if stated := re.match(r'"?sep=(.)"?(?=\n)', text, re.IGNORECASE):  # A line for Excel.
+        return stated[1], split_fields(text[stated.end() :], stated[1])
+    delimiter = _find_delimiter(text)
+    return delimiter, split_fields(text, delimiter)
+
+
+def _find_delimiter(text: str) -> str:
     """The one that splits the first rows most evenly, with a short field at one end."""
     sample = "\n".join(text.split("\n", 200)[:200])
+    sample = re.sub(r'(?m)(^|[;|]) *"?-?\d+,\d+"? *(?=[;|]|$)', _without_comma, sample)
 
     def merit(delimiter: str) -> tuple[float, float]:
         rows = [record.fields for record in split_fields(sample, delimiter)]
@@ -115,23 +114,36 @@ def find_delimiter(text: str) -> str:
     return max(_DELIMITERS, key=merit)
 
 
+def _without_comma(number: re.Match[str]) -> str:
+    """Beside another delimiter, the comma of a number is a decimal one."""
+    beside = number[1] or number.string[number.end() : number.end() + 1] in (";", "|")
+    return number[0].replace(",", ".") if beside else number[0]
+
+
 def split_fields(text: str, delimiter: str, first_line: int = 1) -> list[Record]:
-    """Records that are not blank. Quotes are plain text unless they enclose a whole field."""
+    """Records that are not blank. Quotes are plain text unless they enclose a whole field.
+
+    The delimiter may be empty, for one column.
+    """
     stop = re.escape(delimiter)
-    pattern = re.compile(rf'(?: *"((?:[^"]|"")*+)" *|([^{stop}\n]*))({stop}|\n|\Z)')
+    # Spark and MySQL write a quote inside a field as \", where spreadsheets write "".
+    escapes = re.search(rf'(?m)(?:^|{stop or "^"})"[^"\n]*\\"[^"{stop}\n]', text)
+    inner, escape = (r'\\.|[^"\\]', r'\\(["\\])') if escapes else ('[^"]|""', '"(")')
+    pattern = re.compile(rf'(?: *"((?:{inner})*+)" *|([^{stop}\n]*))([{stop}\n]|\Z)')
     records: list[Record] = []
-    fields: list[str] = []
-    line, start = first_line, 0
+    record, start = Record(first_line, []), 0
     for match in pattern.finditer(text):
         quoted, plain, ending = match.groups()
-        fields.append(plain if quoted is None else quoted.replace('""', '"'))
-        if ending == delimiter:
+        if quoted is not None:
+            record.quoted[len(record.fields)] = text[match.start() : match.start(3)]
+        record.fields.append(plain if quoted is None else re.sub(escape, r"\1", quoted))
+        if ending not in ("", "\n"):
             continue
         source = text[start : match.start(3)].split("\n")
-        if any(cell.strip() for cell in fields):
-            records.append(Record(line, fields))
+        if record.filled():
+            records.append(record)
             if len(source) > 1:
-                for number, part in enumerate(source, line):
-                    records[-1].lines += split_fields(part, delimiter, number)
-        fields, line, start = [], line + len(source), match.end()
+                for number, part in enumerate(source, record.line):
+                    record.lines += split_fields(part, delimiter, number)
+        record, start = Record(record.line + len(source), []), match.end()
     return records

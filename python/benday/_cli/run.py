@@ -13,11 +13,12 @@ import benday
 from benday._arrays import Array, Arrays
 from benday._checks import Error
 from benday._cli import options, tables
-from benday._cli.arrays import count_rows, is_arrays, read_arrays
+from benday._cli.arrays import count_rows, is_arrays, read_arrays, write_arrays
 from benday._cli.labels import class_indices, label_key
 from benday._cli.models import ModelFile, describe_type
-from benday._cli.output import check_writable, counted, listed, note, print_json
+from benday._cli.output import check_writable, counted, listed, note, print_json, print_row
 from benday._cli.text import Encoder, TextBatches, layout_of
+from benday._printable import printable
 
 _BATCH_SIZE = 32
 
@@ -49,6 +50,8 @@ def execute(args: argparse.Namespace) -> None:
         raise Error(f"give one file or any number of texts, not '{files[0]}' among others")
     if args.out:
         check_writable(args.out)
+        if args.out.resolve() in [path.resolve() for path in (*files, Path(args.model))]:
+            raise Error(f"--out would overwrite the data or the model, '{args.out}'")
     model = ModelFile(args.model, task=args.task)
     fixed = model.fixed_batch_size()
     if fixed and args.batch_size not in (None, fixed):
@@ -102,15 +105,14 @@ def _run_arrays(model: ModelFile, path: Path, args: argparse.Namespace) -> None:
         outputs = runner.run(inputs)
 
     if args.out:
-        with args.out.open("wb") as file:  # Given a name, NumPy would add to it.
-            np.savez(file, allow_pickle=False, **outputs)
+        write_arrays(args.out, outputs)
     if args.json:
         print_json({"out": str(args.out)} if args.out else {"outputs": outputs})
     elif args.out:
         print(f"wrote {args.out}: {listed(list(outputs))}")
     else:
         for name, array in outputs.items():
-            print(f"{name}: {describe_type(array.dtype.name, array.shape)}\n{array}")
+            print(f"{printable(name)}: {describe_type(array.dtype.name, array.shape)}\n{array}")
 
 
 def _probabilities(scores: Array) -> Array:
@@ -136,12 +138,21 @@ def _prediction(text: tables.Text, output: Array, classes: list[str]) -> dict[st
 
 
 def _accuracy(table: tables.Table, predicted: list[str], classes: list[str]) -> float | None:
+    """Over the rows that have a label."""
     indices = class_indices(classes)
-    wanted = [indices.get(label_key(label)) for label in table.labels or ()]
-    if all(index is None for index in wanted):
+    labels = table.labels or []
+    wanted = {row: indices.get(label_key(label)) for row, label in enumerate(labels) if label}
+    unknown = [row for row, index in wanted.items() if index is None]
+    if classes and unknown:
+        note(
+            f"{table.path}: {counted(len(unknown), 'row')} with a label that the model does not "
+            f"have, from {listed([labels[unknown[0]]])} on line {table.lines[unknown[0]]}"
+        )
+    if len(unknown) == len(wanted):
         return None
-    pairs = zip(predicted, wanted, strict=True)
-    return sum(indices[label_key(name)] == index for name, index in pairs) / len(wanted)
+    right = sum(indices[label_key(predicted[row])] == index for row, index in wanted.items())
+    note(f"accuracy {right / len(wanted):.1%} on {counted(len(wanted), 'row')}")
+    return right / len(wanted)
 
 
 def _run_text(model: ModelFile, path: Path | None, args: argparse.Namespace) -> None:
@@ -149,7 +160,7 @@ def _run_text(model: ModelFile, path: Path | None, args: argparse.Namespace) -> 
     encoder = Encoder(model, args.tokenizer, args.max_length)
     classes = model.classes()
     if path:
-        table = tables.read_table(path, layout_of(args), classes)
+        table = tables.read_table(path, layout_of(args), classes, predicting=True)
     else:
         options.refuse_given(args, ["text_column", "label_column", "header"], "is for a file")
         table = tables.Table(Path(), [], [(text,) for text in args.data], None)
@@ -171,7 +182,6 @@ def _run_text(model: ModelFile, path: Path | None, args: argparse.Namespace) -> 
     accuracy = _accuracy(table, [row.get("label", "") for row in predictions], classes)
     if accuracy is not None:
         result["accuracy"] = accuracy
-        note(f"accuracy {accuracy:.1%} on {counted(len(predictions), 'row')}")
     if args.json:
         print_json(result)
         return
@@ -180,4 +190,4 @@ def _run_text(model: ModelFile, path: Path | None, args: argparse.Namespace) -> 
             cells = [row["label"], f"{row['probabilities'][row['label']]:.3f}"]
         else:
             cells = [np.array2string(row["output"].squeeze(), threshold=16)]
-        print(*(" ".join(cell.split()) for cell in [*cells, *text]), sep="\t")
+        print_row([*cells, *text])

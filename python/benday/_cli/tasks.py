@@ -2,15 +2,15 @@
 
 import argparse
 import json
-from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from benday._arrays import Array, Arrays
 from benday._checks import Error
-from benday._cli import options
-from benday._cli.arrays import count_rows, is_arrays, read_arrays
+from benday._cli import array_labels, label_checks, options
+from benday._cli.arrays import check_alike, count_rows, is_arrays, read_arrays
 from benday._cli.labels import as_number, class_indices, find_classes, label_key
 from benday._cli.models import CLASSES_KEY, TOKENIZER_KEY, ModelFile, Value
 from benday._cli.output import listed, note
@@ -79,29 +79,65 @@ def _joint_loss(model: ModelFile, data: Arrays) -> LossFunction | None:
 def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
     options.refuse_text_arguments(args)
     data = read_arrays(args.data)
-    validation = read_arrays(args.validation) if args.validation else None
-    rows = count_rows(data, args.data)
-    validation_rows = count_rows(validation, args.validation) if validation else 0
-    loss, classes = args.loss or _own_loss(model), args.num_classes
-    if not (loss or classes or args.output) and (joint := _joint_loss(model, data)):
-        name = "two cross entropies"
-        return Task(data, validation, rows, validation_rows, name, None, loss_function=joint)
-    if loss is None or loss in _STOCK_LOSSES:
+    task = Task(
+        data,
+        None,
+        count_rows(data, args.data),
+        0,
+        args.loss or _own_loss(model) or "",
+        args.num_classes,
+    )
+    files = {args.data: data}
+    if args.validation:
+        task.validation = files.setdefault(args.validation, read_arrays(args.validation))
+        task.validation_rows = count_rows(task.validation, args.validation)
+        check_alike(task.validation, args.validation, data, model.inputs)
+    if not (task.loss or task.num_classes or args.output) and (joint := _joint_loss(model, data)):
+        task.loss, task.loss_function = "two cross entropies", joint
+    elif task.loss in ("", *_STOCK_LOSSES):
         if "labels" not in data:
             raise Error(f"'{args.data}' has no array named 'labels'; it has {listed(list(data))}")
-        labels, output = data["labels"], _trained_output(model, args)
-        loss = loss or _loss_for(labels, classes or output.fixed_size(-1))
-        is_encoder = len(output.shape or ()) == 3 and labels.ndim == 1
-        needs_layer = is_encoder or (model.has_new_classifier() and labels.ndim == 1)
-        if needs_layer and not classes and labels.dtype.kind in "biuf":
-            classes = max(int(labels.max()) + 1, 2) if loss == "cross_entropy" else 1
-    return Task(data, validation, rows, validation_rows, loss, classes)
+        _settle_labels(task, files, model, _trained_output(model, args))
+    return task
+
+
+def _settle_labels(task: Task, files: dict[Path, Arrays], model: ModelFile, output: Value) -> None:
+    """Chooses the loss and the last layer, and gives the labels the form that these need."""
+    path, data = next(iter(files.items()))
+    rank, width = len(output.shape or ()), task.num_classes or output.fixed_size(-1)
+    if data["labels"].dtype.kind in "SU":
+        present = [] if task.num_classes else model.classes()
+        task.classes = array_labels.find_names(data["labels"], present)
+        if task.num_classes not in (None, len(task.classes)):
+            raise Error(
+                f"--num-classes is {task.num_classes}, but these labels need {len(task.classes)}"
+            )
+        if task.loss not in ("", "cross_entropy"):
+            raise Error(f"the labels in '{path}' are words, and {task.loss} needs numbers")
+        if task.classes != present and (present or width != len(task.classes)):
+            task.num_classes = width = len(task.classes)
+        task.loss = "cross_entropy"
+    for each, arrays in files.items():
+        arrays["labels"] = array_labels.as_numbers(arrays["labels"], each, task.classes)
+
+    labels = data["labels"]
+    one_for_each_row = labels.shape[1:] in ((), (1,))
+    needs_layer = (rank == 3 or model.has_new_classifier()) and labels.ndim == 1
+    # Float labels for several scores can only be class indices, which numpy.loadtxt reads so.
+    has_classes = (width or 0) > 1 and (task.num_classes or (rank == 2 and not needs_layer))
+    if not task.loss:
+        indices = has_classes and one_for_each_row
+        task.loss = "cross_entropy" if indices else _loss_for(labels, width)
+    if needs_layer and not task.num_classes:
+        task.num_classes = max(int(labels.max()) + 1, 2) if task.loss == "cross_entropy" else 1
+    if task.loss == "cross_entropy" and one_for_each_row and (has_classes or needs_layer):
+        count = task.num_classes or output.fixed_size(-1) or 0
+        for each, arrays in files.items():
+            arrays["labels"] = array_labels.as_indices(arrays["labels"], each, count)
 
 
 def _loss_for(labels: Array, width: int | None) -> str:
-    if labels.dtype.kind not in "biuf":
-        raise Error(f"the labels must be numbers, not {labels.dtype}")
-    if labels.dtype.kind == "f":
+    if labels.dtype.kind == "f" and not array_labels.are_classes(labels, width):
         return "mse"
     if width == 1 or (labels.ndim > 1 and labels.shape[-1] == width and labels.max() <= 1):
         return "binary_cross_entropy" if labels.max() <= 1 else "mse"
@@ -116,9 +152,7 @@ def _text_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> T
         )
     encoder = Encoder(model, args.tokenizer, args.max_length)
     table = read_table(args.data, layout_of(args))
-    held_out = read_table(args.validation, layout_of(args)) if args.validation else None
-    if held_out and len(held_out.texts[0]) != len(table.texts[0]):
-        raise Error(f"only one of '{table.path}' and '{held_out.path}' has pairs of texts")
+    label_checks.check_rows(table)
 
     loss = args.loss or _own_loss(model) or "cross_entropy"
     output = _trained_output(model, args)
@@ -135,6 +169,12 @@ def _text_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> T
     if args.num_classes not in (None, needed):
         raise Error(f"--num-classes is {args.num_classes}, but these labels need {needed}")
     new_layer = args.num_classes or (loss in _STOCK_LOSSES and not keep)
+
+    held_out = read_table(args.validation, layout_of(args), classes) if args.validation else None
+    if held_out:
+        label_checks.check_rows(held_out)
+        if len(held_out.texts[0]) != len(table.texts[0]):
+            raise Error(f"only one of '{table.path}' and '{held_out.path}' has pairs of texts")
 
     def batches(source: Table) -> TextBatches:
         return TextBatches(encoder, source.texts, _encode_labels(source, classes), batch_size)
@@ -170,29 +210,15 @@ def _choose_classes(
             f"nearly every row of '{table.path}' has a label of its own ({listed(found, 3)}); "
             "use --label-column for another column, or --loss mse to predict a number"
         )
-    _check_for_stray_labels(table)
+    label_checks.check_classes(table)
     note(f"classes: {listed(found, 20)}")
     return found, not present and keys == list(range(width or 0))
 
 
-def _check_for_stray_labels(table: Table) -> None:
-    """A total, a unit, "n/a" or a slip would otherwise become a class unnoticed."""
-    labels = table.labels or []
-    keys = list(map(label_key, labels))
-    counts = Counter(keys)
-    words = [row for row, key in enumerate(keys) if isinstance(key, str)]
-    if 0 < len(words) < len(keys) / 5:
-        raise Error(
-            f"line {table.lines[words[0]]} of '{table.path}' has the label '{labels[words[0]]}', "
-            "where nearly all are numbers; correct it or remove the row"
-        )
-    if lone := [row for row, key in enumerate(keys) if counts[key] == 1]:
-        examples = [f"{labels[row]} (line {table.lines[row]})" for row in lone]
-        note(f"{table.path}: labels that only one row has: {listed(examples)}")
-
-
 def _encode_labels(table: Table, classes: list[str]) -> Array:
     """The indices of the classes or, without any, the numbers that the labels spell."""
+    if not classes:
+        label_checks.check_numbers(table)
     indices = class_indices(classes)
     values = []
     for line, label in zip(table.lines, table.labels or (), strict=True):
