@@ -1,24 +1,98 @@
 #include "core/base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
+#include <random>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 namespace benday {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr std::string_view kTemporaryPrefix = ".benday-";
+constexpr std::string_view kTemporarySuffix = ".partial";
+
 absl::Status LastError(std::string_view verb, const std::string& path) {
   const int error = errno;
   return absl::ErrnoToStatus(error,
                              absl::StrCat("cannot ", verb, " '", path, "'"));
+}
+
+// The last target need not exist.
+fs::path FollowLinks(fs::path path) {
+  constexpr int kMaxLinks = 40;  // Linux's own limit.
+  for (int i = 0; i < kMaxLinks; ++i) {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(path, error);
+    if (error) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+std::string NewTemporaryName() {
+  std::random_device random;
+  return absl::StrCat(kTemporaryPrefix, absl::Hex(random(), absl::kZeroPad8),
+                      absl::Hex(random(), absl::kZeroPad8), kTemporarySuffix);
+}
+
+// A writer holds a lock on its temporary file for as long as it lives.
+void RemoveAbandoned(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with(kTemporaryPrefix) ||
+        !name.ends_with(kTemporarySuffix)) {
+      continue;
+    }
+    const char* path = entry->path().c_str();
+    const int file = open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (file < 0) continue;
+    if (flock(file, LOCK_EX | LOCK_NB) == 0) unlink(path);
+    close(file);
+  }
+}
+
+// Where the file system has no locks, nobody can take one to remove the file.
+void Lock(int descriptor) {
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+std::string PathOfDescriptor(int descriptor) {
+  return absl::StrCat("/proc/self/fd/", descriptor);
+}
+
+// As far as this user and this file system allow.
+void CopyPermissions(const struct stat& from, int to) {
+  constexpr uid_t kSameOwner = -1;
+  mode_t mode = from.st_mode & ACCESSPERMS;
+  if (fchown(to, from.st_uid, from.st_gid) != 0 &&
+      fchown(to, kSameOwner, from.st_gid) != 0) {
+    mode &= ~S_IRWXG | (mode << 3);  // Another group gets what anyone does.
+  }
+  fchmod(to, mode);
+}
+
+// Passes over a folder that may not be read, or that cannot be synchronised.
+bool SyncFolder(int folder) {
+  const int readable = openat(folder, ".", O_RDONLY | O_CLOEXEC);
+  if (readable < 0) return true;
+  const bool synced = fsync(readable) == 0 || errno == EINVAL;
+  close(readable);
+  return synced;
 }
 
 }  // namespace
@@ -64,30 +138,70 @@ absl::Status InputFile::Read(int64_t offset, int64_t bytes,
   return absl::OkStatus();
 }
 
-absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path) {
-  // Commit() would fail on a folder, and replace a device or a pipe.
-  struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    return Invalid("cannot write '", path, "': it is ",
-                   S_ISDIR(status.st_mode) ? "a folder, " : "", "not a file");
+absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path,
+                                              Replace replace) {
+  struct stat old{};
+  const bool follows = replace == Replace::kTarget;
+  const bool exists = (follows ? stat : lstat)(path.c_str(), &old) == 0;
+  if (!exists && (errno != ENOENT || path.empty())) {
+    return LastError("write", path);
   }
-  static std::atomic<int> serial = 0;
-  std::string temporary =
-      absl::StrCat(path, ".", getpid(), "-", serial++, ".partial");
-  const int descriptor =
-      open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) return LastError("write", path);
-  return OutputFile(path, std::move(temporary), descriptor);
+  const bool replaces_file = exists && !S_ISLNK(old.st_mode);
+  // Commit() would fail on a folder, and replace a device or a pipe.
+  if (replaces_file && !S_ISREG(old.st_mode)) {
+    return Invalid("cannot write '", path, "': it is ",
+                   S_ISDIR(old.st_mode) ? "a folder, " : "", "not a file");
+  }
+  if (replaces_file &&
+      faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) {
+    return LastError("write", path);
+  }
+
+  const fs::path target = follows ? FollowLinks(path) : fs::path(path);
+  const fs::path folder = target.has_parent_path() ? target.parent_path() : ".";
+  OutputFile file(path);
+  file.name_ = target.filename();
+  file.folder_ = open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (file.folder_ < 0) return LastError("write", path);
+  RemoveAbandoned(folder);
+  ABSL_RETURN_IF_ERROR(file.OpenTemporary());
+  if (replaces_file) CopyPermissions(old, file.descriptor_);
+  return file;
+}
+
+absl::Status OutputFile::OpenTemporary() {
+  constexpr int kFlags = O_WRONLY | O_CLOEXEC;
+  descriptor_ = openat(folder_, ".", kFlags | O_TMPFILE, DEFFILEMODE);
+  if (descriptor_ >= 0 &&
+      access(PathOfDescriptor(descriptor_).c_str(), F_OK) == 0) {
+    Lock(descriptor_);
+    return absl::OkStatus();
+  }
+  // Until it is locked, another writer may take the file for abandoned.
+  do {
+    if (descriptor_ >= 0) close(descriptor_);
+    const std::string name = NewTemporaryName();
+    descriptor_ =
+        openat(folder_, name.c_str(), kFlags | O_CREAT | O_EXCL, DEFFILEMODE);
+    if (descriptor_ < 0) return LastError("write", path_);
+    temporary_ = name;
+    Lock(descriptor_);
+  } while (faccessat(folder_, temporary_.c_str(), F_OK, 0) != 0 &&
+           errno == ENOENT);
+  return absl::OkStatus();
 }
 
 OutputFile::OutputFile(OutputFile&& other) noexcept
     : path_(std::move(other.path_)),
+      folder_(std::exchange(other.folder_, -1)),
+      name_(std::move(other.name_)),
       temporary_(std::exchange(other.temporary_, "")),
       descriptor_(std::exchange(other.descriptor_, -1)) {}
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (!temporary_.empty()) unlinkat(folder_, temporary_.c_str(), 0);
+  if (folder_ >= 0) close(folder_);
 }
 
 absl::Status OutputFile::Append(std::string_view bytes) {
@@ -101,12 +215,22 @@ absl::Status OutputFile::Append(std::string_view bytes) {
 }
 
 absl::Status OutputFile::Commit() {
-  if (fsync(descriptor_) != 0 ||
-      std::rename(temporary_.c_str(), path_.c_str()) != 0) {
+  if (fsync(descriptor_) != 0) return LastError("write", path_);
+  if (temporary_.empty()) {  // Linking cannot replace a file; renaming can.
+    const std::string name = NewTemporaryName();
+    if (linkat(AT_FDCWD, PathOfDescriptor(descriptor_).c_str(), folder_,
+               name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      return LastError("write", path_);
+    }
+    temporary_ = name;
+  }
+  if (renameat(folder_, temporary_.c_str(), folder_, name_.c_str()) != 0) {
     return LastError("write", path_);
   }
   temporary_.clear();
-  return absl::OkStatus();
+  // Other programs lock the files that they read.
+  close(std::exchange(descriptor_, -1));
+  return SyncFolder(folder_) ? absl::OkStatus() : LastError("write", path_);
 }
 
 }  // namespace benday

@@ -36,11 +36,20 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-// A file that appears at its path whole or not at all. Until Commit() the bytes
-// go to a temporary file beside it, which the destructor removes.
+// A file that appears at its path whole or not at all, even if the process is
+// killed or the power fails. It keeps the permissions of a file that it
+// replaces, and refuses to replace one that is read-only.
+//
+// Until Commit() the bytes go to a file without a name or, where the file
+// system has none such, to a hidden one. If the process dies, the next
+// OutputFile in that folder removes it.
 class OutputFile {
  public:
-  static absl::StatusOr<OutputFile> Create(const std::string& path);
+  // What to replace if the path is a symbolic link.
+  enum class Replace : uint8_t { kTarget, kLink };
+
+  static absl::StatusOr<OutputFile> Create(const std::string& path,
+                                           Replace replace = Replace::kTarget);
 
   OutputFile(OutputFile&& other) noexcept;
   OutputFile& operator=(OutputFile&&) = delete;
@@ -50,14 +59,15 @@ class OutputFile {
   absl::Status Commit();
 
  private:
-  OutputFile(std::string path, std::string temporary, int descriptor)
-      : path_(std::move(path)),
-        temporary_(std::move(temporary)),
-        descriptor_(descriptor) {}
+  explicit OutputFile(std::string path) : path_(std::move(path)) {}
 
-  std::string path_;
-  std::string temporary_;
-  int descriptor_;
+  absl::Status OpenTemporary();
+
+  std::string path_;  // As given, for messages.
+  int folder_ = -1;
+  std::string name_;       // In the folder.
+  std::string temporary_;  // Likewise, or empty.
+  int descriptor_ = -1;
 };
 
 }  // namespace benday

@@ -3,6 +3,7 @@
 #ifndef BENDAY_MODELS_BERT_CHECKPOINT_CONFIG_H_
 #define BENDAY_MODELS_BERT_CHECKPOINT_CONFIG_H_
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,13 +33,16 @@ absl::StatusOr<CheckpointConfig> ReadCheckpointConfig(
 absl::StatusOr<std::vector<std::string>> FindWeightFiles(
     const std::string& folder);
 
-// What a saved config.json says besides the Config.
+// What a saved folder has besides the Config and the weights.
 struct SavedSettings {
   // A classifier's. By default they are "LABEL_0" and so on.
   std::vector<std::string> classes;
 
   // The text of an earlier config.json, whose other entries are kept.
   std::string inherited;
+
+  // The contents of further files, such as a tokenizer's, by name.
+  std::map<std::string, std::string> files;
 };
 
 // Refuses a `config` that the BERT of `transformers` cannot follow.

@@ -107,6 +107,26 @@ absl::StatusOr<Checkpoint> Convert(Config config, const ModelOptions& options,
   return checkpoint;
 }
 
+// A folder of the hub client has links into its cache, which must not change.
+absl::StatusOr<OutputFile> WriteUncommitted(const std::string& path,
+                                            std::string_view content) {
+  ABSL_ASSIGN_OR_RETURN(OutputFile file,
+                        OutputFile::Create(path, OutputFile::Replace::kLink));
+  ABSL_RETURN_IF_ERROR(file.Append(content));
+  return file;
+}
+
+absl::Status WriteWeights(const Checkpoint& weights, const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_symlink(path, error)) {
+    return WriteCheckpoint(weights, path);
+  }
+  const std::string beside = path + ".new";
+  ABSL_RETURN_IF_ERROR(WriteCheckpoint(weights, beside));
+  std::filesystem::rename(beside, path, error);
+  return error ? Invalid(error.message()) : absl::OkStatus();
+}
+
 absl::Status Save(const std::filesystem::path& folder, const Config& config,
                   const TensorMap& weights, SavedSettings settings) {
   const auto [architecture, options] = ArchitectureOf(weights);
@@ -130,11 +150,17 @@ absl::Status Save(const std::filesystem::path& folder, const Config& config,
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) return Invalid(error.message());
-  ABSL_ASSIGN_OR_RETURN(OutputFile file,
-                        OutputFile::Create(folder / kConfigFile));
-  ABSL_RETURN_IF_ERROR(file.Append(text));
-  ABSL_RETURN_IF_ERROR(WriteCheckpoint(checkpoint, folder / kWeightsFile));
-  return file.Commit();
+  // A full disk then replaces none of the files.
+  settings.files[kConfigFile] = text;
+  std::vector<OutputFile> files;
+  for (const auto& [name, content] : settings.files) {
+    ABSL_ASSIGN_OR_RETURN(OutputFile file,
+                          WriteUncommitted(folder / name, content));
+    files.push_back(std::move(file));
+  }
+  ABSL_RETURN_IF_ERROR(WriteWeights(checkpoint, folder / kWeightsFile));
+  for (OutputFile& file : files) ABSL_RETURN_IF_ERROR(file.Commit());
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ _Choice = tuple[str, str, list[int], bool, str, str]
 _Plan = tuple[int, int, int, int, int, int, str]
 
 def load_plugin(path: bytes, /) -> None: ...
+def built_in_plugins() -> list[str]: ...
 def registry_entries() -> list[tuple[str, str, str]]:
     """The kind, name and plugin of everything that is registered."""
 
@@ -248,6 +249,7 @@ def bert_save(
     newer: Batch,
     classes: list[str],
     inherited_config: bytes,
+    files: dict[str, bytes],
     /,
 ) -> None: ...
 def bert_build(

@@ -46,15 +46,18 @@ nb::tuple Load(const nb::bytes& folder, nb::handle config,
 
 void Save(const nb::bytes& folder, nb::handle config, const Model& model,
           nb::handle newer, std::vector<std::string> classes,
-          const nb::bytes& inherited) {
+          const nb::bytes& inherited, const nb::dict& files) {
   const bert::Config read = ToBertConfig(config);
   const BorrowedTensors given(newer);
   TensorMap weights = given.tensors();
   for (const Initializer& stored : model.graph.initializers) {
     weights.emplace(stored.name, stored.tensor);
   }
-  const bert::SavedSettings settings = {std::move(classes),
-                                        ToString(inherited)};
+  bert::SavedSettings settings = {std::move(classes), ToString(inherited)};
+  for (const auto& [name, content] : files) {
+    settings.files[nb::cast<std::string>(name)] =
+        ToString(nb::cast<nb::bytes>(content));
+  }
   Unlocked([&, path = ToString(folder)] {
     return bert::SaveCheckpoint(path, read, weights, settings);
   });

@@ -172,11 +172,5 @@ def save(
         if classes is None and getattr(newer.get("Classifier/B"), "size", known) == known:
             classes = model.classes
     names = [] if classes is None else _checks.texts("classes", classes)
-    _native.bert_save(path, model.config, model, newer, names, files.pop(_CONFIG_FILE, b""))
-    for name, content in files.items():
-        target = Path(folder, name)
-        try:
-            target.unlink(missing_ok=True)  # It may be a link into the hub client's cache.
-            target.write_bytes(content)
-        except OSError as error:
-            raise Error(f"cannot write '{target}': {error.strerror}") from None
+    inherited = files.pop(_CONFIG_FILE, b"")
+    _native.bert_save(path, model.config, model, newer, names, inherited, files)
