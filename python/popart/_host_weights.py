@@ -71,10 +71,24 @@ class HostWeights:
         self._arrays |= arrays
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if os.path.isfile(path) and os.path.getsize(path) > 0:
+            self._check_finite(path)
         model = self._source.copy()
         for id, array in self._arrays.items():
             model.set_initializer(id, array)
         _dialect.save(model, path)
+
+    def _check_finite(self, replaced: str | os.PathLike[str]) -> None:
+        """What the model itself came with, such as a mask of minus infinity, may stay."""
+        for id, array in self._arrays.items():
+            faulty = ~np.isfinite(array)
+            if faulty.any() and id in self._program.initializers:
+                faulty &= np.isfinite(self._source.initializer(id)).reshape(array.shape)
+            if faulty.any():
+                raise popart_exception(
+                    f"'{id}' is not finite, so '{os.fspath(replaced)}' was not replaced. To "
+                    "keep such weights, give modelToHost a new file"
+                )
 
     def _get(self, id: str) -> Array:
         return self._arrays[id] if id in self._arrays else self._source.initializer(id)

@@ -1,0 +1,11 @@
+# Runs survive kills, full disks, bad numbers and threads. Each file is a target.
+
+load("//python:defs.bzl", "benday_pytest")
+
+[
+    benday_pytest(
+        name = test.removesuffix(".py"),
+        data = ["support.py"],
+    )
+    for test in glob(["*_test.py"])
+]
