@@ -11,4 +11,6 @@ from benday._report import Report
 from benday._runner import Plan, Runner, load_plugin
 from benday._trainer import Trainer
 
+__version__ = "0.1.0"
+
 __all__ = ["Error", "Plan", "Report", "Runner", "Trainer", "load_plugin", "loss", "models", "optim"]

@@ -1,0 +1,110 @@
+"""Copies a binding's libraries beside it, so that they clash with no other package's.
+
+A private file name is not enough. The loader prefers the symbols of a library that was opened
+globally, as PyTorch opens its own, and it merges "unique" symbols across the whole process, such as
+those behind libstdc++'s locales. So a private library's symbols are renamed as well.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = "_libs"
+
+# Every Linux has the first of these. MPI is the user's own, if it is used at all.
+NOT_CARRIED = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|rt|mpi))\.so")
+OURS = re.compile(r"libbenday(_\w+)?\.so")
+# An outside plugin asks for these by name, and must get the copy that the core uses. Abseil's names
+# hold its version, and one OpenMP runtime for the process keeps two pools from competing.
+SHARED = re.compile(r"libabsl_|libgomp\.")
+# These hold no state, and a plugin's linker may take them from libbenday.so.
+STRING_MEMBER = re.compile(r"_ZNK?St7__cxx1112basic_stringIc")
+
+
+@dataclass(frozen=True)
+class Tools:
+    patchelf: Path
+    nm: Path
+    strip: Path
+
+
+def lines(*command: str | Path) -> list[str]:
+    return subprocess.check_output(command, text=True).splitlines()
+
+
+def dependencies(roots: Sequence[Path], tools: Tools) -> dict[str, Path]:
+    """All that `roots` need and the wheel must carry, by the name that they ask for."""
+    found: dict[str, Path] = {}
+    waiting = list(roots)
+    while waiting:
+        library = waiting.pop()
+        (rpath,) = lines(tools.patchelf, "--print-rpath", library)
+        origin = str(library.resolve().parent)
+        folders = [Path(folder.replace("$ORIGIN", origin)) for folder in rpath.split(":") if folder]
+        for name in lines(tools.patchelf, "--print-needed", library):
+            if name in found or NOT_CARRIED.match(name):
+                continue
+            paths = [folder / name for folder in folders if (folder / name).exists()]
+            if not paths:
+                sys.exit(f"{library.name} needs {name}, which is not in the toolchain.")
+            found[name] = paths[0]
+            waiting.append(paths[0])
+    return found
+
+
+def defined_symbols(libraries: Iterable[Path], tools: Tools) -> set[str]:
+    options = ["--dynamic", "--defined-only", "--without-symbol-versions", "--portability"]
+    rows = (line.split() for file in libraries for line in lines(tools.nm, *options, file))
+    return {name for name, kind, *_ in rows if kind != "A"}  # Those name versions.
+
+
+def require_notices(names: Iterable[str], notices: str) -> None:
+    patterns = re.findall(r"`(lib[^`]+)`", notices)
+    for name in names:
+        stem = Path(name.partition(".so")[0])
+        if not OURS.match(name) and not any(map(stem.match, patterns)):
+            sys.exit(f"The wheel would carry {name}, which THIRD_PARTY_NOTICES.md does not name.")
+
+
+def vendor(
+    binding: Path, plugins: Sequence[Path], destination: Path, tools: Tools, notices: str
+) -> None:
+    """Copies `binding` to `destination`, and `plugins` and all libraries to a folder beside it."""
+    libraries = dependencies([binding, *plugins], tools) | {path.name: path for path in plugins}
+    require_notices(libraries, notices)
+    shared = [name for name in libraries if SHARED.match(name)]
+    private = {
+        name: name.replace(".so", "-benday.so", 1)
+        for name in libraries
+        if name not in shared and not OURS.match(name)
+    }
+    symbols = defined_symbols(map(libraries.__getitem__, private), tools)
+    symbols -= defined_symbols(map(libraries.__getitem__, shared), tools)
+
+    with tempfile.NamedTemporaryFile("w") as renames:
+        renames.writelines(f"{s} {s}.benday\n" for s in symbols if not STRING_MEMBER.match(s))
+        renames.flush()
+
+        def copy(source: Path, target: Path, rpath: str, *edits: str) -> None:
+            shutil.copyfile(source, target)
+            target.chmod(0o755)
+            lines(tools.strip, "--strip-unneeded", target)
+            lines(tools.patchelf, "--rename-dynamic-symbols", renames.name, target)
+            replacements = [
+                word for pair in private.items() for word in ("--replace-needed", *pair)
+            ]
+            lines(tools.patchelf, *replacements, *edits, target)
+            # As RPATH, which unlike RUNPATH comes before LD_LIBRARY_PATH.
+            lines(tools.patchelf, "--force-rpath", "--set-rpath", rpath, target)
+
+        folder = destination.parent / FOLDER
+        folder.mkdir(parents=True)
+        copy(binding, destination, f"$ORIGIN/{FOLDER}")
+        for name, source in libraries.items():
+            soname = private.get(name, name)
+            copy(source, folder / soname, "$ORIGIN", "--set-soname", soname)
