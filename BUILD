@@ -2,7 +2,11 @@ load("//bazel:defs.bzl", "benday_library")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["pyproject.toml"])
+exports_files([
+    "docs/plugins.md",
+    "pyproject.toml",
+    "tools/environment",
+])
 
 # Every built-in plugin, for LoadLinkedPlugins() to find.
 benday_library(
@@ -25,6 +29,7 @@ filegroup(
     name = "environment",
     srcs = [
         "tools/environment",
+        "tools/environments/mpi.yml",
         "tools/environments/test.yml",
     ],
 )

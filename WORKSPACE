@@ -1,10 +1,11 @@
 workspace(name = "benday")
 
+# A workspace of its own. Built from here, it reuses this one's outputs.
 local_repository(
-    name = "rules_cc",
-    path = "third_party/rules_cc",
+    name = "example_plugins",
+    path = "examples/plugins",
 )
 
-load("//third_party:repositories.bzl", "benday_repositories")
+load("//bazel:workspace.bzl", "benday_workspace")
 
-benday_repositories()
+benday_workspace()

@@ -1,41 +1,59 @@
-"""The rules that Benday's C++ targets are written with."""
+"""The rules that Benday's C++ targets, and plugins from outside, are written with."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
-_WARNINGS = [
-    "-Wall",
-    "-Wextra",
-    "-Werror",
+_SILENCED = [
     "-Wno-dangling-else",  # Abseil's status macros are an if and an else.
     "-Wno-maybe-uninitialized",  # False alarms inside std::variant and std::optional.
     "-Wno-missing-field-initializers",
     "-Wno-sign-compare",
 ]
 
-# Code that handles graphs gains little from more, and builds much faster.
-_DEFAULT_COPTS = _WARNINGS + ["-O1"]
-
 # For `copts` of code that touches every element of a tensor.
 KERNEL_COPTS = ["-O3", "-fno-math-errno"]
 
+def _is_outside():
+    """Whether the package is another repository's, which sees only //api."""
+    return native.repo_name() != Label("//api").repo_name
+
+def _warnings():
+    return ["-Wall", "-Wextra"] + ([] if _is_outside() else ["-Werror"]) + _SILENCED
+
+def _copts(extra):
+    # Code that handles graphs gains little from more, and builds much faster.
+    return _warnings() + ["-O1"] + extra
+
+def _adding(deps, outside, inside):
+    """`deps` with one of the two labels, which the caller may have listed too."""
+    label = Label(outside if _is_outside() else inside)
+    return [dep for dep in deps if native.package_relative_label(dep) != label] + [label]
+
 def benday_library(name, copts = [], **kwargs):
-    cc_library(name = name, copts = _DEFAULT_COPTS + copts, **kwargs)
+    cc_library(name = name, copts = _copts(copts), **kwargs)
 
 def benday_binary(name, copts = [], **kwargs):
-    cc_binary(name = name, copts = _DEFAULT_COPTS + copts, **kwargs)
+    cc_binary(name = name, copts = _copts(copts), **kwargs)
 
 def benday_test(name, srcs = None, deps = [], copts = [], size = "small", **kwargs):
     """A googletest program, from NAME.cc unless `srcs` is given."""
     cc_test(
         name = name,
         srcs = srcs or [name + ".cc"],
-        copts = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
+        copts = _warnings() + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
         size = size,
-        deps = deps + [Label("//core/testing:main")],
+        deps = _adding(deps, outside = "//api:testing", inside = "//core/testing:main"),
         **kwargs
     )
 
-def benday_plugin(name, srcs = None, deps = [], copts = [], visibility = None, **kwargs):
+# Benday's wheel gives its libstdc++ a private name, and the system's may be too
+# old. So a plugin that the wheel does not carry takes along what it uses.
+def _runtime_linkopts():
+    folder = native.package_name().split("/")[0]
+    if not _is_outside() and folder in ["backends", "frontend", "ops", "optimizers", "patterns"]:
+        return []
+    return ["-l:libstdc++.a", "-Wl,--exclude-libs,libstdc++.a"]
+
+def benday_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], visibility = None, **kwargs):
     """A shared library that one BENDAY_PLUGIN in `srcs` makes a plugin.
 
     The file is libbenday_NAME.so, which LoadPlugin() opens. A program that has
@@ -44,8 +62,9 @@ def benday_plugin(name, srcs = None, deps = [], copts = [], visibility = None, *
     Args:
       name: Unique among the plugins of a program.
       srcs: Sources and private headers; by default the package's, tests apart.
-      deps: Libraries besides the core.
+      deps: Libraries besides the core and, in another repository, //api.
       copts: Further compiler options.
+      linkopts: Further linker options.
       visibility: Who may depend on the plugin.
       **kwargs: Given to both targets, such as `testonly`.
     """
@@ -54,10 +73,10 @@ def benday_plugin(name, srcs = None, deps = [], copts = [], visibility = None, *
         name = file,
         srcs = srcs or native.glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
         copts = ["-fvisibility=hidden"] + copts,
-        linkopts = ["-Wl,-soname," + file, "-Wl,--no-undefined"],
+        linkopts = ["-Wl,-soname," + file, "-Wl,--no-undefined"] + linkopts + _runtime_linkopts(),
         linkshared = True,
         visibility = visibility,
-        deps = deps + [Label("//core")],
+        deps = _adding(deps, outside = "//api", inside = "//core"),
         **kwargs
     )
     cc_library(name = name, srcs = [file], visibility = visibility, **kwargs)

@@ -12,8 +12,32 @@ ONNX_SOURCES = glob(
 benday_library(
     name = "core",
     srcs = [":libbenday.so"],
-    visibility = ["//visibility:public"],
+    visibility = ["//:__subpackages__"],
     deps = [":headers"],
+)
+
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "base/attributes.h",
+        "base/dtype.h",
+        "base/status.h",
+        "base/tensor.h",
+        "base/tensor_type.h",
+        "ir/buffer_plan.h",
+        "ir/builder.h",
+        "ir/graph.h",
+        "ir/op.h",
+        "ir/program.h",
+        "ir/rewrite.h",
+        "plugin/backend.h",
+        "plugin/optimizer.h",
+        "plugin/pass.h",
+        "plugin/plugin.h",
+        "plugin/registry.h",
+        "plugin/strategy.h",
+    ],
+    visibility = ["//api:__pkg__"],
 )
 
 benday_library(
@@ -82,6 +106,12 @@ benday_library(
         "//third_party:json",
     ],
     alwayslink = True,
+)
+
+benday_test(
+    name = "machine_memory_test",
+    srcs = ["base/machine_memory_test.cc"],
+    deps = [":internal_headers"],
 )
 
 benday_test(

@@ -9,6 +9,7 @@ exports_files([
 benday_binary(
     name = "train",
     srcs = ["train.cc"],
+    visibility = ["//tests/plugins:__pkg__"],
     deps = [
         "//:plugins",
         "//core",

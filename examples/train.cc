@@ -29,7 +29,7 @@ absl::Status PrintEpoch(const benday::EpochResult& result) {
 absl::Status Train(const std::string& model_path, const std::string& data_path,
                    const std::string& out_path) {
   benday::Registry registry;
-  ABSL_RETURN_IF_ERROR(benday::LoadLinkedPlugins(registry));
+  ABSL_RETURN_IF_ERROR(benday::LoadDefaultPlugins(registry));
 
   ABSL_ASSIGN_OR_RETURN(benday::Model model, benday::ReadOnnx(model_path));
   ABSL_ASSIGN_OR_RETURN(

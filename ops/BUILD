@@ -3,14 +3,20 @@ load("//bazel:defs.bzl", "benday_library", "benday_test")
 benday_library(
     name = "vocabulary",
     srcs = ["op_builder.cc"],
-    hdrs = [
+    hdrs = [":public_headers"],
+    copts = ["-fvisibility=hidden"],
+    visibility = ["//:__subpackages__"],
+    deps = ["//core"],
+)
+
+filegroup(
+    name = "public_headers",
+    srcs = [
         "op_builder.h",
         "type_rules.h",
         "vocabulary.h",
     ],
-    copts = ["-fvisibility=hidden"],
-    visibility = ["//visibility:public"],
-    deps = ["//core"],
+    visibility = ["//api:__pkg__"],
 )
 
 benday_library(

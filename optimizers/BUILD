@@ -22,7 +22,7 @@ benday_library(
 benday_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//visibility:public"],
+    visibility = ["//:__subpackages__"],
     deps = ["//ops:vocabulary"],
 )
 

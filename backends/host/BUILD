@@ -2,7 +2,15 @@
 
 load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_test")
 
-package(default_visibility = ["//backends:__subpackages__"])
+package(default_visibility = [
+    "//api:__pkg__",
+    "//backends:__subpackages__",
+])
+
+exports_files(
+    ["host_backend.h"],
+    visibility = ["//api:__pkg__"],
+)
 
 benday_library(
     name = "host_backend",
@@ -14,6 +22,8 @@ benday_library(
         "live_memory.cc",
         "live_memory.h",
         "profile.cc",
+        "ranks.cc",
+        "ranks.h",
     ],
     hdrs = [
         "executable.h",
@@ -27,6 +37,8 @@ benday_library(
         ":residence",
         "//core",
         "//ops:vocabulary",
+        "//patterns/replicate:vocabulary",
+        "//third_party:crc32c",
     ],
 )
 

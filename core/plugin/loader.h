@@ -18,6 +18,10 @@ absl::Status LoadPlugin(const std::string& path, Registry& registry);
 // dependencies. They are found wherever the dynamic linker found them.
 absl::Status LoadLinkedPlugins(Registry& registry);
 
+// Loads those, and then the files and the folders' plugins that the variable
+// BENDAY_PLUGIN_PATH lists between colons. Stops at the first error.
+absl::Status LoadDefaultPlugins(Registry& registry);
+
 }  // namespace benday
 
 #endif  // BENDAY_CORE_PLUGIN_LOADER_H_

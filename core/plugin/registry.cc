@@ -1,6 +1,7 @@
 #include "core/plugin/registry.h"
 
 #include <algorithm>
+#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -99,7 +100,13 @@ absl::Status Registry::AddPlugin(
     std::string_view plugin,
     const std::function<void(Registry&)>& add_definitions) {
   Registry staged;
-  add_definitions(staged);
+  try {
+    add_definitions(staged);
+  } catch (const std::exception& error) {
+    staged.impl_->fault = Invalid("it threw an exception: ", error.what());
+  } catch (...) {
+    staged.impl_->fault = Invalid("it threw an exception");
+  }
   const std::string context = absl::StrCat("cannot load plugin '", plugin, "'");
   ABSL_RETURN_IF_ERROR(InContext(context, staged.impl_->fault));
 
@@ -156,7 +163,11 @@ void Registry::AddSchedule(ScheduleDef def) {
 
 void Registry::AddBackend(BackendDef def) {
   const std::string name = def.name;
-  const absl::Status check = Require(def.create != nullptr, kBackend, name);
+  absl::Status check = Require(def.create != nullptr, kBackend, name);
+  if (name.find(':') != std::string::npos) {
+    check.Update(Invalid("the backend '", name,
+                         "' has a colon in its name, which starts a variant"));
+  }
   impl_->Add(kBackend, name, std::move(def), check);
 }
 

@@ -42,6 +42,15 @@ TEST(RegistryTest, RefusesMalformedDefinitions) {
   EXPECT_TRUE(FailsWith(
       registry.AddPlugin("p", [](Registry& r) { r.AddBackend({"b"}); }),
       "lacks a name or a function"));
+  EXPECT_TRUE(FailsWith(
+      registry.AddPlugin("p",
+                         [](Registry& r) {
+                           r.AddBackend({"a:b", [](const Registry&,
+                                                   const BackendOptions&) {
+                                           return Invalid("unused");
+                                         }});
+                         }),
+      "has a colon in its name"));
   EXPECT_TRUE(registry.Entries().empty());
 }
 

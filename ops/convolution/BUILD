@@ -1,6 +1,6 @@
 load("//bazel:defs.bzl", "benday_library", "benday_plugin")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//:__subpackages__"])
 
 benday_library(
     name = "window",

@@ -3,7 +3,7 @@ load("//bazel:defs.bzl", "benday_library", "benday_plugin", "benday_test")
 benday_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//visibility:public"],
+    visibility = ["//:__subpackages__"],
     deps = ["//ops:vocabulary"],
 )
 

@@ -12,7 +12,8 @@
 
 namespace benday::python {
 
-// The one registry of the process, with the built-in plugins.
+// The one registry of the process, with the built-in plugins and those of
+// BENDAY_PLUGIN_PATH. Raises if those failed to load, with or without the GIL.
 Registry& Plugins();
 
 nb::list ToList(const std::vector<WeightChoice>& choices);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -128,6 +129,30 @@ void BindRunner(nb::module_& module) {
       });
 }
 
+struct ProcessPlugins {
+  Registry registry;
+  std::set<std::string> built_in;
+
+  // Of loading BENDAY_PLUGIN_PATH. Each use of the registry raises it, rather
+  // than the import, so that it can be caught as a benday.Error.
+  absl::Status from_environment;
+};
+
+ProcessPlugins& Loaded() {
+  static auto* const kPlugins = new ProcessPlugins();
+  return *kPlugins;
+}
+
+void LoadAtImport(ProcessPlugins& plugins) {
+  if (const auto status = LoadLinkedPlugins(plugins.registry); !status.ok()) {
+    throw nb::import_error(std::string(status.message()).c_str());
+  }
+  for (const Registry::Entry& entry : plugins.registry.Entries()) {
+    plugins.built_in.insert(entry.plugin);
+  }
+  plugins.from_environment = LoadDefaultPlugins(plugins.registry);
+}
+
 nb::list RegistryEntries() {
   nb::list entries;
   for (const Registry::Entry& entry : Plugins().Entries()) {
@@ -140,8 +165,11 @@ nb::list RegistryEntries() {
 }  // namespace
 
 Registry& Plugins() {
-  static auto* const kRegistry = new Registry();
-  return *kRegistry;
+  if (!Loaded().from_environment.ok()) {
+    const nb::gil_scoped_acquire lock;
+    Check(Loaded().from_environment);
+  }
+  return Loaded().registry;
 }
 
 nb::list ToList(const std::vector<WeightChoice>& choices) {
@@ -165,13 +193,18 @@ nb::tuple ToTuple(const MemoryPlan& plan) {
 NB_MODULE(_native, module) {
   // Objects that a script leaves alive at exit are no fault of its author's.
   nb::set_leak_warnings(false);
-  if (const absl::Status status = LoadLinkedPlugins(Plugins()); !status.ok()) {
-    throw nb::import_error(std::string(status.message()).c_str());
-  }
+  LoadAtImport(Loaded());
   module.def("load_plugin", [](const nb::bytes& path) {
     Check(LoadPlugin(ToString(path), Plugins()));
   });
   module.def("registry_entries", RegistryEntries);
+  module.def("built_in_plugins", [] {
+    nb::list paths;
+    for (const std::string& path : Loaded().built_in) {
+      paths.append(ToText(path));
+    }
+    return paths;
+  });
   BindModel(module);
   BindModelBuilder(module);
   BindRunner(module);

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import benday
-from benday._cli import bench, inspect, profile, run, train
+from benday._cli import bench, inspect, plugins, profile, run, train
 
 _COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile, "bench": bench}
 
@@ -17,6 +17,13 @@ _COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile,
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"benday: {message}; see '{self.prog} --help'\n")
+
+
+def _add_shared_arguments(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+    group.add_argument(
+        "--plugin", action="append", default=[], metavar="PATH", help="a library to load first"
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,15 +41,16 @@ def _parser() -> argparse.ArgumentParser:
             choices=["encoder", "classification", "squad", "pretraining"],
             help="the heads that a BERT checkpoint gets",
         )
-        common.add_argument("--json", action="store_true", help="print the result as JSON")
         if module is bench:
             common.add_argument("--device", action="append", help="may be repeated (default: cpu)")
         else:
             common.add_argument("--device", default="cpu", help="a backend (default: cpu)")
         common.add_argument("--threads", type=int, metavar="N", help="default: the physical cores")
-        common.add_argument(
-            "--plugin", action="append", default=[], metavar="PATH", help="a library to load first"
-        )
+        _add_shared_arguments(common)
+        command.set_defaults(execute=module.execute)
+    listing = commands.add_parser("plugins", help=plugins.__doc__, description=plugins.__doc__)
+    _add_shared_arguments(listing)
+    listing.set_defaults(execute=plugins.execute)
     return parser
 
 
@@ -68,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         for path in args.plugin:
             benday.load_plugin(path)
-        _COMMANDS[args.command].execute(args)
+        args.execute(args)
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
         print(f"benday: {str(interrupt) or 'interrupted'}", file=sys.stderr)

@@ -1,0 +1,10 @@
+load("@benday//bazel:defs.bzl", "benday_plugin", "benday_test")
+
+package(default_visibility = ["//visibility:public"])
+
+benday_plugin(name = "snake")
+
+benday_test(
+    name = "snake_test",
+    deps = [":snake"],
+)
