@@ -126,6 +126,11 @@ def test_first_row_that_resembles_a_header_is_data_if_its_label_recurs(read):
     assert read(table(rows)) == rows
 
 
+def test_first_row_that_is_often_repeated_is_data(read):
+    rows = [("So dull", "bad"), ("So fine", "good")] * 4
+    assert read(table(rows)) == rows
+
+
 def test_header_of_several_words_shows_by_its_lone_label(read):
     assert read(table([("Customer feedback", "Overall mood"), *ROWS * 3])) == ROWS * 3
 

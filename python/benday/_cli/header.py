@@ -165,4 +165,8 @@ def _looks_like_names(record: Record, below: Sequence[Record]) -> bool:
     name = r"[\w.-]+( \w+){0,3}" if over_classes else r"\w[\w.-]*"
     # A survey names its columns by questions. Any other sentence is data with a faulty label.
     sentence = any(len(cell.split()) > 6 and "?" not in cell for cell in cells)
-    return (over_numbers and not sentence) or all(re.fullmatch(name, cell) for cell in cells)
+    if over_numbers and not sentence:
+        return True
+    # Joined files repeat a header too, but not so often.
+    repeats = sum(row.filled() == cells for row in below)
+    return repeats <= len(below) / 10 and all(re.fullmatch(name, cell) for cell in cells)
