@@ -1,0 +1,97 @@
+"""Tiny stand-ins for the files and the variables that the manual's samples take for granted."""
+
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+import benday
+import popart
+from benday.models import bert
+
+WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "a", "film", "dull", "fine"]
+CONFIG = bert.Config.hugging_face(
+    vocab_size=len(WORDS),
+    hidden_size=16,
+    num_hidden_layers=1,
+    num_attention_heads=2,
+    intermediate_size=16,
+    max_position_embeddings=128,
+)
+IDS = np.random.default_rng(0).integers(0, len(WORDS), (32, 8))
+MASK, LABELS = np.ones_like(IDS), IDS[:, 0] % 2
+BATCH = {"input_ids": IDS, "attention_mask": MASK, "labels": LABELS}
+
+
+def write_files(folder):
+    for name in ["benday", "python"]:
+        tool = folder / "tools" / name
+        tool.parent.mkdir(exist_ok=True)
+        tool.write_text(f'#!/bin/sh\nexec {name} "$@"\n')
+        tool.chmod(0o755)
+
+    classifier = bert.build(CONFIG.replace(use_token_type_ids=False), "classification")
+    classifier.save(folder / "model.onnx")
+    np.savez(folder / "data.npz", **BATCH)
+    for name in ["train.tsv", "valid.tsv", "held_out.tsv"]:
+        (folder / name).write_text("a dull film\tbad\na fine film\tgood\n" * 4)
+
+    # A folder comes before a Hugging Face id of the same name.
+    encoder, checkpoint = (
+        folder / "Xenova/all-MiniLM-L6-v2",
+        folder / "google-bert/bert-base-uncased",
+    )
+    encoder.mkdir(parents=True)
+    bert.build(CONFIG.replace(training=False), "encoder").save(encoder / "model.onnx")
+    bert.save(bert.build(CONFIG, "encoder"), checkpoint)
+    tokenizer = Tokenizer(models.WordLevel({w: index for index, w in enumerate(WORDS)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    for model in [encoder, checkpoint]:
+        tokenizer.save(str(model / "tokenizer.json"))
+
+
+def variables(page):
+    """For a page whose samples run in a folder that write_files() has filled."""
+    optimizer = benday.optim.SGD(0.1)
+    common = {
+        "benday": benday,
+        "ids": IDS,
+        "mask": MASK,
+        "labels": LABELS,
+        "batch": BATCH,
+        "data": BATCH,
+        "trainer": benday.Trainer("model.onnx", loss="cross_entropy", optimizer=optimizer),
+    }
+    return common | _BY_PAGE.get(Path(page).name, dict)()
+
+
+def _for_bert():
+    inputs = {"input_ids": IDS, "attention_mask": MASK, "token_type_ids": 0 * IDS}
+    return {
+        "data": inputs | {"labels": LABELS},
+        "inputs": inputs,
+        "gradient_of_logits": np.ones((len(IDS), 2), np.float32),
+    }
+
+
+def _for_ipu():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT", [2, 3])
+    w = builder.addInitializedInputTensor(np.ones((3, 4), np.float32))
+    loss = builder.aiGraphcore.l1loss([builder.aiOnnx.matmul([x, w])], 1.0)
+    return {
+        "popart": popart,
+        "model": builder.getModelProto(),
+        "data_flow": popart.DataFlow(1, [loss]),
+        "loss": loss,
+        "optimizer": popart.ConstSGD(0.1),
+        "options": popart.SessionOptions(),
+    }
+
+
+_BY_PAGE = {
+    "bert.md": _for_bert,
+    "ipu.md": _for_ipu,
+    "ops.md": lambda: {"x": np.ones(3, np.float32)},
+}
