@@ -3,7 +3,6 @@ load("//bazel:defs.bzl", "benday_library")
 package(default_visibility = ["//visibility:public"])
 
 exports_files([
-    "docs/plugins.md",
     "pyproject.toml",
     "tools/environment",
 ])

@@ -1,1 +1,4 @@
-exports_files(["ops.md"])
+exports_files([
+    "ops.md",
+    "plugins.md",
+])

@@ -65,8 +65,8 @@ benday_pytest(
     name = "manual_test",
     size = "small",
     data = [
-        "//:docs/plugins.md",
         "//api:all_headers",
+        "//docs:plugins.md",
         "@example_plugins//:.bazelrc",
         "@example_plugins//:WORKSPACE",
         "@example_plugins//snake:BUILD",
