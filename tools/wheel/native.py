@@ -13,6 +13,10 @@ from vendor import Tools, vendor
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = "//python:wheel_libraries"
+BUILD_FLAGS = [
+    "--experimental_convenience_symlinks=ignore",  # The checkout's links stay as they are.
+    "--remote_download_outputs=all",  # Else the libraries that it links stay in the disk cache.
+]
 
 
 def run(*command: str | Path) -> str:
@@ -78,7 +82,8 @@ def main() -> None:
     )
     with temporary_bazel() as bazel:
         flags = stable_abi_flags(bazel) if args.stable_abi else []
-        bazel("build", "--experimental_convenience_symlinks=ignore", *flags, TARGET)
+        flags += BUILD_FLAGS
+        bazel("build", *flags, TARGET)
         files = bazel("cquery", "--output=files", *flags, TARGET).splitlines()
         plugins = [bazel.output_base / "execroot/benday" / file for file in files]
         (binding,) = [file for file in plugins if file.name == "_native.so"]
