@@ -1,6 +1,7 @@
 """The host's copy of a session's weights and optimizer state."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from popart._errors import popart_exception
 from popart._model import TensorType
 from popart._program import Program
 from popart._step_io import PyWeightsIO, Stream, check_buffer
+
+
+def _has_content(path: str | os.PathLike[str]) -> bool:
+    try:
+        return Path(path).is_file() and Path(path).stat().st_size > 0
+    except (OSError, TypeError):  # Writing will say what is wrong with the path.
+        return False
 
 
 class HostWeights:
@@ -71,7 +79,7 @@ class HostWeights:
         self._arrays |= arrays
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if os.path.isfile(path) and os.path.getsize(path) > 0:
+        if _has_content(path):
             self._check_finite(path)
         model = self._source.copy()
         for id, array in self._arrays.items():
