@@ -28,7 +28,12 @@ benday_library(
         ["simd/*.h"],
         exclude = ["simd/*-inl.h"],
     ),
-    copts = KERNEL_COPTS + ["-fvisibility=hidden"],
+    copts = KERNEL_COPTS + [
+        "-fvisibility=hidden",
+        # For MapVectors().
+        "-fschedule-insns",
+        "-fsched-pressure",
+    ],
     textual_hdrs = glob(["simd/*-inl.h"]),
     deps = [
         "//backends/host:kernel_support",

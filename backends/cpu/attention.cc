@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "absl/types/span.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
@@ -18,8 +19,6 @@
 namespace benday::cpu {
 namespace {
 
-enum Input : uint8_t { kQ, kK, kV, kMask, kKey, kDy };
-
 // As many queries as keep their scores in the L2 cache, but enough to repay
 // packing the keys.
 int64_t BlockRows(int64_t queries, int64_t keys) {
@@ -29,51 +28,94 @@ int64_t BlockRows(int64_t queries, int64_t keys) {
   return host::CeilDiv(queries, host::CeilDiv(queries, most));
 }
 
+// Where a tensor of [B,tokens,H,width] lies among a node's inputs or outputs.
+struct Place {
+  int index;
+  int64_t width;
+  int64_t stride;  // From one token to the next.
+  int64_t offset = 0;
+  bool has_keys = false;  // Rather than queries.
+};
+
+struct Geometry {
+  explicit Geometry(const Node& node)
+      : packed(node.is(kPackedAttention) || node.is(kPackedAttentionGrad)),
+        is_gradient(node.is(op::kAttentionGrad) ||
+                    node.is(kPackedAttentionGrad)),
+        batches(node.input(0).dim(0)),
+        queries(node.input(0).dim(1)),
+        heads(node.input(0).dim(-2)),
+        keys(node.input(packed ? 0 : 1).dim(1)),
+        mask(packed ? 1 : 3),
+        key(mask + 1),
+        q(PartOf(node, 0)),
+        k(PartOf(node, 1)),
+        v(PartOf(node, 2)),
+        y{is_gradient ? key + 1 : 0, v.width, heads * v.width} {}
+
+  Place PartOf(const Node& node, int part) const {
+    const int index = packed ? 0 : part;
+    const int64_t width = node.input(index).dim(-1);
+    return {index, width, (packed ? 3 : 1) * heads * width,
+            packed ? part * heads * width : 0, part > 0};
+  }
+
+  bool packed;
+  bool is_gradient;
+  int64_t batches;
+  int64_t queries;
+  int64_t heads;
+  int64_t keys;
+  int mask;  // Inputs.
+  int key;
+
+  // Their gradients have the same places among the outputs.
+  Place q;
+  Place k;
+  Place v;
+  Place y;  // The output, or the input that is its gradient.
+};
+
 class Attention {
  public:
   Attention(const Node& node, int threads)
-      : is_gradient_(node.is(op::kAttentionGrad)),
-        batches_(node.input(kQ).dim(0)),
-        queries_(node.input(kQ).dim(1)),
-        heads_(node.input(kQ).dim(2)),
-        depth_(node.input(kQ).dim(3)),
-        keys_(node.input(kK).dim(1)),
-        value_depth_(node.input(kV).dim(3)),
-        block_rows_(BlockRows(queries_, keys_)),
-        blocks_(host::CeilDiv(queries_, block_rows_)),
+      : g_(node),
+        block_rows_(BlockRows(g_.queries, g_.keys)),
+        blocks_(host::CeilDiv(g_.queries, block_rows_)),
+        // An odd number of lines lets a column stay in the L1 cache.
+        stride_((host::CeilDiv(g_.keys, 16) | 1) * 16),
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),
         offset_(node.attrs().GetInt("offset")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
-        has_mask_(node.input(kMask).scalar() != 0.0),
-        mask_has_rows_(node.input(kMask).dim(3) == keys_),
-        mask_stride_(node.input(kMask).dim(2) == 1 ? 0 : keys_),
-        mask_(host::Strided::Broadcast(node.input(kMask).shape(),
-                                       {batches_, heads_, queries_, keys_})),
-        gemm_(LongestSide(), LongestSide(), LongestSide(), /*threads=*/1),
+        has_mask_(node.input(g_.mask).scalar() != 0.0),
+        mask_has_rows_(node.input(g_.mask).dim(3) == g_.keys),
+        mask_stride_(node.input(g_.mask).dim(2) == 1 ? 0 : g_.keys),
+        mask_(host::Strided::Broadcast(
+            node.input(g_.mask).shape(),
+            {g_.batches, g_.heads, g_.queries, g_.keys})),
+        gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
+              /*threads=*/1),
         split_(SplitTasks(threads)),
         gemm_scratch_(layout_.Add<float>(gemm_.scratch_size(), split_.parts())),
-        probabilities_(layout_.Add<float>(block_rows_ * keys_, split_.parts())),
-        slopes_(layout_.Add<float>(is_gradient_ ? block_rows_ * keys_ : 0,
+        probabilities_(
+            layout_.Add<float>(block_rows_ * stride_, split_.parts())),
+        slopes_(layout_.Add<float>(g_.is_gradient ? block_rows_ * stride_ : 0,
                                    split_.parts())) {}
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
     // The blocks of a head add to the same dk and dv, so one thread has them.
-    const int64_t blocks_per_task = is_gradient_ ? blocks_ : 1;
-    split_.Run([&](int part, int64_t begin, int64_t end) {
+    const int64_t blocks_per_task = g_.is_gradient ? blocks_ : 1;
+    const int64_t last = g_.batches * g_.heads * blocks_ - 1;
+    split_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t i = begin * blocks_per_task; i < end * blocks_per_task;
            ++i) {
-        const int64_t first = i % blocks_ * block_rows_;
-        const Block block = {args,
-                             part,
-                             i / blocks_ / heads_,
-                             i / blocks_ % heads_,
-                             first,
-                             std::min(block_rows_, queries_ - first)};
-        is_gradient_ ? Backward(block) : Forward(block);
+        const Block block = BlockAt(args, part, i);
+        const Block next = BlockAt(args, part, std::min(i + 1, last));
+        g_.is_gradient ? Backward(block, next) : Forward(block, next);
       }
     });
   }
@@ -88,148 +130,180 @@ class Attention {
     int64_t rows;
   };
 
+  using Areas = absl::Span<const Area>;
+
   int64_t LongestSide() const {
-    return std::max({block_rows_, keys_, depth_, value_depth_});
+    return std::max({block_rows_, g_.keys, g_.q.width, g_.v.width});
   }
 
   Split SplitTasks(int threads) const {
     constexpr int64_t kSoftmaxAsDepth = 32;
-    const double cycles =
-        GemmCycles(block_rows_, depth_ + value_depth_ + kSoftmaxAsDepth, keys_);
-    if (!is_gradient_) return {batches_ * heads_ * blocks_, cycles, threads};
-    return {batches_ * heads_, 2.5 * cycles * static_cast<double>(blocks_),
-            threads};
+    const double cycles = GemmCycles(
+        block_rows_, g_.q.width + g_.v.width + kSoftmaxAsDepth, g_.keys);
+    const int64_t heads = g_.batches * g_.heads;
+    if (!g_.is_gradient) return {heads * blocks_, cycles, threads};
+    return {heads, 2.5 * cycles * static_cast<double>(blocks_), threads};
   }
 
-  // Where the block starts in a tensor of [B,S,H,width], or its head in one of
-  // [B,T,H,width].
-  int64_t QueryOffset(const Block& block, int64_t width) const {
-    return ((block.batch * queries_ + block.first) * heads_ + block.head) *
-           width;
-  }
-  int64_t KeyOffset(const Block& block, int64_t width) const {
-    return (block.batch * keys_ * heads_ + block.head) * width;
-  }
-
-  Matrix QueryRows(const Block& block, Input input, int64_t width) const {
-    return {block.args.in<float>(input) + QueryOffset(block, width),
-            heads_ * width};
-  }
-  Matrix KeyRows(const Block& block, Input input, int64_t width) const {
-    return {block.args.in<float>(input) + KeyOffset(block, width),
-            heads_ * width};
+  Block BlockAt(const KernelArgs& args, int part, int64_t index) const {
+    const int64_t first = index % blocks_ * block_rows_;
+    return {args,
+            part,
+            index / blocks_ / g_.heads,
+            index / blocks_ % g_.heads,
+            first,
+            std::min(block_rows_, g_.queries - first)};
   }
 
-  // The index in [B,H,S,T] of the block's first score.
-  int64_t FirstScore(const Block& block) const {
-    return ((block.batch * heads_ + block.head) * queries_ + block.first) *
-           keys_;
+  // Of the block's queries, or of all the keys of its head.
+  int64_t OffsetOf(const Block& block, const Place& place) const {
+    const int64_t token = place.has_keys
+                              ? block.batch * g_.keys
+                              : block.batch * g_.queries + block.first;
+    return token * place.stride + place.offset + block.head * place.width;
+  }
+  Matrix In(const Block& block, const Place& place) const {
+    return {block.args.in<float>(place.index) + OffsetOf(block, place),
+            place.stride};
+  }
+  float* Out(const Block& block, const Place& place) const {
+    return block.args.out<float>(place.index) + OffsetOf(block, place);
   }
 
-  void Multiply(const Block& block, const Product& product) const {
-    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part));
+  // What the block is the first to touch. A head's rows are short and far
+  // apart, so the processor does not foresee them.
+  Area Cold(const Block& block, const Place& place, const float* data) const {
+    if (place.has_keys && block.first > 0) return {};
+    return {data, place.stride, place.has_keys ? g_.keys : block.rows,
+            place.width};
+  }
+  Area ColdIn(const Block& block, const Place& place) const {
+    return Cold(block, place, In(block, place).data);
+  }
+  Area ColdOut(const Block& block, const Place& place) const {
+    return Cold(block, place, Out(block, place));
+  }
+
+  // The index in [B,H,S,T] of the first score of one of the block's rows.
+  int64_t FirstScore(const Block& block, int64_t row) const {
+    return ((block.batch * g_.heads + block.head) * g_.queries + block.first +
+            row) *
+           g_.keys;
+  }
+
+  void Multiply(const Block& block, const Product& product, Areas later) const {
+    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part), later);
   }
 
   // What to add to the scores. A mask without rows is spread out in `scores`.
   Matrix Mask(const Block& block, float* scores) const {
     if (!has_mask_) return {};
-    const float* mask = block.args.in<float>(kMask);
-    const int64_t first = FirstScore(block);
-    if (mask_has_rows_) return {mask + mask_.OffsetOf(first), mask_stride_};
-    mask_.Read(sizeof(float), mask, first, first + block.rows * keys_, scores);
-    return {scores, keys_};
+    const float* mask = block.args.in<float>(g_.mask);
+    if (mask_has_rows_) {
+      return {mask + mask_.OffsetOf(FirstScore(block, 0)), mask_stride_};
+    }
+    for (int64_t row = 0; row < block.rows; ++row) {
+      std::fill_n(scores + row * stride_, g_.keys,
+                  mask[mask_.OffsetOf(FirstScore(block, row))]);
+    }
+    return {scores, stride_};
   }
 
   // Before dropout.
-  float* Probabilities(const Block& block) const {
+  float* Probabilities(const Block& block, Areas later) const {
     float* p = probabilities_.In(block.args.scratch, block.part);
-    Multiply(block, {.m = block.rows,
-                     .k = depth_,
-                     .n = keys_,
-                     .a = QueryRows(block, kQ, depth_),
-                     .b = KeyRows(block, kK, depth_).Transposed(),
-                     .c = p,
-                     .c_stride = keys_,
-                     .scale = scale_,
-                     .addend = Mask(block, p)});
-    for (float* row = p; row < p + block.rows * keys_; row += keys_) {
-      rows_.softmax(row, row, keys_, zero_masked_rows_);
-    }
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.q.width,
+              .n = g_.keys,
+              .a = In(block, g_.q),
+              .b = In(block, g_.k).Transposed(),
+              .c = p,
+              .c_stride = stride_,
+              .scale = scale_,
+              .addend = Mask(block, p)},
+             later);
+    rows_.softmax(p, p, {block.rows, g_.keys, stride_}, zero_masked_rows_);
     return p;
   }
 
   void Drop(const Block& block, float* scores) const {
     if (ratio_ == 0) return;
-    rows_.dropout(host::RandomStream(*block.args.in<int64_t>(kKey), stream_),
-                  offset_ + FirstScore(block), ratio_, scores, scores,
-                  block.rows * keys_);
+    const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
+    for (int64_t row = 0; row < block.rows; ++row, scores += stride_) {
+      rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_, scores,
+                    scores, g_.keys);
+    }
   }
 
   // The block's rows of an output are scale * scores * an input's key rows.
   void WeighKeyRows(const Block& block, const float* scores, float scale,
-                    Input input, int64_t width) const {
-    Multiply(block, {.m = block.rows,
-                     .k = keys_,
-                     .n = width,
-                     .a = {scores, keys_},
-                     .b = KeyRows(block, input, width),
-                     .c = block.args.out<float>() + QueryOffset(block, width),
-                     .c_stride = heads_ * width,
-                     .scale = scale});
+                    const Place& input, const Place& output,
+                    Areas later) const {
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.keys,
+              .n = input.width,
+              .a = {scores, stride_},
+              .b = In(block, input),
+              .c = Out(block, output),
+              .c_stride = output.stride,
+              .scale = scale},
+             later);
   }
 
   // The head's rows of an output gain scale * scores' * an input's query rows.
   void AddToKeyRows(const Block& block, const float* scores, float scale,
-                    Input input, int64_t width, int output) const {
-    float* sum = block.args.out<float>(output) + KeyOffset(block, width);
+                    const Place& input, const Place& output,
+                    Areas later) const {
+    float* sum = Out(block, output);
     Multiply(block,
-             {.m = keys_,
+             {.m = g_.keys,
               .k = block.rows,
-              .n = width,
-              .a = Matrix{scores, keys_}.Transposed(),
-              .b = QueryRows(block, input, width),
+              .n = input.width,
+              .a = Matrix{scores, stride_}.Transposed(),
+              .b = In(block, input),
               .c = sum,
-              .c_stride = heads_ * width,
+              .c_stride = output.stride,
               .scale = scale,
-              .addend = {block.first > 0 ? sum : nullptr, heads_ * width}});
+              .addend = {block.first > 0 ? sum : nullptr, output.stride}},
+             later);
   }
 
-  void Forward(const Block& block) const {
-    float* p = Probabilities(block);
+  void Forward(const Block& block, const Block& next) const {
+    float* p =
+        Probabilities(block, {ColdIn(block, g_.v), ColdOut(block, g_.y)});
     Drop(block, p);
-    WeighKeyRows(block, p, 1, kV, value_depth_);
+    WeighKeyRows(block, p, 1, g_.v, g_.y,
+                 {ColdIn(next, g_.q), ColdIn(next, g_.k)});
   }
 
-  void Backward(const Block& block) const {
-    float* p = Probabilities(block);
+  void Backward(const Block& block, const Block& next) const {
+    float* p = Probabilities(block, {ColdIn(block, g_.y), ColdIn(block, g_.v)});
     float* slopes = slopes_.In(block.args.scratch, block.part);
-    Multiply(block, {.m = block.rows,
-                     .k = value_depth_,
-                     .n = keys_,
-                     .a = QueryRows(block, kDy, value_depth_),
-                     .b = KeyRows(block, kV, value_depth_).Transposed(),
-                     .c = slopes,
-                     .c_stride = keys_});
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.v.width,
+              .n = g_.keys,
+              .a = In(block, g_.y),
+              .b = In(block, g_.v).Transposed(),
+              .c = slopes,
+              .c_stride = stride_},
+             {ColdOut(block, g_.q)});
     Drop(block, slopes);
-    for (int64_t i = 0; i < block.rows * keys_; i += keys_) {
-      rows_.softmax_grad(p + i, slopes + i, slopes + i, keys_);
-    }
+    rows_.softmax_grad(p, slopes, slopes, {block.rows, g_.keys, stride_});
     Drop(block, p);
-    WeighKeyRows(block, slopes, scale_, kK, depth_);
-    AddToKeyRows(block, slopes, scale_, kQ, depth_, /*output=*/1);
-    AddToKeyRows(block, p, 1, kDy, value_depth_, /*output=*/2);
+    WeighKeyRows(block, slopes, scale_, g_.k, g_.q, {ColdOut(block, g_.k)});
+    AddToKeyRows(block, slopes, scale_, g_.q, g_.k, {ColdOut(block, g_.v)});
+    AddToKeyRows(block, p, 1, g_.y, g_.v,
+                 {ColdIn(next, g_.q), ColdIn(next, g_.k)});
   }
 
   RowRoutines rows_ = GetRowRoutines();
-  bool is_gradient_;
-  int64_t batches_;
-  int64_t queries_;
-  int64_t heads_;
-  int64_t depth_;
-  int64_t keys_;
-  int64_t value_depth_;
+  Geometry g_;
   int64_t block_rows_;
   int64_t blocks_;
+  int64_t stride_;  // Of the scores.
   float scale_;
   double ratio_;
   int64_t stream_;
@@ -250,10 +324,12 @@ class Attention {
 }  // namespace
 
 void AddAttentionKernels(Registry& registry) {
-  AddWideningKernel(registry, op::kAttention, KernelOf<Attention>,
-                    HasF32Elements);
-  AddWideningKernel(registry, op::kAttentionGrad, KernelOf<Attention>,
-                    HasF32Elements);
+  for (const op::Key key : {op::kAttention, op::kAttentionGrad}) {
+    AddWideningKernel(registry, key, KernelOf<Attention>, HasF32Elements);
+  }
+  for (const op::Key key : {kPackedAttention, kPackedAttentionGrad}) {
+    AddKernel(registry, key, KernelOf<Attention>);
+  }
 }
 
 }  // namespace benday::cpu

@@ -42,7 +42,7 @@ class LaneKernel {
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
-    split_.Run([&](int part, int64_t first_block, int64_t end_block) {
+    split_.Share([&](int part, int64_t first_block, int64_t end_block) {
       RunPart(args, part, first_block * kBlock,
               std::min(end_block * kBlock, size_));
     });

@@ -96,7 +96,7 @@ class FilterGradient {
         shares_(Shares(threads)),
         width_(BlockWidth(CeilDiv(threads, shares_))),
         blocks_(CeilDiv(columns_, width_)),
-        gemm_(filters_, kDepth, width_, /*threads=*/1),
+        gemm_(filters_, kDepth, width_, /*transposed_a=*/true, /*threads=*/1),
         products_(shares_ * blocks_,
                   GemmCycles(filters_, windows_ / shares_, width_), threads),
         rows_(filters_, static_cast<double>(shares_ * columns_), threads),
@@ -108,12 +108,12 @@ class FilterGradient {
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
-    products_.Run([&](int part, int64_t begin, int64_t end) {
+    products_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         SumBlock(args, part, task / blocks_, task % blocks_ * width_);
       }
     });
-    rows_.Run([&](int, int64_t begin, int64_t end) {
+    rows_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t filter = begin; filter < end; ++filter) Finish(args, filter);
     });
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/threads.h"
@@ -16,16 +15,12 @@ namespace {
 using host::CeilDiv;
 using host::RoundUp;
 
-// As measured: oneDNN is a few percent ahead when there are few rows or the
-// sums are short, and far ahead for one row. Our own code wins on larger
-// products, above all with a transposed a, and on tiny ones, where a call costs
-// too much.
+// As measured: with so few rows, packing b costs more than it saves, and oneDNN
+// does without. On a tiny product, its call costs more than that.
 bool OneDnnWins(const Product& p) {
-  constexpr int64_t kFew = 128;
+  constexpr int64_t kFew = 16;
   constexpr int64_t kMinTerms = 1 << 18;
-  const bool deep_transposed = p.a.transposed && p.k > 2 * kFew;
-  return std::min(p.m, p.k) <= kFew && !deep_transposed &&
-         (p.m + 8) * p.k * p.n >= kMinTerms;
+  return p.m <= kFew && !p.a.transposed && (p.m + 8) * p.k * p.n >= kMinTerms;
 }
 
 // Writes the terms that the product is added to. Returns whether there are any.
@@ -46,23 +41,6 @@ bool WriteTerms(const Product& p) {
   return true;
 }
 
-// On the calling thread.
-void Multiply(const GemmRoutines& routines, Product p, float* scratch) {
-  if (OneDnnWins(p)) {
-    const ThreadScope scope(1);
-    const bool adds = WriteTerms(p);
-    if (dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m,
-                   p.n, p.k, p.scale, p.a.data, p.a.stride, p.b.data,
-                   p.b.stride, adds ? 1 : 0, p.c, p.c_stride) == dnnl_success) {
-      return;
-    }
-    // It could not get its working memory. Ours is at hand.
-    p.bias = nullptr;
-    p.addend = {adds ? p.c : nullptr, p.c_stride};
-  }
-  routines.multiply(p, scratch);
-}
-
 }  // namespace
 
 double GemmCycles(int64_t m, int64_t k, int64_t n) {
@@ -73,40 +51,74 @@ double GemmCycles(int64_t m, int64_t k, int64_t n) {
          static_cast<double>(n) / kTermsPerCycle;
 }
 
-Gemm::Gemm(int64_t m, int64_t k, int64_t n, int threads)
+Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads)
     : routines_(GetGemmRoutines()),
-      block_rows_(m),
-      block_columns_(n),
-      split_(1, 0, 1) {
-  const double cycles = GemmCycles(m, k, n);
-  if (IsWorthThreads(cycles, threads)) {
-    double best = std::numeric_limits<double>::infinity();
-    for (int across = threads; across > 0; --across) {
-      const int64_t rows =
-          RoundUp(CeilDiv(m, threads / across), routines_.tile_rows);
-      const int64_t columns = RoundUp(CeilDiv(n, across), 16);
-      // Each block reads all of its rows of a, which costs as much as packing.
-      const double cost = GemmCycles(rows, k, columns + 12);
-      if (cost >= best) continue;
-      best = cost;
-      block_rows_ = rows;
-      block_columns_ = columns;
-    }
-    blocks_across_ = CeilDiv(n, block_columns_);
-    split_ = Split(CeilDiv(m, block_rows_) * blocks_across_, cycles, threads);
-  }
-  part_scratch_size_ =
-      RoundUp(routines_.scratch_size(block_rows_, k, block_columns_),
-              kAlignment / sizeof(float));
+      threads_(IsWorthThreads(GemmCycles(m, k, n), threads) ? threads : 1),
+      part_scratch_size_(
+          RoundUp(BlockMultiplier::ScratchSize(m, k, n, transposed_a),
+                  kAlignment / sizeof(float))) {}
+
+void Gemm::Run(const Product& product, float* scratch,
+               absl::Span<const Area> later) const {
+  if (OneDnnWins(product)) return RunOneDnn(product, scratch);
+  RunPasses(product, scratch, later);
 }
 
-void Gemm::Run(const Product& product, float* scratch) const {
-  split_.Run([&](int part, int64_t block, int64_t) {
-    Product mine = product.From(block / blocks_across_ * block_rows_,
-                                block % blocks_across_ * block_columns_);
-    mine.m = std::min(mine.m, block_rows_);
-    mine.n = std::min(mine.n, block_columns_);
-    Multiply(routines_, mine, scratch + part * part_scratch_size_);
+void Gemm::RunOneDnn(const Product& product, float* scratch) const {
+  constexpr int64_t kColumns = 16;
+  const Split split(CeilDiv(product.n, kColumns),
+                    GemmCycles(product.m, product.k, kColumns), threads_);
+  split.Run([&](int part, int64_t begin, int64_t end) {
+    Product p = product.From(0, begin * kColumns);
+    p.n = std::min(p.n, (end - begin) * kColumns);
+    const ThreadScope scope(1);
+    const bool adds = WriteTerms(p);
+    if (dnnl_sgemm('N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale,
+                   p.a.data, p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0,
+                   p.c, p.c_stride) == dnnl_success) {
+      return;
+    }
+    // It could not get its working memory. Ours is at hand.
+    p.bias = nullptr;
+    p.addend = {adds ? p.c : nullptr, p.c_stride};
+    Gemm alone = *this;
+    alone.threads_ = 1;
+    alone.RunPasses(p, scratch + part * part_scratch_size_, {});
+  });
+}
+
+void Gemm::RunPasses(const Product& product, float* scratch,
+                     absl::Span<const Area> later) const {
+  if (product.k <= kMaxDepth) return RunPass(product, scratch, nullptr, later);
+  const int64_t depth =
+      RoundUp(CeilDiv(product.k, CeilDiv(product.k, kMaxDepth)), 16);
+  Product pass = product;
+  for (int64_t first = 0; first < product.k; first += depth) {
+    pass.k = std::min(depth, product.k - first);
+    pass.a = product.a.From(0, first);
+    pass.b = product.b.From(first, 0);
+    RunPass(pass, scratch, nullptr, {});
+    pass.bias = nullptr;
+    pass.addend = {pass.c, pass.c_stride};
+  }
+}
+
+void Gemm::RunPass(const Product& pass, float* scratch, const ProductSink* sink,
+                   absl::Span<const Area> later) const {
+  if (pass.m == 0 || pass.n == 0) return;
+  const Blocking blocking(pass.m, pass.k, pass.n, threads_,
+                          routines_.panel_columns);
+  const auto multiplier = [&](int part) {
+    return BlockMultiplier(routines_, pass, blocking, sink, later,
+                           scratch + part * part_scratch_size_);
+  };
+  if (threads_ == 1) return multiplier(0).Compute(0, blocking.items());
+  const double cycles = GemmCycles(pass.m, pass.k, pass.n);
+  const Split split(blocking.items(),
+                    cycles / static_cast<double>(blocking.items()), threads_);
+  split.Share([&](int part, Claims& claims) {
+    BlockMultiplier mine = multiplier(part);
+    while (claims.Next()) mine.Compute(claims.begin(), claims.end());
   });
 }
 

@@ -5,8 +5,9 @@
 
 #include <cstdint>
 
-#include "backends/cpu/simd/gemm.h"  // IWYU pragma: export
-#include "backends/cpu/threads.h"
+#include "absl/types/span.h"
+#include "backends/cpu/gemm_blocks.h"  // IWYU pragma: export
+#include "backends/cpu/simd/gemm.h"    // IWYU pragma: export
 
 namespace benday::cpu {
 
@@ -14,25 +15,35 @@ namespace benday::cpu {
 double GemmCycles(int64_t m, int64_t k, int64_t n);
 
 // A plan for products of at most [m,k] by [k,n]. With one thread, it may be run
-// from within a Split.
+// from within a Split. The bits of a result do not depend on which thread
+// computes it.
 class Gemm {
  public:
-  Gemm(int64_t m, int64_t k, int64_t n, int threads);
+  Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads);
 
   // In floats.
-  int64_t scratch_size() const { return part_scratch_size_ * split_.parts(); }
+  int64_t scratch_size() const { return part_scratch_size_ * threads_; }
 
-  void Run(const Product& product, float* scratch) const;
+  // `later` is memory that the caller reads next.
+  void Run(const Product& product, float* scratch,
+           absl::Span<const Area> later = {}) const;
+
+  // For a product without a c, whose k is at most kMaxDepth.
+  void Run(const Product& product, float* scratch,
+           const ProductSink& sink) const {
+    RunPass(product, scratch, &sink, {});
+  }
 
  private:
-  GemmRoutines routines_;
+  void RunOneDnn(const Product& product, float* scratch) const;
+  void RunPasses(const Product& product, float* scratch,
+                 absl::Span<const Area> later) const;
+  void RunPass(const Product& pass, float* scratch, const ProductSink* sink,
+               absl::Span<const Area> later) const;
 
-  // Each thread computes one block of c, on its own.
-  int64_t block_rows_;
-  int64_t block_columns_;
-  int64_t blocks_across_ = 1;
-  Split split_;
-  int64_t part_scratch_size_ = 0;
+  GemmRoutines routines_;
+  int threads_;
+  int64_t part_scratch_size_;
 };
 
 }  // namespace benday::cpu

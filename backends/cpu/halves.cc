@@ -71,7 +71,7 @@ class WideningKernel {
     std::ranges::copy(args.outputs, outputs.begin());
     for (const Copy& copy : inputs_) {
       float* wide = copy.array.In(args.scratch);
-      copy.split.Run([&](int, int64_t begin, int64_t end) {
+      copy.split.Share([&](int, int64_t begin, int64_t end) {
         lanes_.widen(copy.dtype, args.in<uint16_t>(copy.index) + begin,
                      wide + begin, end - begin);
       });
@@ -85,7 +85,7 @@ class WideningKernel {
     wide_args.outputs = {outputs.data(), args.outputs.size()};
     ABSL_RETURN_IF_ERROR(wide_.run(wide_args));
     for (const Copy& copy : outputs_) {
-      copy.split.Run([&](int, int64_t begin, int64_t end) {
+      copy.split.Share([&](int, int64_t begin, int64_t end) {
         lanes_.narrow(copy.array.In(args.scratch) + begin, copy.dtype,
                       args.out<uint16_t>(copy.index) + begin, end - begin);
       });

@@ -14,6 +14,7 @@
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/registry.h"
+#include "ops/vocabulary.h"
 
 namespace benday::cpu {
 
@@ -27,6 +28,18 @@ inline constexpr std::string_view kFused = "cpu.fused";
 // a tensor of its own size, or one of each. May overwrite that tensor.
 inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
 
+// matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
+// attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
+// is the product of two matrices and is never stored.
+inline constexpr std::string_view kMatMulUpdate = "cpu.matmul_update";
+
+// packed_attention(x: [B,S,3,H,D], mask, key) -> [B,S,H,D], and
+// packed_attention_grad(x, mask, key, dy) -> dx: attention, with its
+// attributes, on the q, k and v that one projection leaves side by side.
+inline constexpr std::string_view kPackedAttention = "cpu.packed_attention";
+inline constexpr std::string_view kPackedAttentionGrad =
+    "cpu.packed_attention_grad";
+
 // sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
 inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
 
@@ -39,6 +52,19 @@ inline bool HasF32Elements(const Node& node) {
   return IsF32(node) && std::ranges::none_of(node.inputs(), [](Value input) {
            return input.size() == 0;
          });
+}
+
+// The producer of an input, through any reshapes, if it is an `op`. With
+// `sole`, nothing else may read what lies between.
+inline const Node* SourceOf(const Node& node, int input, std::string_view op,
+                            bool sole) {
+  for (const Node* user = &node; !sole || user->input(input).has_one_use();
+       input = 0) {
+    const Node* reshape = user->ProducerOf(input, op::kReshape);
+    if (reshape == nullptr) return user->ProducerOf(input, op);
+    user = reshape;
+  }
+  return nullptr;
 }
 
 // For a class with Code(node, threads), scratch_bytes() and Run(args).
@@ -78,7 +104,9 @@ void AddChannelsLast(Registry& registry);
 // Each adds an op above, and the passes that make it.
 void AddFusion(Registry& registry);
 void AddMatMulFolding(Registry& registry);
+void AddPackedAttention(Registry& registry);
 void AddSumFolding(Registry& registry);
+void AddUpdateFolding(Registry& registry);
 
 }  // namespace benday::cpu
 

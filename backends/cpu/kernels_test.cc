@@ -139,9 +139,10 @@ Cases Rows() {
 
 Cases Products() {
   const std::vector<Ints> sizes = {
-      {0, 3, 2},     {3, 0, 2},       {3, 2, 0},      {1, 1, 1},
-      {7, 5, 19},    {1, 300, 129},   {131, 33, 1},   {32, 64, 128},
-      {53, 517, 70}, {139, 141, 290}, {1039, 130, 9}, {100, 90, 130}};
+      {0, 3, 2},       {3, 0, 2},       {3, 2, 0},      {1, 1, 1},
+      {7, 5, 19},      {1, 300, 129},   {131, 33, 1},   {32, 64, 128},
+      {53, 517, 70},   {139, 141, 290}, {1039, 130, 9}, {100, 90, 130},
+      {50, 1100, 160}, {800, 30, 32}};
   Cases cases;
   for (const bool ta : {false, true}) {
     for (const bool tb : {false, true}) {
@@ -202,6 +203,12 @@ Cases Attention() {
          {13, 21, 5, 9},
          {101, 701, 3, 2}});
   }
+  Expand(cases,
+         GraphOf("x: f32[2,$0,3,2,$1], dy: f32[2,$0,2,$1], m: f32[2,1,1,$0]",
+                 R"(y = cpu.packed_attention(x, m, i64[]{3}) scale=0.4 ratio=0.2
+        dx = cpu.packed_attention_grad(x, m, i64[]{3}, dy) scale=0.4 ratio=0.2)",
+                 "y, dx"),
+         {{1, 1}, {21, 16}, {211, 5}});
   return cases;
 }
 
@@ -272,6 +279,20 @@ Cases Updates() {
   return cases;
 }
 
+Cases ProductUpdates() {
+  Cases cases;
+  Expand(cases,
+         GraphOf("x: f32[$1,$0], z: f32[$1,$2], t: f32[$2,$1], w: f32[$0,$2], "
+                 "m: f32[$0,$2], a: f32[], b: f32[]",
+                 R"(v = abs(m) k = abs(f32[]{0.7}) u = transpose(x) perm=[1,0]
+        w1 = cpu.matmul_update(u, t, w, a, b, k) update="sgd_update" transpose_b=1
+        w2, m2 = cpu.matmul_update(x, z, w, m, a, b, k, a, b, k) update="momentum_update" transpose_a=1
+        w3, m3, v3 = cpu.matmul_update(x, z, w, m, v, a, b, k, a, b, k, k, a, k) update="adam_update" transpose_a=1)",
+                 "w1, w2, m2, w3, m3, v3"),
+         {{1, 1, 1}, {7, 5, 19}, {203, 130, 530}});
+  return cases;
+}
+
 // No result is read by a sum, where a last bit that differs would grow.
 Cases Halves(const char* type) {
   Cases cases;
@@ -329,8 +350,8 @@ Cases Halves(const char* type) {
 
 Cases AllCases() {
   Cases all;
-  for (const auto family :
-       {Elementwise, Movement, Rows, Products, Attention, Windows, Updates}) {
+  for (const auto family : {Elementwise, Movement, Rows, Products, Attention,
+                            Windows, Updates, ProductUpdates}) {
     for (const std::string& text : family()) all.push_back(text);
   }
   return all;
@@ -373,6 +394,7 @@ TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
 
 TEST(CpuKernelsTest, Updates) { ExpectMatches(Updates(), 5e-6); }
+TEST(CpuKernelsTest, ProductUpdates) { ExpectMatches(ProductUpdates(), 5e-5); }
 
 // To one unit in the last place.
 TEST(CpuKernelsTest, F16) { ExpectMatches(Halves("f16"), 0x1p-10); }

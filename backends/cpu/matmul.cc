@@ -48,11 +48,12 @@ class BatchedGemm {
   BatchedGemm(const Node& node, int threads, host::ScratchLayout& layout)
       : g_(GeometryOf(node)),
         split_(SplitBatches(g_, threads)),
-        gemm_(g_.m, g_.k, g_.n, split_.parts() == 1 ? threads : 1),
+        gemm_(g_.m, g_.k, g_.n, g_.transpose_a,
+              split_.parts() == 1 ? threads : 1),
         scratch_(layout.Add<float>(gemm_.scratch_size(), split_.parts())) {}
 
   void Run(const Operands& operands, void* scratch) const {
-    split_.Run([&](int part, int64_t begin, int64_t end) {
+    split_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t batch = begin; batch < end; ++batch) {
         gemm_.Run(ProductAt(operands, batch), scratch_.In(scratch, part));
       }

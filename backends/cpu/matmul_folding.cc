@@ -66,23 +66,11 @@ Value Decomposed(OpBuilder b, const Node& node) {
   return sum;
 }
 
-// The product that nothing but this input of `add` reads, through any reshape.
-const Node* SoleProduct(const Node& add, int input) {
-  const Node* user = &add;
-  while (user->input(input).has_one_use()) {
-    const Node* reshape = user->ProducerOf(input, op::kReshape);
-    if (reshape == nullptr) {
-      const Node* matmul = user->ProducerOf(input, op::kMatMul);
-      return matmul != nullptr ? matmul : user->ProducerOf(input, kMatMulAdd);
-    }
-    user = reshape;
-    input = 0;
-  }
-  return nullptr;
-}
-
 Value FoldInto(OpBuilder b, const Node& add, int input) {
-  const Node* product = SoleProduct(add, input);
+  const Node* product = SourceOf(add, input, op::kMatMul, /*sole=*/true);
+  if (product == nullptr) {
+    product = SourceOf(add, input, kMatMulAdd, /*sole=*/true);
+  }
   if (product == nullptr) return {};
   const Value result = product->output();
   const Value term = add.input(1 - input);

@@ -35,7 +35,7 @@ Kernel PrepareReadOf(const Strided& source, const Node& node, int threads) {
   const int64_t width = ByteWidth(node.input().dtype());
   const Split split = SplitCopy(source.size(), width, threads);
   return {[=](const KernelArgs& args) {
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       source.Read(width, args.inputs[0], begin, end,
                   Advance(args.outputs[0], begin * width));
     });
@@ -97,7 +97,7 @@ Kernel PrepareTransposeOf(const Node& node, const KernelContext& context,
       SplitCopy(from_matrix.size() * tiles,
                 2 * rows * columns * sizeof(T) / tiles, context.threads);
   return {[=](const KernelArgs& args) {
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
         const int64_t i = tile % down * kTile;
         const int64_t j = tile % tiles / down * kTile;
@@ -127,7 +127,7 @@ class Placer {
         split_(SplitCopy(target.size(), width_, threads)) {}
 
   void Run(const void* from, void* to) const {
-    split_.Run([&](int, int64_t begin, int64_t end) {
+    split_.Share([&](int, int64_t begin, int64_t end) {
       target_.Write(width_, Advance(from, begin * width_), begin, end, to);
     });
   }
@@ -144,7 +144,7 @@ Kernel PrepareUnslice(const Node& node, const KernelContext& context) {
   const Split bytes(node.output().type().bytes(), kCyclesPerByte,
                     context.threads);
   return {[=](const KernelArgs& args) {
-    bytes.Run([&](int, int64_t begin, int64_t end) {
+    bytes.Share([&](int, int64_t begin, int64_t end) {
       std::memset(Advance(args.outputs[0], begin), 0, end - begin);
     });
     placer.Run(args.inputs[0], args.outputs[0]);
@@ -172,7 +172,7 @@ Kernel PrepareGather(const Node& node, const KernelContext& context) {
   const Split split = SplitCopy(g.outer * g.indices,
                                 row_bytes + kRowOverheadBytes, context.threads);
   return {[=](const KernelArgs& args) {
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t row = g.RowOf(args.in<int64_t>(1)[i % g.indices]);
         void* to = Advance(args.outputs[0], i * row_bytes);
@@ -211,7 +211,7 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
     if (args.inputs[0] != args.outputs[0]) {
       copy.Run(args.inputs[0], args.outputs[0]);
     }
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t outer = task / strips;
         const int64_t column = task % strips * strip;
@@ -255,7 +255,7 @@ Kernel PrepareScatterOfHalves(const Node& node, const KernelContext& context) {
       visits[i] = {g.RowOf(args.in<int64_t>(1)[i]), i};
     }
     std::sort(visits, visits + g.indices);
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       std::array<float, kStrip> total;
       std::array<float, kStrip> update;
       for (int64_t task = begin; task < end; ++task) {

@@ -1,5 +1,8 @@
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/strings/substitute.h"
 #include "core/ir/builder.h"
 #include "core/testing/testing.h"
 
@@ -20,6 +23,67 @@ TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {
   const std::string text = R"(graph(x: f32[3,3]) {
     p = matmul(x, x) y = add(p, x) return y, p })";
   EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, text, text, "cpu"));
+}
+
+constexpr char kUpdateHeader[] =
+    "graph(x: f32[8,256], dy: f32[8,512], w: f32[256,512], s: f32[]) {";
+
+TEST(FoldUpdatesTest, NeverStoresTheGradient) {
+  const std::string header = kUpdateHeader;
+  EXPECT_TRUE(Rewrites({"cpu_fold_updates"}, header + R"(
+      g = matmul(x, dy) transpose_a=1 y = sgd_update(w, g, s, s, s) return y })",
+                       header + R"(
+      y = cpu.matmul_update(x, dy, w, s, s, s) transpose_a=1 transpose_b=0 update="sgd_update"
+      return y })",
+                       "cpu"));
+}
+
+TEST(FoldUpdatesTest, LeavesAGradientThatIsReadElsewhere) {
+  const std::string text = absl::StrCat(kUpdateHeader, R"(
+      g = matmul(x, dy) transpose_a=1 n = reduce_sum(g) axes=[0,1]
+      y = sgd_update(w, g, s, s, s) return y, n })");
+  EXPECT_TRUE(Rewrites({"cpu_fold_updates"}, text, text, "cpu"));
+}
+
+// Attention on the thirds of x that start at these places, and its gradient.
+std::string SlicedAttention(int q, int k, int v, std::string_view joined) {
+  std::string text =
+      "graph(x: f32[2,5,24], m: f32[1,1,1,5], key: i64[], dy: f32[2,5,2,4]) {";
+  for (const auto& [name, start] : {std::pair{"q", q}, {"k", k}, {"v", v}}) {
+    absl::SubstituteAndAppend(&text, R"(
+      s$0 = slice(x) starts=[0,0,$1] sizes=[2,5,8] steps=[1,1,1]
+      $0 = reshape(s$0) shape=[2,5,2,4])",
+                              name, start);
+  }
+  return absl::Substitute(R"($0
+      y = attention(q, k, v, m, key) scale=0.5
+      dq, dk, dv = attention_grad(q, k, v, m, key, dy) scale=0.5
+      a = reshape(dq) shape=[2,5,8] b = reshape(dk) shape=[2,5,8]
+      c = reshape(dv) shape=[2,5,8] dx = concat($1) axis=2
+      return y, dx })",
+                          text, joined);
+}
+
+TEST(PackAttentionTest, CopiesNothingAroundOneProjection) {
+  EXPECT_TRUE(Rewrites({"cpu_pack_attention"},
+                       SlicedAttention(0, 8, 16, "a, b, c"), R"(
+    graph(x: f32[2,5,24], m: f32[1,1,1,5], key: i64[], dy: f32[2,5,2,4]) {
+      p = reshape(x) shape=[2,5,3,2,4]
+      y = cpu.packed_attention(p, m, key) scale=0.5
+      r = reshape(x) shape=[2,5,3,2,4]
+      d = cpu.packed_attention_grad(r, m, key, dy) scale=0.5
+      dx = reshape(d) shape=[2,5,24]
+      return y, dx })",
+                       "cpu"));
+}
+
+TEST(PackAttentionTest, KeepsTheResultsOfEveryOrder) {
+  for (const std::string& text : {SlicedAttention(0, 8, 16, "a, b, c"),
+                                  SlicedAttention(8, 0, 16, "b, a, c"),
+                                  SlicedAttention(0, 8, 16, "a, c, b"),
+                                  SlicedAttention(0, 8, 15, "a, b, c")}) {
+    EXPECT_TRUE(MatchesReference(text, {.device = "cpu"}));
+  }
 }
 
 TEST(FoldSumsTest, NeverStoresTheProducts) {

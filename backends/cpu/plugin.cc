@@ -2,7 +2,9 @@
 
 #include "core/plugin/plugin.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <utility>
@@ -12,6 +14,7 @@
 #include "backends/host/host_backend.h"
 #include "core/base/status.h"
 #include "core/ir/op.h"
+#include "core/plugin/communicator.h"
 
 namespace benday::cpu {
 namespace {
@@ -42,10 +45,10 @@ class CpuExecutable final : public Executable {
 
 class CpuBackend final : public host::HostBackend {
  public:
-  CpuBackend(const Registry& registry, int threads, bool measures)
-      : HostBackend(registry, {kBackend, host::kReferenceBackend}, {threads},
+  CpuBackend(const Registry& registry, KernelContext context, bool measures)
+      : HostBackend(registry, {kBackend, host::kReferenceBackend}, context,
                     measures),
-        threads_(threads) {}
+        threads_(context.threads) {}
 
   // An elementwise composite stays one node until the fuser takes it.
   bool Supports(const Node& node) const override {
@@ -65,17 +68,24 @@ class CpuBackend final : public host::HostBackend {
   int threads_;
 };
 
+// Ranks divide the cores that they share, unless OMP_NUM_THREADS is set.
+int ThreadsFor(const BackendOptions& options) {
+  if (options.threads > 0) return options.threads;
+  const bool shares = options.communicator != nullptr &&
+                      std::getenv("OMP_NUM_THREADS") == nullptr;
+  return std::max(
+      DefaultThreads() / (shares ? options.communicator->neighbours() : 1), 1);
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
                                                 const BackendOptions& options) {
   ABSL_RETURN_IF_ERROR(host::CheckOptions(kBackend, options));
-  // OpenMP ends the process if it cannot start a thread.
-  constexpr int kMaxThreads = 1024;
   if (options.threads > kMaxThreads) {
     return Invalid("the number of threads must be at most ", kMaxThreads,
                    ", but is ", options.threads);
   }
   return std::make_unique<CpuBackend>(
-      registry, options.threads > 0 ? options.threads : DefaultThreads(),
+      registry, KernelContext{ThreadsFor(options), options.communicator},
       host::AsksForReports(options));
 }
 
@@ -84,7 +94,9 @@ void AddAll(Registry& registry) {
   AddChannelsLast(registry);
   AddFusion(registry);
   AddMatMulFolding(registry);
+  AddPackedAttention(registry);
   AddSumFolding(registry);
+  AddUpdateFolding(registry);
   AddAttentionKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);

@@ -52,7 +52,7 @@ Kernel PrepareForward(const Node& node, const KernelContext& context) {
   const Split split(pool.images * windows, pool.WindowCycles(),
                     context.threads);
   return {[=](const KernelArgs& args) {
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         pool.Maxima(args.in<float>() + i / windows * image_size, i % windows,
                     pool.channels, args.out<float>() + i * pool.channels);
@@ -80,7 +80,7 @@ Kernel PrepareBackward(const Node& node, const KernelContext& context) {
   const auto rows = layout.Add<float>(2 * strip, split.parts());
   const auto run = [=, claim = GetRowRoutines().claim_maximum](
                        const KernelArgs& args) {
-    split.Run([&](int part, int64_t begin, int64_t end) {
+    split.Share([&](int part, int64_t begin, int64_t end) {
       float* maxima = rows.In(args.scratch, part);
       float* pending = maxima + strip;
       for (int64_t task = begin; task < end; ++task) {

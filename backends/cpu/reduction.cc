@@ -41,7 +41,7 @@ class Shrink {
 
   void Run(const Reducer& reducer, const float* x, const float* z,
            float* y) const {
-    split_.Run([&](int, int64_t begin, int64_t end) {
+    split_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t out_row = task / strips_;
         const int64_t column = task % strips_ * kStrip;

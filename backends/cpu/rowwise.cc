@@ -40,7 +40,7 @@ template <typename Body>
 Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
   return {[body, routines = GetRowRoutines(), size = node.input().dim(-1),
            split = SplitRows(node.input(), context)](const KernelArgs& args) {
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) body(Row{routines, args, i, size});
     });
     return absl::OkStatus();
@@ -49,14 +49,14 @@ Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
 
 Kernel PrepareSoftmax(const Node& node, const KernelContext& context) {
   return ForEachRow(node, context, [](const Row& row) {
-    row.routines.softmax(row.In(0), row.Out(), row.size,
+    row.routines.softmax(row.In(0), row.Out(), {1, row.size},
                          /*zero_if_masked=*/false);
   });
 }
 
 Kernel PrepareSoftmaxGrad(const Node& node, const KernelContext& context) {
   return ForEachRow(node, context, [](const Row& row) {
-    row.routines.softmax_grad(row.In(0), row.In(1), row.Out(), row.size);
+    row.routines.softmax_grad(row.In(0), row.In(1), row.Out(), {1, row.size});
   });
 }
 
@@ -119,7 +119,7 @@ Kernel PrepareLayerNormGrad(const Node& node, const KernelContext& context) {
   const auto partials = layout.Add<float>(chunks * 2 * size);
   const auto run = [=, routines = GetRowRoutines()](const KernelArgs& args) {
     float* sums = partials.In(args.scratch);
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t i = begin * kChunk; i < std::min(rows, end * kChunk); ++i) {
         const Row row = {routines, args, i, size};
         float* mine = sums + i / kChunk * 2 * size;
@@ -146,7 +146,7 @@ Kernel PrepareRandom(const Node& node, const KernelContext& context) {
            offset = node.attrs().GetInt("offset"),
            number = node.attrs().GetInt("stream")](const KernelArgs& args) {
     const host::RandomStream stream(*args.in<int64_t>(), number);
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       random(stream, offset + begin, args.out<float>() + begin, end - begin);
     });
     return absl::OkStatus();
@@ -160,7 +160,7 @@ Kernel PrepareDropout(const Node& node, const KernelContext& context) {
            offset = node.attrs().GetInt("offset"),
            number = node.attrs().GetInt("stream")](const KernelArgs& args) {
     const host::RandomStream stream(*args.in<int64_t>(1), number);
-    split.Run([&](int, int64_t begin, int64_t end) {
+    split.Share([&](int, int64_t begin, int64_t end) {
       dropout(stream, offset + begin, ratio, args.in<float>() + begin,
               args.out<float>() + begin, end - begin);
     });

@@ -4,6 +4,9 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
@@ -73,23 +76,70 @@ bool IsWorthThreads(double cycles, int threads) {
   return threads > 1 && cycles > kFixedCycles + kCyclesPerThread * threads;
 }
 
+Claims::Claims(Queue* queues, int parts, int part, int64_t grain)
+    : queues_(queues), parts_(parts), part_(part), grain_(grain) {
+  // Looking at every queue would cost a large team more than it gains.
+  constexpr int kMostQueues = 8;
+  parts_left_ = std::min(parts, kMostQueues);
+}
+
+bool Claims::Next() {
+  for (; parts_left_ > 0; --parts_left_, part_ = (part_ + 1) % parts_) {
+    Queue& queue = queues_[part_];
+    const std::atomic_ref<int64_t> next(queue.next);
+    begin_ = next.load(std::memory_order_relaxed);
+    while (begin_ < queue.end) {
+      const int64_t grains = (queue.end - begin_) / (4 * grain_) + 1;
+      end_ = std::min(queue.end, begin_ + grains * grain_);
+      if (next.compare_exchange_weak(begin_, end_, std::memory_order_relaxed)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 Split::Split(int64_t count, double cycles_per_item, int threads)
     : count_(count), threads_(threads) {
   if (IsWorthThreads(static_cast<double>(count) * cycles_per_item, threads)) {
     parts_ = static_cast<int>(std::min<int64_t>(count, threads));
+    constexpr double kCyclesPerClaim = 10'000;
+    // A power of two, so that ranges of elements are whole vectors.
+    grain_ = static_cast<int64_t>(std::bit_floor(
+        static_cast<uint64_t>(kCyclesPerClaim / cycles_per_item) + 1));
   }
+}
+
+int64_t Split::Start(int64_t part) const {
+  return count_ / parts_ * part + std::min(part, count_ % parts_);
+}
+
+void Split::Share(Body body) const {
+  if (parts_ == 1) return body(0, 0, count_);
+  Share([body](int part, Claims& claims) {
+    while (claims.Next()) body(part, claims.begin(), claims.end());
+  });
+}
+
+void Split::Share(absl::FunctionRef<void(int, Claims&)> work) const {
+  std::array<Claims::Queue, kMaxThreads> queues;
+  for (int part = 0; part < parts_; ++part) {
+    queues[part] = {Start(part), Start(part + 1)};
+  }
+  Run([&](int part, int64_t, int64_t) {
+    Claims claims(queues.data(), parts_, part,
+                  parts_ > 1 ? grain_ : count_ + 1);
+    work(part, claims);
+  });
 }
 
 // The team is always the whole one: a smaller team would make OpenMP end its
 // spare threads, and the next kernel start them again.
 void Split::RunInParallel(Body body) const {
-  const auto start = [this](int64_t part) {
-    return count_ / parts_ * part + std::min(part, count_ % parts_);
-  };
 #pragma omp parallel num_threads(threads_)
   for (int part = omp_get_thread_num(); part < parts_;
        part += omp_get_num_threads()) {
-    body(part, start(part), start(part + 1));
+    body(part, Start(part), Start(part + 1));
   }
 }
 

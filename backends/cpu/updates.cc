@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
+#include "backends/cpu/gemm.h"
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanewise.h"
@@ -36,19 +38,28 @@ class SubnormalsAreZero {
   unsigned previous_ = _mm_getcsr();
 };
 
-auto RoutineFor(const Node& node) {
+auto RoutineFor(std::string_view key) {
   const UpdateRoutines routines = GetUpdateRoutines();
-  if (node.is(op::kSgdUpdate)) return routines.sgd;
-  if (node.is(op::kMomentumUpdate)) return routines.momentum;
-  if (node.is(op::kMomentumAheadUpdate)) return routines.momentum_ahead;
-  return node.is(op::kAdamUpdate) ? routines.adam : routines.lamb_direction;
+  if (key == op::kSgdUpdate) return routines.sgd;
+  if (key == op::kMomentumUpdate) return routines.momentum;
+  if (key == op::kMomentumAheadUpdate) return routines.momentum_ahead;
+  return key == op::kAdamUpdate ? routines.adam : routines.lamb_direction;
+}
+
+// Read first, since a weight with one element may overwrite a coefficient.
+UpdateRun WithScalars(const KernelArgs& args, int first) {
+  UpdateRun run = {};
+  for (int i = first; i < std::ssize(args.inputs); ++i) {
+    run.scalars[i - first] = *args.in<float>(i);
+  }
+  return run;
 }
 
 // Halves pass through blocks of f32 that stay in the L1 cache.
 class Update {
  public:
   Update(const Node& node, int threads)
-      : routine_(RoutineFor(node)),
+      : routine_(RoutineFor(node.op())),
         tensors_(node.output_count()),
         gradient_is_scalar_(node.input(1).size() != node.output().size()),
         split_(node.output().size(), 0.4 * tensors_, threads) {
@@ -60,12 +71,9 @@ class Update {
   static int64_t scratch_bytes() { return 0; }
 
   void Run(const KernelArgs& args) const {
-    // Read first, since a weight with one element may overwrite a coefficient.
-    UpdateRun common = {.gradient_is_scalar = gradient_is_scalar_};
-    for (int i = tensors_ + 1; i < std::ssize(args.inputs); ++i) {
-      common.scalars[i - tensors_ - 1] = *args.in<float>(i);
-    }
-    split_.Run([&](int, int64_t begin, int64_t end) {
+    UpdateRun common = WithScalars(args, tensors_ + 1);
+    common.gradient_is_scalar = gradient_is_scalar_;
+    split_.Share([&](int, int64_t begin, int64_t end) {
       const int64_t stride = has_halves_ ? kBlock : end - begin;
       for (int64_t first = begin; first < end; first += stride) {
         RunBlock(args, common, first, std::min(stride, end - first));
@@ -115,9 +123,67 @@ class Update {
   std::vector<DType> output_types_;
 };
 
+class ProductUpdate {
+ public:
+  ProductUpdate(const Node& node, int threads)
+      : routine_(RoutineFor(node.attrs().GetString("update"))),
+        tensors_(node.output_count()),
+        transpose_a_(node.attrs().GetBool("transpose_a")),
+        transpose_b_(node.attrs().GetBool("transpose_b")),
+        m_(node.input(0).dim(transpose_a_ ? 1 : 0)),
+        k_(node.input(0).dim(transpose_a_ ? 0 : 1)),
+        n_(node.input(1).dim(transpose_b_ ? 0 : 1)),
+        gemm_(m_, k_, n_, transpose_a_, threads) {}
+
+  int64_t scratch_bytes() const {
+    return gemm_.scratch_size() * int64_t{sizeof(float)};
+  }
+
+  void Run(const KernelArgs& args) const {
+    const UpdateRun common = WithScalars(args, kWeight + tensors_);
+    const auto update = [&](int64_t row, int64_t column, const Area& gradient) {
+      const SubnormalsAreZero scope;
+      UpdateRun run = common;
+      run.count = gradient.columns;
+      for (int64_t i = 0; i < gradient.rows; ++i) {
+        run.gradient = gradient.data + i * gradient.stride;
+        const int64_t first = (row + i) * n_ + column;
+        for (int j = 0; j < tensors_; ++j) {
+          run.old_values[j] = args.in<float>(kWeight + j) + first;
+          run.new_values[j] = args.out<float>(j) + first;
+        }
+        routine_(run);
+      }
+    };
+    ProductSink sink = {update};
+    for (int j = 0; j < tensors_; ++j) {
+      sink.touched[j] = {args.in<float>(kWeight + j), n_};
+    }
+    gemm_.Run({.m = m_,
+               .k = k_,
+               .n = n_,
+               .a = {args.in<float>(0), transpose_a_ ? m_ : k_, transpose_a_},
+               .b = {args.in<float>(1), transpose_b_ ? k_ : n_, transpose_b_}},
+              static_cast<float*>(args.scratch), sink);
+  }
+
+ private:
+  static constexpr int kWeight = 2;
+
+  void (*routine_)(const UpdateRun&);
+  int tensors_;
+  bool transpose_a_;
+  bool transpose_b_;
+  int64_t m_;
+  int64_t k_;
+  int64_t n_;
+  Gemm gemm_;
+};
+
 }  // namespace
 
 void AddUpdateKernels(Registry& registry) {
+  AddKernel(registry, kMatMulUpdate, KernelOf<ProductUpdate>);
   for (const op::Key key :
        {op::kSgdUpdate, op::kMomentumUpdate, op::kMomentumAheadUpdate,
         op::kAdamUpdate, op::kLambDirection}) {

@@ -1,15 +1,11 @@
-// A block of b is packed into panels that stay in the L2 cache. A few rows of a
-// at a time then meet each panel in a tile of accumulators that fills the
+// A strip of a meets each panel of b in a tile of accumulators that fills the
 // registers.
 
 #include "backends/cpu/simd/gemm.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <utility>
 
 #include "backends/cpu/simd/targets.h"
@@ -25,36 +21,12 @@ HWY_BEFORE_NAMESPACE();
 namespace benday::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes >= 16 ? 4 : 2;  // By the register count.
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
-constexpr int64_t kMaxDepth = 512;
 constexpr int64_t kLineFloats = 16;
 
-// A transposed a is packed for this many rows at once, which then serve every
-// block of b.
-constexpr int64_t kBandRows = 1032;
-
-// The floats in a block of b: what is left of the cache holds a and c.
-int64_t BlockSize() {
-  static const int64_t size = [] {
-    constexpr int64_t kSmallest = 256 << 10;
-    constexpr int64_t kLargest = 2 << 20;
-    const int64_t cache_bytes = std::clamp<int64_t>(
-        sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
-    return cache_bytes / 2 / int64_t{sizeof(float)};
-  }();
-  return size;
-}
-
-// The size, in whole units, of the fewest equal blocks of at most `limit`.
-int64_t EvenBlock(int64_t size, int64_t limit, int64_t unit) {
-  const int64_t units = (size + unit - 1) / unit;
-  const int64_t most = std::max<int64_t>(limit / unit, 1);
-  if (units <= most) return std::max<int64_t>(units, 1) * unit;
-  const int64_t blocks = (units + most - 1) / most;
-  return (units + blocks - 1) / blocks * unit;
-}
+// The terms of a sum between one prefetch and the next.
+constexpr int64_t kBeat = 16;
 
 HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& rows) {
 #pragma GCC unroll 4
@@ -68,6 +40,40 @@ HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& rows) {
       rows[2 * i + 1] = hn::InterleaveWholeUpper(kTag, low, high);
     }
   }
+}
+
+// Four floats from every fourth row. Loads put them in place, which is far
+// cheaper than shuffling across the halves of a vector.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadQuads(D tag, const float* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(
+        tag, LoadQuads(half, from + hn::MaxLanes(half) * stride, stride),
+        LoadQuads(half, from, stride));
+  }
+}
+
+// Transposes kLanes rows of four columns.
+HWY_INLINE void TransposeQuads(const float* from, int64_t from_stride,
+                               float* to, int64_t to_stride) {
+  std::array<Vec, 4> rows;
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = LoadQuads(kTag, from + i * from_stride, from_stride);
+  }
+  const Vec even_low = hn::InterleaveLower(kTag, rows[0], rows[2]);
+  const Vec even_high = hn::InterleaveUpper(kTag, rows[0], rows[2]);
+  const Vec odd_low = hn::InterleaveLower(kTag, rows[1], rows[3]);
+  const Vec odd_high = hn::InterleaveUpper(kTag, rows[1], rows[3]);
+  Whole::Store(hn::InterleaveLower(kTag, even_low, odd_low), to);
+  Whole::Store(hn::InterleaveUpper(kTag, even_low, odd_low), to + to_stride);
+  Whole::Store(hn::InterleaveLower(kTag, even_high, odd_high),
+               to + 2 * to_stride);
+  Whole::Store(hn::InterleaveUpper(kTag, even_high, odd_high),
+               to + 3 * to_stride);
 }
 
 HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
@@ -95,21 +101,15 @@ void Transpose(const float* from, int64_t from_stride, int64_t rows,
                       std::min(kLanes, columns - j), target, to_stride);
         continue;
       }
-      std::array<Vec, kLanes> square;
-#pragma GCC unroll 16
-      for (int64_t r = 0; r < kLanes; ++r) {
-        square[r] = Whole::Load(source + r * from_stride);
-      }
-      TransposeSquare(square);
-#pragma GCC unroll 16
-      for (int64_t r = 0; r < kLanes; ++r) {
-        Whole::Store(square[r], target + r * to_stride);
+#pragma GCC unroll 4
+      for (int64_t quad = 0; quad < kLanes; quad += 4) {
+        TransposeQuads(source + quad, from_stride, target + quad * to_stride,
+                       to_stride);
       }
     }
   }
 }
 
-// Writes panels of [depth, kTileColumns], with zeros up to a whole vector.
 void PackB(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
   if (b.transposed) {
     for (int64_t j = 0; j < columns; j += kTileColumns) {
@@ -124,189 +124,250 @@ void PackB(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
     }
     return;
   }
-  constexpr int64_t kRowsAhead = 4;
-  for (int64_t p = 0; p < depth; ++p) {
-    const float* row = b.data + p * b.stride;
-    float* to = panels + p * kTileColumns;
-    ForEachVector(columns, [&](int64_t j, auto part) HWY_ATTR {
-      const uint64_t within = static_cast<uint64_t>(j) % kTileColumns;
-      hwy::Prefetch(row + kRowsAhead * b.stride + j);
-      Whole::Store(part.Load(row + j), to + (j - within) * depth + within);
-    });
-  }
-}
-
-// Writes panels of [depth, kTileRows] from a transposed a.
-void PackA(const Matrix& a, int64_t depth, int64_t rows, float* panels) {
-  constexpr int64_t kRowsAtOnce =
-      8;  // No more streams than the L1 cache has ways.
+  // Panels are often a multiple of 4 kB apart, so each gets several rows at a
+  // time before the others push its lines out of the L1 cache.
+  constexpr int64_t kRowsAtOnce = 8;
+  const int64_t whole = columns / kTileColumns * kTileColumns;
+  const int64_t stride = b.stride;
   for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
-    const int64_t count = std::min(kRowsAtOnce, depth - first);
-    for (int64_t i = 0; i < rows; i += kTileRows) {
-      const float* from = a.data + first * a.stride + i;
-      float* to = panels + i * depth + first * kTileRows;
-      if (i + kTileRows <= rows && count == kRowsAtOnce) {
-        hwy::Prefetch(from + (kRowsAtOnce + i / kTileRows % 8) * a.stride);
-#pragma GCC unroll 8
-        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
-          std::memcpy(to + p * kTileRows, from + p * a.stride,
-                      kTileRows * sizeof(float));
-        }
-        continue;
-      }
-      for (int64_t p = 0; p < count; ++p) {
-        std::copy_n(from + p * a.stride, std::min<int64_t>(kTileRows, rows - i),
-                    to + p * kTileRows);
+    const int64_t rows = std::min(kRowsAtOnce, depth - first);
+    for (int64_t j = 0; j < columns; j += kTileColumns) {
+      const float* from = b.data + first * stride + j;
+      float* to = panels + j * depth + first * kTileColumns;
+      for (int64_t p = 0; p < rows; ++p, from += stride, to += kTileColumns) {
+        ForEachVector(j < whole ? kTileColumns : columns - whole,
+                      [&](int64_t i, auto part) HWY_ATTR {
+                        Whole::Store(part.Load(from + i), to + i);
+                      });
+        hwy::Prefetch(from + kRowsAtOnce * stride);
       }
     }
   }
 }
 
-// A product of at most kTileRows by kTileColumns, whose b is not transposed and
-// can be read in whole vectors.
+void PackA(const Matrix& a, int64_t rows, int64_t depth, float* strips,
+           int64_t strip_stride) {
+  constexpr int64_t kCopied = 8;  // Each copy's excess is overwritten.
+  const hn::CappedTag<float, kCopied> tag;
+  const int64_t stride = a.stride;
+  // No more streams than the L1 cache has ways.
+  constexpr int64_t kRowsAtOnce = 8;
+  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, depth - first);
+    for (int64_t i = 0; i < rows; i += kStripRows) {
+      const float* from = a.data + first * stride + i;
+      float* to = strips + i / kStripRows * strip_stride + first * kStripRows;
+      if (i + kStripRows > rows || count < kRowsAtOnce) {
+        for (int64_t p = 0; p < count; ++p) {
+          for (int64_t j = 0; j < std::min(kStripRows, rows - i); ++j) {
+            to[p * kStripRows + j] = from[p * stride + j];
+          }
+        }
+      } else if (i + kCopied > rows || hn::MaxLanes(tag) < kCopied) {
+#pragma GCC unroll 8
+        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
+          hwy::CopyBytes<kStripRows * sizeof(float)>(from + p * stride,
+                                                     to + p * kStripRows);
+        }
+      } else {
+#pragma GCC unroll 8
+        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
+          hn::StoreU(hn::LoadU(tag, from + p * stride), tag,
+                     to + p * kStripRows);
+        }
+      }
+    }
+  }
+}
+
+// Walks through the pieces in a given number of beats.
+class Prefetcher {
+ public:
+  Prefetcher(const Prefetches& prefetches, int64_t beats)
+      : pieces_(prefetches.pieces()),
+        step_((prefetches.count() << kFractionBits) / (beats + 1)) {}
+
+  HWY_INLINE void Beat() {
+    const float* piece = pieces_[position_ >> kFractionBits];
+    position_ += step_;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < Prefetches::kPieceFloats; i += kLineFloats) {
+      hwy::Prefetch(piece + i);
+    }
+  }
+
+ private:
+  static constexpr int kFractionBits = 16;
+
+  const float* const* pieces_;
+  int64_t step_;
+  int64_t position_ = 0;
+};
+
+// The common layouts have code in which their strides are constants.
+enum class Layout : uint8_t { kAny, kPackedB, kBothPacked };
+
 template <int kRows, int kVectors>
-void MultiplyTile(const Product& tile) {
-  std::array<std::array<Vec, kVectors>, kRows> sums;
+using Sums = std::array<std::array<Vec, kVectors>, kRows>;
+
+// Left to itself, the compiler moves the sums among the registers, and spills.
+HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0"
+               : "+v"(sum.raw)
+               : "v"(x.raw), "v"(y.raw));
+#else
+  sum = hn::MulAdd(x, y, sum);
+#endif
+}
+
+template <int kRows, int kVectors, Layout kLayout>
+HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* b,
+                                         int64_t panel_stride,
+                                         Prefetcher& prefetcher) {
+  const bool a_transposed = kLayout == Layout::kAny
+                                ? strip.a.transposed
+                                : kLayout == Layout::kBothPacked;
+  const int64_t a_stride =
+      kLayout == Layout::kBothPacked ? kStripRows : strip.a.stride;
+  const int64_t a_row_step = a_transposed ? 1 : a_stride;
+  const int64_t a_step = a_transposed ? a_stride : 1;
+  const int64_t b_step =
+      kLayout == Layout::kAny ? strip.b.stride : kTileColumns;
+  const float* a = strip.a.data;
+
+  Sums<kRows, kVectors> sums;
 #pragma GCC unroll 6
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = Zero();
-      if (j * kLanes % kLineFloats != 0) continue;
-      hwy::Prefetch(tile.c + i * tile.c_stride + j * kLanes);
-    }
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = Zero();
   }
-
-  const int64_t a_row_step = tile.a.transposed ? 1 : tile.a.stride;
-  const int64_t a_step = tile.a.transposed ? tile.a.stride : 1;
-  const int64_t b_step = tile.b.stride;
-  const float* a = tile.a.data;
-  const float* b = tile.b.data;
-#pragma GCC unroll 4
-  for (int64_t p = tile.k; p > 0; --p, a += a_step, b += b_step) {
+  const auto add_term = [&]() HWY_ATTR __attribute__((always_inline)) {
     std::array<Vec, kVectors> row;
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
-      row[j] = Whole::Load(b + j * kLanes);
+      row[j] = Whole::Load(b + j / kTileVectors * panel_stride +
+                           j % kTileVectors * kLanes);
     }
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
       const Vec factor = Splat(a[i * a_row_step]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
-      }
+      for (int j = 0; j < kVectors; ++j) Accumulate(factor, row[j], sums[i][j]);
+    }
+    a += a_step;
+    b += b_step;
+  };
+  int64_t left = strip.k;
+  for (; left >= kBeat; left -= kBeat) {
+    prefetcher.Beat();
+    if constexpr (kLayout == Layout::kAny) {
+#pragma GCC unroll 4
+      for (int p = 0; p < kBeat; ++p) add_term();
+    } else {
+#pragma GCC unroll 16
+      for (int p = 0; p < kBeat; ++p) add_term();
     }
   }
+#pragma GCC unroll 1
+  for (; left > 0; --left) add_term();
+  return sums;
+}
 
-  const Product t = tile;  // Or each store would force a reload.
-  const Vec scale = Splat(t.scale);
-  const auto finish = [&](int j,
-                          auto part) HWY_ATTR __attribute__((always_inline)) {
-    const int64_t column = j * kLanes;
-    const Vec bias = t.bias != nullptr ? part.Load(t.bias + column) : Zero();
+// `last` reaches the last vector of each row.
+template <int kRows, int kVectors, typename Last>
+HWY_INLINE void StoreTile(const Sums<kRows, kVectors>& sums,
+                          const Product& strip, int64_t column, Last last) {
+  const Vec scale = Splat(strip.scale);
+  const auto store = [&](int j, auto part) HWY_ATTR
+      __attribute__((always_inline)) {
+        const int64_t at = column + j * kLanes;
+        const Vec bias =
+            strip.bias != nullptr ? part.Load(strip.bias + at) : Zero();
+        const float* addend = strip.addend.data;
+        const int64_t addend_stride = strip.addend.stride;
+        float* c = strip.c + at;
+        const int64_t c_stride = strip.c_stride;
 #pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      Vec sum = hn::MulAdd(sums[i][j], scale, bias);
-      if (t.addend.data != nullptr) {
-        sum += part.Load(t.addend.data + i * t.addend.stride + column);
-      }
-      part.Store(sum, t.c + i * t.c_stride + column);
-    }
-  };
+        for (int i = 0; i < kRows; ++i) {
+          Vec sum = hn::MulAdd(sums[i][j], scale, bias);
+          if (addend != nullptr)
+            sum += part.Load(addend + i * addend_stride + at);
+          part.Store(sum, c + i * c_stride);
+        }
+      };
 #pragma GCC unroll 4
-  for (int j = 0; j + 1 < kVectors; ++j) finish(j, Whole());
-  if (t.n == kVectors * kLanes) {
-    finish(kVectors - 1, Whole());
-  } else {
-    finish(kVectors - 1, Partial{t.n - (kVectors - 1) * kLanes});
+  for (int j = 0; j + 1 < kVectors; ++j) store(j, Whole());
+  store(kVectors - 1, last);
+}
+
+// The columns after the last whole tile, which take kVectors or fewer.
+template <int kRows, int kVectors>
+HWY_NOINLINE void MultiplyEdge(const Product& strip, const float* b,
+                               int64_t column, Prefetcher prefetcher) {
+  const int64_t in_last = strip.n - column - (kVectors - 1) * kLanes;
+  if constexpr (kVectors > 1) {
+    if (in_last <= 0) {
+      return MultiplyEdge<kRows, kVectors - 1>(strip, b, column, prefetcher);
+    }
+  }
+  StoreTile<kRows, kVectors>(
+      SumTile<kRows, kVectors, Layout::kAny>(strip, b, 0, prefetcher), strip,
+      column, Partial{in_last});
+}
+
+template <int kRows, Layout kLayout>
+HWY_NOINLINE void MultiplyStrip(const Product& strip, int64_t panel_stride,
+                                const Prefetches& prefetches) {
+  const int64_t tiles = (strip.n + kTileColumns - 1) / kTileColumns;
+  Prefetcher prefetcher(prefetches, tiles * (strip.k / kBeat));
+  const float* b = strip.b.data;
+  int64_t column = 0;
+  if constexpr (kRows * kTileVectors <= 4) {
+    // One panel would give too few sums to hide the latency of adding to them.
+    for (; column + 2 * kTileColumns <= strip.n; column += 2 * kTileColumns) {
+      StoreTile<kRows, 2 * kTileVectors>(
+          SumTile<kRows, 2 * kTileVectors, kLayout>(strip, b, panel_stride,
+                                                    prefetcher),
+          strip, column, Whole());
+      b += 2 * panel_stride;
+    }
+  }
+  for (; column + kTileColumns <= strip.n; column += kTileColumns) {
+    StoreTile<kRows, kTileVectors>(SumTile<kRows, kTileVectors, kLayout>(
+                                       strip, b, panel_stride, prefetcher),
+                                   strip, column, Whole());
+    b += panel_stride;
+  }
+  if (column < strip.n) {
+    MultiplyEdge<kRows, kTileVectors>(strip, b, column, prefetcher);
   }
 }
 
 template <size_t... kIndex>
-constexpr auto TileTable(std::index_sequence<kIndex...> /*indices*/) {
-  return std::array{
-      &MultiplyTile<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+constexpr auto StripsByRows(std::index_sequence<kIndex...> /*indices*/) {
+  return std::array{&MultiplyStrip<kIndex + 1, Layout::kAny>...};
 }
 
-// Each of `a_panels` and `b_panels` holds that operand packed, or is null.
-void MultiplyBlock(const Product& block, const float* a_panels,
-                   const float* b_panels) {
-  static constexpr auto kTiles =
-      TileTable(std::make_index_sequence<kTileRows * kTileVectors>());
-  for (int64_t i = 0; i < block.m; i += kTileRows) {
-    Product row = block.From(i, 0);
-    row.m = std::min<int64_t>(row.m, kTileRows);
-    if (a_panels != nullptr) row.a = {a_panels + i * block.k, kTileRows, true};
-    for (int64_t j = 0; j < block.n; j += kTileColumns) {
-      Product tile = row.From(0, j);
-      tile.n = std::min(tile.n, kTileColumns);
-      if (b_panels != nullptr) tile.b = {b_panels + j * block.k, kTileColumns};
-      kTiles[(tile.m - 1) * kTileVectors + (tile.n - 1) / kLanes](tile);
+void Multiply(const Product& strip, int64_t panel_stride,
+              const Prefetches& prefetches) {
+  static constexpr auto kGeneral =
+      StripsByRows(std::make_index_sequence<kStripRows>());
+  auto* code = kGeneral[strip.m - 1];
+  if (strip.m == kStripRows && strip.b.stride == kTileColumns) {
+    if (!strip.a.transposed) {
+      code = MultiplyStrip<kStripRows, Layout::kPackedB>;
+    } else if (strip.a.stride == kStripRows) {
+      code = MultiplyStrip<kStripRows, Layout::kBothPacked>;
     }
   }
-}
-
-// Whether `depth` rows are so few and so close that packing would not pay.
-bool IsCompact(const Matrix& matrix, int64_t depth) {
-  constexpr int64_t kCacheFloats = 16 << 10;
-  return matrix.stride * depth <= kCacheFloats;
-}
-
-// In whole cache lines.
-int64_t PackedASize(int64_t rows, int64_t depth) {
-  return ((rows + kTileRows) * depth / kLineFloats + 1) * kLineFloats;
-}
-
-// For a product of at most one band and one depth.
-void MultiplyBand(const Product& band, float* scratch) {
-  const float* a_panels = nullptr;
-  if (band.a.transposed && !IsCompact(band.a, band.k)) {
-    PackA(band.a, band.k, band.m, scratch);
-    a_panels = scratch;
-    scratch += PackedASize(band.m, band.k);
-  }
-  const bool packs_b =
-      band.b.transposed || !IsCompact(band.b, band.k) || band.n % kLanes != 0;
-  const int64_t width = EvenBlock(
-      band.n, BlockSize() / std::max<int64_t>(band.k, 1), kTileColumns);
-  for (int64_t j = 0; j < band.n; j += width) {
-    Product block = band.From(0, j);
-    block.n = std::min(block.n, width);
-    if (packs_b) PackB(block.b, block.k, block.n, scratch);
-    MultiplyBlock(block, a_panels, packs_b ? scratch : nullptr);
-  }
-}
-
-void Multiply(const Product& product, float* scratch) {
-  const int64_t depth = EvenBlock(product.k, kMaxDepth, kLineFloats);
-  const int64_t height = EvenBlock(product.m, kBandRows, kTileRows);
-  for (int64_t i = 0; i < product.m; i += height) {
-    Product band = product.From(i, 0);
-    band.m = std::min(band.m, height);
-    int64_t p = 0;
-    do {  // Once even if k is zero, to write c.
-      band.k = std::min(depth, product.k - p);
-      band.a = product.a.From(i, p);
-      band.b = product.b.From(p, 0);
-      MultiplyBand(band, scratch);
-      band.bias = nullptr;
-      band.addend = {band.c, band.c_stride};
-      p += depth;
-    } while (p < product.k);
-  }
-}
-
-int64_t ScratchSize(int64_t m, int64_t k, int64_t n) {
-  const int64_t depth = std::min(k, kMaxDepth);
-  return PackedASize(std::min(m, kBandRows), depth) +
-         std::min(depth * (n + kTileColumns), BlockSize());
+  code(strip, panel_stride, prefetches);
 }
 
 }  // namespace
 
 GemmRoutines MakeGemmRoutines() {
-  return {kTileRows, kTileColumns, ScratchSize, Multiply, Transpose};
+  return {kTileColumns, PackA, PackB, Multiply, Transpose};
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE

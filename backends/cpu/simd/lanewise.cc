@@ -27,15 +27,17 @@ namespace {
 template <auto kFormula>
 void Map(const float* x, const float* y, const float* z, float* out,
          int64_t count) {
-  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+  const auto compute = [=](int64_t i, auto part) HWY_ATTR {
     if constexpr (std::is_invocable_v<decltype(kFormula), Vec>) {
-      part.Store(kFormula(part.Load(x + i)), out + i);
+      return kFormula(part.Load(x + i));
     } else if constexpr (std::is_invocable_v<decltype(kFormula), Vec, Vec>) {
-      part.Store(kFormula(part.Load(x + i), part.Load(y + i)), out + i);
+      return kFormula(part.Load(x + i), part.Load(y + i));
     } else {
-      part.Store(kFormula(part.Load(x + i), part.Load(y + i), part.Load(z + i)),
-                 out + i);
+      return kFormula(part.Load(x + i), part.Load(y + i), part.Load(z + i));
     }
+  };
+  MapVectors(count, compute, [=](int64_t i, auto part, Vec result) HWY_ATTR {
+    part.Store(result, out + i);
   });
 }
 

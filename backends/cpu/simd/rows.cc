@@ -108,13 +108,14 @@ Reducer ReducerFor() {
   return {ReduceTerms<Rule, kProducts>, ReduceColumns<Rule, kProducts>};
 }
 
-// Writes y = exp(x - shift), and returns its sum.
-float Exponentiate(const float* x, float shift, float* y, int64_t size) {
-  return Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
-    const Vec power = ExpOfNegative(part.Load(x + i) - Splat(shift));
-    part.Store(power, y + i);
-    return power;
-  });
+// Writes y = exp(x - shift).
+void Exponentiate(const float* x, float shift, float* y, int64_t size) {
+  MapVectors(
+      size,
+      [=](int64_t i, auto part)
+          HWY_ATTR { return ExpOfNegative(part.Load(x + i) - Splat(shift)); },
+      [=](int64_t i, auto part, Vec power)
+          HWY_ATTR { part.Store(power, y + i); });
 }
 
 float LogSumOfExp(const float* x, float shift, int64_t size) {
@@ -129,20 +130,54 @@ void Scale(float* y, float factor, int64_t size) {
   });
 }
 
-void Softmax(const float* x, float* y, int64_t size, bool zero_if_masked) {
-  const float largest = ReduceRow<QuickMaxOf>(x, size);
-  const bool masked = zero_if_masked && largest == -kInfinity;
-  const float sum = Exponentiate(x, masked ? 0 : largest, y, size);
-  if (sum != 0) Scale(y, 1 / sum, size);
+// Calls `apply(offset, summarise(offset))` for each row. Short rows go several
+// at a time, so that none waits for the long latency of its own summary.
+template <typename Summarise, typename Apply>
+HWY_INLINE void ForEachSummary(RowBlock block, const Summarise& summarise,
+                               const Apply& apply) {
+  std::array<float, 8> summaries;
+  const int64_t at_once = block.size <= 512 ? std::ssize(summaries) : 1;
+  for (int64_t first = 0; first < block.rows; first += at_once) {
+    const int64_t rows = std::min(at_once, block.rows - first);
+    for (int64_t i = 0; i < rows; ++i) {
+      summaries[i] = summarise((first + i) * block.stride);
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      apply((first + i) * block.stride, summaries[i]);
+    }
+  }
 }
 
-void SoftmaxGrad(const float* y, const float* dy, float* dx, int64_t size) {
-  const Vec mean = Splat(Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
-    return part.Load(y + i) * part.Load(dy + i);
-  }));
-  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
-    part.Store(part.Load(y + i) * (part.Load(dy + i) - mean), dx + i);
-  });
+void Softmax(const float* x, float* y, RowBlock block, bool zero_if_masked) {
+  const int64_t size = block.size;
+  ForEachSummary(
+      block,
+      [=](int64_t at) HWY_ATTR { return ReduceRow<QuickMaxOf>(x + at, size); },
+      [=](int64_t at, float largest) HWY_ATTR {
+        const bool masked = zero_if_masked && largest == -kInfinity;
+        Exponentiate(x + at, masked ? 0 : largest, y + at, size);
+      });
+  ForEachSummary(
+      block,
+      [=](int64_t at) HWY_ATTR {
+        const float sum = ReduceRow<SumOf>(y + at, size);
+        return sum != 0 ? 1 / sum : 1;
+      },
+      [=](int64_t at, float factor) HWY_ATTR { Scale(y + at, factor, size); });
+}
+
+void SoftmaxGrad(const float* y, const float* dy, float* dx, RowBlock block) {
+  const int64_t size = block.size;
+  ForEachSummary(
+      block,
+      [=](int64_t at)
+          HWY_ATTR { return ReduceTerms<SumOf, true>(y + at, dy + at, size); },
+      [=](int64_t at, float mean) HWY_ATTR {
+        ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+          const Vec centred = part.Load(dy + at + i) - Splat(mean);
+          part.Store(part.Load(y + at + i) * centred, dx + at + i);
+        });
+      });
 }
 
 void LogSoftmax(const float* x, float* y, int64_t size) {
@@ -160,7 +195,8 @@ float CrossEntropy(const float* x, int64_t label, int64_t size) {
 
 void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
                       int64_t size) {
-  const float sum = Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), dx, size);
+  Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), dx, size);
+  const float sum = ReduceRow<SumOf>(dx, size);
   const float at_label = (dx[label] / sum - 1) * dloss;
   Scale(dx, dloss / sum, size);
   dx[label] = at_label;

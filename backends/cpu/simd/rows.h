@@ -24,6 +24,12 @@ struct Moments {
   float inverse_deviation;
 };
 
+struct RowBlock {
+  int64_t rows;
+  int64_t size;
+  int64_t stride;
+};
+
 // Rows have `size` elements. An output may be the same memory as an input.
 struct RowRoutines {
   Reducer sum;
@@ -32,9 +38,10 @@ struct RowRoutines {
   Reducer min;
 
   // With `zero_if_masked`, a row of -inf gives zeros rather than NaN.
-  void (*softmax)(const float* x, float* y, int64_t size, bool zero_if_masked);
+  void (*softmax)(const float* x, float* y, RowBlock block,
+                  bool zero_if_masked);
   void (*softmax_grad)(const float* y, const float* dy, float* dx,
-                       int64_t size);
+                       RowBlock block);
   void (*log_softmax)(const float* x, float* y, int64_t size);
 
   // The label is in range.

@@ -52,21 +52,41 @@ HWY_INLINE Vectors<3> Adam(Vectors<3> old, Gradient gradient, const float* k) {
           v};
 }
 
-template <size_t kCount, auto kFormula>
-void Update(const UpdateRun& given) {
+HWY_INLINE bool HaveSameBits(Vec x, Vec y) {
+  const hn::RebindToUnsigned<Tag> bits;
+  return hn::AllTrue(bits, hn::BitCast(bits, x) == hn::BitCast(bits, y));
+}
+
+template <size_t kCount, auto kFormula, bool kScalarGradient>
+HWY_INLINE void UpdateAll(const UpdateRun& given) {
   const UpdateRun run = given;  // Or each store would force a reload.
   ForEachVector(run.count, [&](int64_t i, auto part) HWY_ATTR {
-    Vectors<kCount> values;
-    for (size_t j = 0; j < kCount; ++j)
-      values[j] = part.Load(run.old_values[j] + i);
-    const Vec raw = run.gradient_is_scalar ? Splat(*run.gradient)
-                                           : part.Load(run.gradient + i);
+    Vectors<kCount> old;
+    for (size_t j = 0; j < kCount; ++j) {
+      old[j] = part.Load(run.old_values[j] + i);
+    }
+    const Vec raw =
+        kScalarGradient ? Splat(*run.gradient) : part.Load(run.gradient + i);
     const Vec scaled = Splat(run.scalars[0]) * raw;
-    const Vec decayed = hn::MulAdd(Splat(run.scalars[1]), values[0], scaled);
-    values = kFormula(values, {scaled, decayed}, run.scalars.data() + 1);
-    for (size_t j = 0; j < kCount; ++j)
+    const Vec decayed = hn::MulAdd(Splat(run.scalars[1]), old[0], scaled);
+    const Vectors<kCount> values =
+        kFormula(old, {scaled, decayed}, run.scalars.data() + 1);
+    for (size_t j = 0; j < kCount; ++j) {
+      // The state of a table's rows is zero until their token is first seen.
+      // Leaving those lines clean saves writing them back.
+      if (kScalarGradient && run.new_values[j] == run.old_values[j] &&
+          HaveSameBits(values[j], old[j])) {
+        continue;
+      }
       part.Store(values[j], run.new_values[j] + i);
+    }
   });
+}
+
+template <size_t kCount, auto kFormula>
+void Update(const UpdateRun& run) {
+  if (run.gradient_is_scalar) return UpdateAll<kCount, kFormula, true>(run);
+  UpdateAll<kCount, kFormula, false>(run);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #define BENDAY_BACKENDS_CPU_SIMD_VECTOR_INL_H_
 #endif
 
+#include <array>
 #include <cstdint>
 #include <limits>
 
@@ -60,6 +61,29 @@ HWY_INLINE HWY_FLATTEN void ForEachVector(int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) body(i, Whole());
   if (i < count) body(i, Partial{count - i});
+}
+
+// Calls `store(index, part, compute(index, part))`. Long formulas are computed
+// several at a time, which lets the compiler interleave their steps: the
+// processor does not look far enough ahead to do so.
+template <typename Compute, typename Store>
+HWY_INLINE HWY_FLATTEN void MapVectors(int64_t count, const Compute& compute,
+                                       const Store& store) {
+  constexpr int kAtOnce = 4;
+  int64_t i = 0;
+  for (; i + kAtOnce * kLanes <= count; i += kAtOnce * kLanes) {
+    std::array<decltype(compute(0, Whole())), kAtOnce> results;
+#pragma GCC unroll 4
+    for (int j = 0; j < kAtOnce; ++j) {
+      results[j] = compute(i + j * kLanes, Whole());
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < kAtOnce; ++j)
+      store(i + j * kLanes, Whole(), results[j]);
+  }
+  ForEachVector(count - i, [&](int64_t j, auto part) HWY_ATTR {
+    store(i + j, part, compute(i + j, part));
+  });
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE

@@ -1,0 +1,88 @@
+// Cuts a product into blocks that suit the caches, and computes them on one
+// thread.
+//
+// A block of b is packed, and stays in the L2 cache while the strips of a band
+// of a pass it. Meanwhile each strip prefetches what the next will read and
+// write, and its share of the next block.
+
+#ifndef BENDAY_BACKENDS_CPU_GEMM_BLOCKS_H_
+#define BENDAY_BACKENDS_CPU_GEMM_BLOCKS_H_
+
+#include <array>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "backends/cpu/simd/gemm.h"
+
+namespace benday::cpu {
+
+// Longer sums take several passes over c.
+inline constexpr int64_t kMaxDepth = 1024;
+
+// Takes each finished piece of a product while it is in the L1 cache, so that c
+// need not exist.
+struct ProductSink {
+  absl::FunctionRef<void(int64_t row, int64_t column, const Area& values)> take;
+  std::array<Matrix, 3> touched;  // What it reads at the same positions.
+};
+
+// An item of work is one strip of one block, in the order band, block, strip.
+struct Blocking {
+  // `k` is at most kMaxDepth.
+  Blocking(int64_t m, int64_t k, int64_t n, int threads, int64_t panel_columns);
+
+  int64_t items() const { return bands * blocks * strips; }
+
+  int64_t bands;
+  int64_t strips;  // In a band.
+  int64_t blocks;
+  int64_t width;  // Of a block.
+};
+
+class BlockMultiplier {
+ public:
+  // In floats, for any product up to these sizes.
+  static int64_t ScratchSize(int64_t m, int64_t k, int64_t n,
+                             bool transposed_a);
+
+  // All must outlive it. `later` is what the caller reads next.
+  BlockMultiplier(const GemmRoutines& routines, const Product& product,
+                  const Blocking& blocking, const ProductSink* sink,
+                  absl::Span<const Area> later, float* scratch);
+
+  void Compute(int64_t begin, int64_t end);
+
+ private:
+  // The part of the product that a band and a block make, or an empty one.
+  Product PartOf(int64_t band, int64_t block) const;
+
+  void Enter(int64_t band, int64_t block);
+  void ComputeStrip(int64_t strip);
+  Matrix PackedA(int64_t strip);
+  void PrefetchA(int64_t strip, Prefetches& prefetches) const;
+  void PrefetchC(int64_t row, int64_t column, Prefetches& prefetches) const;
+
+  const GemmRoutines& routines_;
+  const Product& product_;
+  const Blocking& blocking_;
+  const ProductSink* sink_;
+  absl::Span<const Area> later_;
+  bool packs_a_;
+  bool packs_b_;
+  bool prefetches_;
+  int64_t strip_stride_;
+  float* b_panels_;
+  float* sink_rows_;
+  float* a_strips_;
+
+  int64_t band_ = -1;
+  int64_t block_ = -1;
+  Product part_;
+  Area next_block_;
+  uint64_t packed_groups_ = 0;  // A bit for each group of the band's strips.
+};
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_GEMM_BLOCKS_H_

@@ -1,0 +1,113 @@
+// Views of f32 matrices, and descriptions of their products.
+
+#ifndef BENDAY_BACKENDS_CPU_SIMD_MATRIX_H_
+#define BENDAY_BACKENDS_CPU_SIMD_MATRIX_H_
+
+#include <array>
+#include <cstdint>
+
+namespace benday::cpu {
+
+// Rows as they lie in memory.
+struct Area {
+  // The rows that make up one of `count` equal shares.
+  Area Share(int64_t index, int64_t count) const {
+    const int64_t first = rows * index / count;
+    return {data + first * stride, stride, rows * (index + 1) / count - first,
+            columns};
+  }
+
+  const float* data = nullptr;
+  int64_t stride = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+// Its stored rows are `stride` elements apart. Rows and columns are counted
+// after any transpose.
+struct Matrix {
+  Matrix From(int64_t row, int64_t column) const {
+    if (data == nullptr) return *this;
+    const int64_t offset =
+        transposed ? column * stride + row : row * stride + column;
+    return {data + offset, stride, transposed};
+  }
+
+  Matrix Transposed() const { return {data, stride, !transposed}; }
+
+  Area First(int64_t rows, int64_t columns) const {
+    if (data == nullptr) return {};
+    return {data, stride, transposed ? columns : rows,
+            transposed ? rows : columns};
+  }
+
+  const float* data = nullptr;
+  int64_t stride = 0;
+  bool transposed = false;
+};
+
+// c[m,n] = scale * a[m,k] b[k,n] + bias + addend
+struct Product {
+  // The product that gives c from a row and column on.
+  Product From(int64_t row, int64_t column) const {
+    return {.m = m - row,
+            .k = k,
+            .n = n - column,
+            .a = a.From(row, 0),
+            .b = b.From(0, column),
+            .c = c != nullptr ? c + row * c_stride + column : nullptr,
+            .c_stride = c_stride,
+            .scale = scale,
+            .bias = bias != nullptr ? bias + column : nullptr,
+            .addend = addend.From(row, column)};
+  }
+
+  int64_t m = 0;
+  int64_t k = 0;
+  int64_t n = 0;
+  Matrix a;
+  Matrix b;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  float scale = 1;
+  const float* bias = nullptr;  // One row, or null.
+  Matrix addend;                // Not transposed. May be c, or absent.
+};
+
+// Memory that is needed next, in pieces. A product fetches them at an even pace
+// while it computes, since a burst would stall its own loads.
+class Prefetches {
+ public:
+  static constexpr int64_t kPieceFloats = 64;
+
+  Prefetches() { pieces_[0] = nullptr; }
+
+  // What does not fit is left to be fetched on demand.
+  void Add(const Area& area) {
+    int64_t count = count_;
+    const int64_t per_row = (area.columns + kPieceFloats - 1) / kPieceFloats;
+    const float* row = area.data;
+    for (int64_t i = 0; i < area.rows && count + per_row <= kCapacity; ++i) {
+      for (int64_t j = 0; j < per_row; ++j) {
+        pieces_[count++] = row + j * kPieceFloats;
+      }
+      row += area.stride;
+    }
+    count_ = count;
+  }
+
+  int64_t count() const { return count_; }
+
+  // The first can be read even if there are none.
+  const float* const* pieces() const { return pieces_.data(); }
+
+ private:
+  static constexpr int64_t kCapacity = 1024;
+
+  int64_t count_ = 0;
+  std::array<const float*, kCapacity> pieces_;
+};
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_SIMD_MATRIX_H_
