@@ -1,5 +1,7 @@
 """The PyTorch models that docs/performance.md gives figures for. Each maps a batch to its loss."""
 
+import re
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -70,6 +72,8 @@ def build(name):
     torch.manual_seed(0)
     others = {"mlp": mlp, "attention": attention, "resnet18": resnet18}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}
+    if custom := re.fullmatch(r"bert-(\d+)x(\d+)", name):
+        sizes[name] = int(custom[1]), int(custom[2])
     model, batch, optimizer = bert(*sizes[name]) if name in sizes else others[name]()
     with torch.no_grad():  # Or the exporter would merge equal weights.
         for weight in model.parameters():
