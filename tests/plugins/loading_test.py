@@ -89,7 +89,7 @@ print(builder.getTensorShape(builder.customOp("Snake", 1, "com.example", [x, alp
 """
     assert output(run(sys.executable, "-c", script, path="folder")) == "[3, 5]\n"
     assert (
-        "popart_exception: BENDAY_PLUGIN_PATH" in run(sys.executable, "-c", script, path="x").stderr
+        "benday.Error: BENDAY_PLUGIN_PATH" in run(sys.executable, "-c", script, path="x").stderr
     )
 
 
