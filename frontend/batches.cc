@@ -5,11 +5,13 @@
 #include <numeric>
 #include <optional>
 #include <random>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
 #include "frontend/parts.h"
+#include "frontend/saved_state.h"
 
 namespace benday {
 namespace {
@@ -61,6 +63,26 @@ absl::StatusOr<TensorMap> PickRows(const TensorMap& data,
   return batch;
 }
 
+// Ranks get whole units of rows, and the first ranks get any that are over.
+TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
+                     int64_t unit) {
+  const int64_t units = (rows + unit - 1) / unit;
+  const auto start = [&](int64_t rank) {
+    return std::min(rows, unit * (units / ranks.size() * rank +
+                                  std::min(rank, units % ranks.size())));
+  };
+  const int64_t first = start(ranks.rank());
+  for (auto& [name, tensor] : batch) {
+    TensorType type = tensor.type();
+    if (type.rank() == 0) continue;
+    const int64_t row_bytes = type.bytes() / rows;
+    type.shape[0] = start(ranks.rank() + 1) - first;
+    tensor = Tensor::Borrow(
+        type, static_cast<const char*>(tensor.data()) + first * row_bytes);
+  }
+  return batch;
+}
+
 }  // namespace
 
 absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
@@ -85,7 +107,31 @@ absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
     }
     return absl::OkStatus();
   };
-  return Batches{std::move(for_each), (rows + size - 1) / size};
+  return Batches{std::move(for_each), (rows + size - 1) / size,
+                 /*repeatable=*/true};
+}
+
+absl::StatusOr<Batches> DivideAmongRanks(Communicator& ranks,
+                                         const std::vector<ValueInfo>& inputs,
+                                         Batches data) {
+  ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs));
+  const int64_t unit = FixedBatchSize(inputs).value_or(1);
+  auto for_each = [&ranks, data, unit](std::optional<uint64_t> shuffle,
+                                       const Batches::Visitor& visit) {
+    const auto divide = [&](const TensorMap& batch) -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountBatchRows(batch));
+      if (rows == 0) return Invalid("a batch has no rows to divide");
+      std::string what = absl::StrCat("a batch of ", rows, " rows");
+      if (data.repeatable) what += " with the digest " + DigestOf(batch);
+      ABSL_RETURN_IF_ERROR(ranks.Agree(what));
+      return visit(RowsOfRank(ranks, batch, rows, unit));
+    };
+    return ranks.ShareErrors([&]() -> absl::Status {
+      ABSL_RETURN_IF_ERROR(data.for_each(shuffle, divide));
+      return ranks.Agree("the end of the data");
+    });
+  };
+  return Batches{std::move(for_each), data.count};
 }
 
 }  // namespace benday

@@ -11,6 +11,7 @@
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/model/model.h"
+#include "core/plugin/communicator.h"
 
 namespace benday {
 
@@ -24,6 +25,9 @@ struct Batches {
       for_each;
 
   std::optional<int64_t> count;  // If it is known.
+
+  // Whether any process with the same data gets the very same batches.
+  bool repeatable = false;
 };
 
 // Splits tensors of equal length along their first axes, into batches for a
@@ -33,6 +37,13 @@ struct Batches {
 absl::StatusOr<Batches> SplitIntoBatches(
     const std::vector<ValueInfo>& inputs, TensorMap data,
     std::optional<int64_t> batch_size = std::nullopt);
+
+// This rank's rows of each batch of `data`, which every rank must have whole.
+// An error on one rank, in the data or in a visitor, stops all at one batch.
+// The result refers to `ranks`.
+absl::StatusOr<Batches> DivideAmongRanks(Communicator& ranks,
+                                         const std::vector<ValueInfo>& inputs,
+                                         Batches data);
 
 }  // namespace benday
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -38,6 +39,11 @@ struct Tally {
   }
 };
 
+absl::StatusOr<Batches> OwnRows(const Trainer& trainer, const Batches& data) {
+  if (trainer.ranks() == nullptr) return data;
+  return DivideAmongRanks(*trainer.ranks(), trainer.inputs(), data);
+}
+
 // Better to hear of a fault in the validation data now than after an epoch.
 absl::Status TryFirstBatch(Trainer& trainer, const Batches& data) {
   bool passed = false;
@@ -56,11 +62,14 @@ class Loop {
       : trainer_(trainer), data_(data), options_(options) {}
 
   absl::StatusOr<std::vector<EpochResult>> Run() {
+    ABSL_RETURN_IF_ERROR(Agree(Describe()));
     if (options_.validation) {
+      ABSL_ASSIGN_OR_RETURN(const Batches own,
+                            OwnRows(trainer_, *options_.validation));
       ABSL_RETURN_IF_ERROR(
-          InContext("the validation data",
-                    TryFirstBatch(trainer_, *options_.validation)));
+          InContext("the validation data", TryFirstBatch(trainer_, own)));
     }
+    ABSL_RETURN_IF_ERROR(Agree("the start of the first epoch"));
     if (!options_.resume.empty()) ABSL_RETURN_IF_ERROR(Restore());
     std::vector<EpochResult> results;
     while (epoch_ <= options_.epochs) {
@@ -71,12 +80,39 @@ class Loop {
       ++epoch_;
       tally_ = {};
       ABSL_RETURN_IF_ERROR(Save());
-      if (options_.on_epoch) ABSL_RETURN_IF_ERROR(options_.on_epoch(*result));
+      ABSL_RETURN_IF_ERROR(Agree(
+          "the end of an epoch",
+          options_.on_epoch ? options_.on_epoch(*result) : absl::OkStatus()));
     }
     return results;
   }
 
  private:
+  absl::Status Agree(std::string_view what,
+                     const absl::Status& own = absl::OkStatus()) const {
+    return trainer_.ranks() != nullptr ? trainer_.ranks()->Agree(what, own)
+                                       : own;
+  }
+
+  std::string Describe() const {
+    return absl::StrCat("a run with epochs=", options_.epochs, " of ",
+                        BatchesPerEpoch(), " batches",
+                        options_.validation ? ", validation" : "",
+                        options_.checkpoint.empty() ? "" : ", a checkpoint",
+                        options_.resume.empty() ? "" : ", resumed");
+  }
+
+  // By any rank's clock.
+  absl::StatusOr<bool> IsTimeToSave() const {
+    if (options_.checkpoint.empty()) return false;
+    const std::chrono::duration<double> since = Clock::now() - saved_at_;
+    double due = since.count() >= options_.checkpoint_seconds ? 1 : 0;
+    if (Communicator* ranks = trainer_.ranks()) {
+      ABSL_RETURN_IF_ERROR(ranks->Sum("a look at the clock", {&due, 1}));
+    }
+    return due > 0;
+  }
+
   absl::StatusOr<EpochResult> RunEpoch() {
     // Keyed by the step at which the epoch began, the order is new for each
     // epoch of each call, and is found again on resuming.
@@ -107,10 +143,8 @@ class Loop {
                        before.status());
     }
     tally_.Add(*before);
-    if (std::chrono::duration<double>(Clock::now() - saved_at_).count() >=
-        options_.checkpoint_seconds) {
-      ABSL_RETURN_IF_ERROR(Save());
-    }
+    ABSL_ASSIGN_OR_RETURN(const bool due, IsTimeToSave());
+    if (due) ABSL_RETURN_IF_ERROR(Save());
     if (!options_.on_batch) return absl::OkStatus();
     return options_.on_batch(
         {epoch_, tally_.batches, data_.count, tally_.Mean().loss});
@@ -122,13 +156,14 @@ class Loop {
 
   absl::Status Save() {
     if (options_.checkpoint.empty()) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(trainer_.Save(
+    const absl::Status saved = trainer_.Save(
         options_.checkpoint, {{"epoch", absl::StrCat(epoch_)},
                               {"done", absl::StrCat(tally_.batches)},
                               {"loss", absl::StrFormat("%.17g", tally_.loss)},
                               {"count", absl::StrCat(tally_.count)},
                               {"correct", absl::StrCat(tally_.correct)},
-                              {"batches", BatchesPerEpoch()}}));
+                              {"batches", BatchesPerEpoch()}});
+    ABSL_RETURN_IF_ERROR(Agree("a checkpoint", saved));
     saved_at_ = Clock::now();
     return absl::OkStatus();
   }
@@ -168,9 +203,10 @@ class Loop {
 
 absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
                                  const ProgressCallback& on_batch) {
+  ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
   Tally tally;
   ABSL_RETURN_IF_ERROR(
-      data.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
+      own.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
         ABSL_ASSIGN_OR_RETURN(Measurement measurement,
                               trainer.Measure(batch, Rows::kAny));
         tally.Add(measurement);
@@ -184,13 +220,19 @@ absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
 absl::StatusOr<std::vector<EpochResult>> Fit(Trainer& trainer,
                                              const Batches& data,
                                              const FitOptions& options) {
-  if (options.epochs < 1) {
-    return Invalid("epochs must be at least 1, not ", options.epochs);
-  }
-  if (!options.checkpoint.empty()) {
-    ABSL_RETURN_IF_ERROR(OutputFile::Create(options.checkpoint).status());
-  }
-  return Loop(trainer, data, options).Run();
+  std::vector<EpochResult> results;
+  ABSL_RETURN_IF_ERROR(trainer.Together([&]() -> absl::Status {
+    if (options.epochs < 1) {
+      return Invalid("epochs must be at least 1, not ", options.epochs);
+    }
+    if (!options.checkpoint.empty() && trainer.writes()) {
+      ABSL_RETURN_IF_ERROR(OutputFile::Create(options.checkpoint).status());
+    }
+    ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
+    ABSL_ASSIGN_OR_RETURN(results, Loop(trainer, own, options).Run());
+    return absl::OkStatus();
+  }));
+  return results;
 }
 
 }  // namespace benday

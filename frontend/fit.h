@@ -1,4 +1,5 @@
-// The loops around a Trainer.
+// The loops around a Trainer. In a distributed run, every rank calls them with
+// the same data and options, and works on its own rows of each batch.
 
 #ifndef BENDAY_FRONTEND_FIT_H_
 #define BENDAY_FRONTEND_FIT_H_

@@ -16,21 +16,6 @@ int64_t CeilDiv(int64_t count, int64_t unit) {
   return (count + unit - 1) / unit;
 }
 
-absl::StatusOr<int64_t> CountRows(const TensorMap& batch) {
-  const TensorMap::value_type* first = nullptr;
-  for (const auto& entry : batch) {
-    const Shape& shape = entry.second.shape();
-    if (shape.empty()) continue;
-    if (first == nullptr) first = &entry;
-    if (shape[0] != first->second.shape()[0]) {
-      return Invalid("the batch cannot be cut into parts: '", first->first,
-                     "' has ", first->second.shape()[0], " rows, but '",
-                     entry.first, "' has ", shape[0]);
-    }
-  }
-  return first != nullptr ? first->second.shape()[0] : 0;
-}
-
 // Repeats rows from the start, so that the padding is valid input, and is
 // typical enough not to upset a batch's statistics.
 absl::StatusOr<Tensor> Padded(const Tensor& tensor, int64_t rows) {
@@ -73,8 +58,23 @@ absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<int64_t> CountBatchRows(const TensorMap& batch) {
+  const TensorMap::value_type* first = nullptr;
+  for (const auto& entry : batch) {
+    const Shape& shape = entry.second.shape();
+    if (shape.empty()) continue;
+    if (first == nullptr) first = &entry;
+    if (shape[0] != first->second.shape()[0]) {
+      return Invalid("the batch cannot be cut into parts: '", first->first,
+                     "' has ", first->second.shape()[0], " rows, but '",
+                     entry.first, "' has ", shape[0]);
+    }
+  }
+  return first != nullptr ? first->second.shape()[0] : 0;
+}
+
 absl::Status Parts::Explain(const absl::Status& status) const {
-  if (count == 1) return status;
+  if (count <= 1) return status;
   return InContext(absl::StrCat("in one of the ", count, " parts of the batch"),
                    status);
 }
@@ -83,7 +83,7 @@ TensorMap Parts::At(int64_t index) const {
   TensorMap part = batch;
   for (auto& [name, tensor] : part) {
     TensorType type = tensor.type();
-    if (count == 1 || type.rank() == 0) continue;
+    if (count <= 1 || type.rank() == 0) continue;
     type.shape[0] /= count;
     tensor = Tensor::Borrow(
         type, static_cast<const char*>(tensor.data()) + index * type.bytes());
@@ -94,7 +94,7 @@ TensorMap Parts::At(int64_t index) const {
 absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
                                    const PartRule& rule) {
   if (rule.count == 1 && !rule.rows) return Parts{batch};
-  ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(batch));
+  ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountBatchRows(batch));
   if (rows == 0) return Parts{batch};
   int64_t size = rule.rows.value_or(CeilDiv(rows, std::min(rule.count, rows)));
   while (!rule.can_mask && !rule.rows && rows % size != 0) --size;
@@ -109,6 +109,17 @@ absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
   ABSL_ASSIGN_OR_RETURN(real,
                         Tensor::Zeros({DType::kBool, {parts.count * size}}));
   std::fill_n(real.mutable_values<bool>().begin(), rows, true);
+  return parts;
+}
+
+absl::StatusOr<Parts> NoParts(const TensorMap& batch, int64_t rows) {
+  Parts parts = {batch, 0};
+  for (auto& [name, tensor] : parts.batch) {
+    TensorType type = tensor.type();
+    if (type.rank() == 0 || type.shape[0] > 0) continue;
+    type.shape[0] = rows;
+    ABSL_ASSIGN_OR_RETURN(tensor, Tensor::Zeros(type));
+  }
   return parts;
 }
 

@@ -15,6 +15,7 @@
 #include "core/session/checkpoint.h"
 #include "frontend/loss.h"
 #include "frontend/loss_ops.h"
+#include "frontend/parts.h"
 
 namespace benday {
 namespace {
@@ -93,7 +94,7 @@ void AddGraph(const ModelGraph& graph, Digest& digest) {
       AddAttribute(name, value, digest);
   }
   for (const Initializer& initializer : graph.initializers) {
-    if (initializer.name != kRealRows)
+    if (initializer.name != kRealRows && initializer.name != kPartRows)
       digest.Add(initializer.name, initializer.tensor);
   }
 }
@@ -195,6 +196,12 @@ TrainerIdentity Identify(const ModelGraph& graph, const Training& training) {
     groups.Add("");
   }
   return {model.ToString(), training.optimizer, groups.ToString()};
+}
+
+std::string DigestOf(const TensorMap& tensors) {
+  Digest digest;
+  for (const auto& [name, tensor] : tensors) digest.Add(name, tensor);
+  return digest.ToString();
 }
 
 absl::Status WriteState(const SavedState& state, const std::string& path) {

@@ -28,6 +28,9 @@ struct TrainerIdentity {
 // Initializers that are placeholders count by their types alone.
 TrainerIdentity Identify(const ModelGraph& graph, const Training& training);
 
+// Of their names, types and elements.
+std::string DigestOf(const TensorMap& tensors);
+
 struct SavedState {
   TrainerIdentity identity;
   TensorMap variables;

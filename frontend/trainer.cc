@@ -1,7 +1,6 @@
 #include "frontend/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -10,47 +9,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
-#include "core/model/model_builder.h"
-#include "frontend/classifier.h"
-#include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
 
 namespace benday {
 namespace {
-
-constexpr int64_t kMaxReplicas = 1024;
-
-// Updates are too small for half precision to register.
-DType MasterType(DType dtype) {
-  return dtype == DType::kF64 ? dtype : DType::kF32;
-}
-
-Tensor TakeTensor(Initializer& initializer) {
-  return std::exchange(initializer.tensor,
-                       Tensor::Placeholder(initializer.tensor.type()));
-}
-
-absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
-                                         const std::string& output) {
-  if (output.empty()) {
-    return graph.outputs.empty() ? std::string() : graph.outputs[0].name;
-  }
-  if (HasTensor(graph, output)) return output;
-  return Invalid("the model has no output '", output, "'; it has ",
-                 ListNames(NamesOf(graph.outputs)));
-}
-
-std::vector<std::string> TrainedNames(
-    const std::vector<WeightChoice>& choices) {
-  std::vector<std::string> names;
-  for (const WeightChoice& choice : choices) {
-    if (choice.trains) names.push_back(choice.name);
-  }
-  return names;
-}
 
 std::vector<std::string> ListTensors(const LossTensors& tensors) {
   std::vector<std::string> names = {tensors.loss, tensors.count,
@@ -70,150 +34,7 @@ int64_t CountRows(const std::vector<ValueInfo>& inputs,
   return 1;
 }
 
-absl::Status CheckClipping(const TrainerOptions& options) {
-  int given = 0;
-  for (const auto& [name, bound] :
-       {std::pair("clip_norm", options.clip_norm),
-        std::pair("clip_tensor_norm", options.clip_tensor_norm),
-        std::pair("clip_value", options.clip_value)}) {
-    if (!bound) continue;
-    if (!std::isfinite(*bound) || *bound <= 0) {
-      return Invalid(name, " must be a positive number, not ", *bound);
-    }
-    if (++given > 1) {
-      return Invalid("give only one of clip_norm, clip_tensor_norm and ",
-                     "clip_value");
-    }
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
-
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
-    const Registry& registry, Model model, const TrainerOptions& options) {
-  if (options.accumulate < 1) {
-    return Invalid("accumulate must be at least 1, not ", options.accumulate);
-  }
-  if (options.replicas < 1 || options.replicas > kMaxReplicas) {
-    return Invalid("replicas must be from 1 to ", kMaxReplicas, ", not ",
-                   options.replicas);
-  }
-  if (options.strategy.parts() != 1) {
-    return Invalid("a Trainer's parts are set by accumulate and replicas");
-  }
-  if (options.memory_budget.value_or(1) < 1) {
-    return Invalid("memory_budget must be a positive number of bytes");
-  }
-  ABSL_RETURN_IF_ERROR(CheckClipping(options));
-  std::unique_ptr<Trainer> trainer(new Trainer(registry));
-  SessionOptions session = options.session;
-  if (options.keep_halves) session.disabled_passes.emplace_back("widen_halves");
-  ABSL_ASSIGN_OR_RETURN(trainer->session_,
-                        Session::Create(registry, std::move(session)));
-  ABSL_ASSIGN_OR_RETURN(model, trainer->Extend(std::move(model), options));
-  ABSL_RETURN_IF_ERROR(trainer->Prepare(std::move(model), options));
-  return trainer;
-}
-
-// Adds the classifier, which is exported, and then the loss, which is not.
-absl::StatusOr<Model> Trainer::Extend(Model model,
-                                      const TrainerOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(output_, ChooseOutput(model.graph, options.output));
-  ABSL_ASSIGN_OR_RETURN(Loss loss, ResolveLoss(model.graph, options.loss));
-  if (std::holds_alternative<std::string>(loss) &&
-      (options.num_classes || !options.output.empty())) {
-    return Invalid("the loss is a tensor of the model, so neither output nor ",
-                   "num_classes can apply to it");
-  }
-  if (options.num_classes) {
-    ABSL_ASSIGN_OR_RETURN(
-        output_, AddClassifier(registry_, model, output_, *options.num_classes,
-                               options.session.seed));
-  }
-  exported_ = InferenceForm(model);
-  std::vector<std::string> outputs = NamesOf(model.graph.outputs);
-  for (const std::string& output : outputs) {
-    needs_.emplace_back(output, exported_.graph.InputsNeededFor({output}));
-  }
-  if (!options.output.empty()) outputs = {output_};
-
-  ModelBuilder builder(std::move(model));
-  ABSL_RETURN_IF_ERROR(AddLoss(builder, loss, outputs));
-  return std::move(builder).Build();
-}
-
-absl::Status Trainer::AddLoss(ModelBuilder& builder, const Loss& loss,
-                              const std::vector<std::string>& outputs) {
-  if (const auto* name = std::get_if<std::string>(&loss)) {
-    loss_.loss = *name;
-  } else if (const auto* stock = std::get_if<StockLoss>(&loss)) {
-    stock_loss_ = *stock;
-    ABSL_ASSIGN_OR_RETURN(loss_, AddStockLoss(builder, *stock, output_));
-  } else if (const auto* gradients = std::get_if<OutputGradients>(&loss)) {
-    ABSL_ASSIGN_OR_RETURN(loss_.loss,
-                          AddOutputGradients(builder, *gradients, outputs));
-  } else {
-    ABSL_ASSIGN_OR_RETURN(loss_.loss,
-                          std::get<LossFunction>(loss)(builder, outputs));
-    if (!HasTensor(builder.model().graph, loss_.loss)) {
-      return Invalid("the loss function returned '", loss_.loss,
-                     "', which is no tensor of the model");
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(
-      choices_, ChooseWeights(model.graph, {loss_.loss}, options.weights));
-  std::vector<std::string> variables = TrainedNames(choices_);
-  if (variables.empty()) {
-    return Invalid("there is nothing to train: each of the model's ",
-                   choices_.size(), " initializers is frozen or does not look ",
-                   "like a weight that the loss depends on; `benday inspect` ",
-                   "says why, and `train` selects them by name");
-  }
-  Optimizer optimizer = options.optimizer;
-  if (options.clip_value) optimizer.values[kClipValue] = *options.clip_value;
-  ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
-                        GroupWeights(registry_, optimizer, variables));
-  rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
-  training_ = {.loss = loss_.loss,
-               .groups = std::move(grouped.groups),
-               .optimizer = options.optimizer.name,
-               .mean = !std::holds_alternative<OutputGradients>(options.loss),
-               .part_weight = loss_.count};
-  if (options.clip_norm) {  // The epsilon is PyTorch's.
-    training_.clip_groups = {{variables, *options.clip_norm, 1e-6}};
-  }
-  if (options.clip_tensor_norm) {
-    for (const std::string& name : variables) {
-      training_.clip_groups.push_back({{name}, *options.clip_tensor_norm});
-    }
-  }
-  strategy_ = options.strategy;
-  strategy_.micro_batches = options.accumulate;
-  strategy_.replicas = static_cast<int>(options.replicas);
-  ABSL_RETURN_IF_ERROR(strategy_.Validate());
-  memory_budget_ = options.memory_budget;
-  seed_ = options.session.seed;
-
-  for (std::string& name : RunningStatistics(model.graph)) {
-    variables.push_back(std::move(name));
-  }
-  ABSL_RETURN_IF_ERROR(
-      MoveToSession(model, std::move(variables), options.keep_halves));
-  inputs_ = model.graph.RequiredInputs();
-  if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
-  if (stock_loss_) AcceptPadding(model.graph, loss_);
-  inference_model_ = std::make_shared<const Model>(InferenceForm(model));
-  training_model_ = std::make_shared<const Model>(std::move(model));
-  // Adds the optimizer's variables, and refuses unsupported ops.
-  ABSL_RETURN_IF_ERROR(
-      TrainingTask(strategy_.parts(), /*updates=*/true).status());
-  return WriteRates();
-}
 
 absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
                                                       bool updates) {
@@ -224,11 +45,17 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
   // A short batch may have parts for only some of the replicas, and too few for
   // a pipeline.
   Strategy strategy = strategy_;
-  while (parts % strategy.replicas != 0) --strategy.replicas;
-  strategy.micro_batches = parts / strategy.replicas;
+  while (parts % strategy.local_replicas() != 0) --strategy.replicas;
+  strategy.micro_batches =
+      std::max<int64_t>(parts / strategy.local_replicas(), 1);
   strategy.pipeline &= strategy.micro_batches >= strategy_.micro_batches;
   std::vector<std::string> outputs = ListTensors(loss_);
   std::erase(outputs, loss_.loss);
+  // Unless a batch gives it, that input is 0, and then nothing is computed.
+  if (ranks_ != nullptr && (parts == 0 || loss_.count.empty())) {
+    training.part_weight = kPartRows;
+    outputs.clear();
+  }
   ABSL_ASSIGN_OR_RETURN(
       const Session::TaskId id,
       session_->AddTask({training_model_, outputs, training,
@@ -236,42 +63,44 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
   return training_tasks_[{parts, updates}] = id;
 }
 
-absl::StatusOr<TensorMap> Trainer::Train(const Parts& parts, bool updates) {
+absl::StatusOr<TensorMap> Trainer::Train(const TensorMap& batch, Rows rows,
+                                         bool updates) {
+  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
+  if (ranks_ != nullptr) {
+    ABSL_RETURN_IF_ERROR(AgreeOnStep(updates ? "step" : "the gradients of step",
+                                     CountRows(inputs_, batch)));
+  }
   ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
                         TrainingTask(parts.count, updates));
   absl::StatusOr<TensorMap> results = session_->Run(task, parts.batch);
-  ABSL_RETURN_IF_ERROR(parts.Explain(results.status()));
+  // An error may be that of another rank, which has other parts.
+  if (ranks_ == nullptr) ABSL_RETURN_IF_ERROR(parts.Explain(results.status()));
   return results;
 }
 
+std::vector<std::string> Trainer::TrainedNames() const {
+  std::vector<std::string> names;
+  for (const WeightChoice& choice : choices_) {
+    if (choice.trains) names.push_back(choice.name);
+  }
+  return names;
+}
+
 absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) const {
+  const int64_t given = CountRows(inputs_, batch);
+  if (ranks_ != nullptr && given == 0) {
+    return NoParts(batch, FixedBatchSize(inputs_).value_or(1));
+  }
   PartRule rule = {.count = strategy_.parts(),
                    .can_mask = stock_loss_.has_value()};
   if (rows == Rows::kAny) rule.rows = FixedBatchSize(inputs_);
-  return CutIntoParts(batch, rule);
-}
-
-absl::Status Trainer::MoveToSession(Model& model,
-                                    std::vector<std::string> names,
-                                    bool keep_halves) {
-  std::ranges::sort(names);
-  const auto is_variable = [&](const Initializer& initializer) {
-    return std::ranges::binary_search(names, initializer.name);
-  };
-  // The session would copy a tensor that the other model still shares.
-  for (Initializer& initializer : exported_.graph.initializers) {
-    if (is_variable(initializer)) TakeTensor(initializer);
+  ABSL_ASSIGN_OR_RETURN(Parts parts, CutIntoParts(batch, rule));
+  if (ranks_ != nullptr && loss_.count.empty()) {
+    parts.batch[kPartRows] =
+        Tensor::Scalar(DType::kF64, static_cast<double>(given) /
+                                        static_cast<double>(parts.count));
   }
-  for (Initializer& initializer : model.graph.initializers) {
-    if (!is_variable(initializer)) continue;
-    Tensor value = TakeTensor(initializer);
-    if (!keep_halves) {
-      ABSL_ASSIGN_OR_RETURN(value, value.Cast(MasterType(value.dtype())));
-    }
-    ABSL_RETURN_IF_ERROR(
-        session_->AddVariable(initializer.name, std::move(value)));
-  }
-  return absl::OkStatus();
+  return parts;
 }
 
 absl::Status Trainer::WriteRates() {
@@ -289,18 +118,29 @@ absl::Status Trainer::WriteRates() {
 }
 
 absl::StatusOr<Measurement> Trainer::Step(const TensorMap& batch, Rows rows) {
-  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, Train(parts, /*updates=*/true));
-  ++steps_;
-  ABSL_RETURN_IF_ERROR(WriteRates());
-  return ReadMeasurement(batch, results);
+  Measurement measurement;
+  ABSL_RETURN_IF_ERROR(Together([&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(TensorMap results,
+                          Train(batch, rows, /*updates=*/true));
+    ++steps_;
+    ABSL_RETURN_IF_ERROR(WriteRates());
+    ABSL_ASSIGN_OR_RETURN(measurement, ReadMeasurement(batch, results));
+    if (ranks_ == nullptr) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(AverageStatistics(CountRows(inputs_, batch)));
+    return SumOverRanks(measurement, /*with_loss=*/false);
+  }));
+  return measurement;
 }
 
 absl::StatusOr<TensorMap> Trainer::Gradients(const TensorMap& batch) {
-  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, Rows::kAsModel));
   const std::scoped_lock lock(mutex_);
-  ABSL_ASSIGN_OR_RETURN(TensorMap results, Train(parts, /*updates=*/false));
+  TensorMap results;
+  ABSL_RETURN_IF_ERROR(Together([&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(results,
+                          Train(batch, Rows::kAsModel, /*updates=*/false));
+    return absl::OkStatus();
+  }));
   TensorMap gradients;
   for (const WeightChoice& weight : choices_) {
     if (!weight.trains) continue;
@@ -344,8 +184,23 @@ absl::StatusOr<TensorMap> Trainer::Predict(const TensorMap& inputs) {
 
 absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch,
                                              Rows rows) {
-  ABSL_ASSIGN_OR_RETURN(const Parts parts, Cut(batch, rows));
   const std::scoped_lock lock(mutex_);
+  Measurement whole;
+  ABSL_RETURN_IF_ERROR(Together([&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(whole, SumOverParts(batch, rows));
+    return ranks_ != nullptr ? SumOverRanks(whole, /*with_loss=*/true)
+                             : absl::OkStatus();
+  }));
+  if (training_.mean) {
+    whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
+  }
+  return whole;
+}
+
+absl::StatusOr<Measurement> Trainer::SumOverParts(const TensorMap& batch,
+                                                  Rows rows) {
+  ABSL_ASSIGN_OR_RETURN(Parts parts, Cut(batch, rows));
+  parts.batch.erase(kPartRows);
   Measurement whole;
   for (int64_t i = 0; i < parts.count; ++i) {
     const TensorMap inputs = parts.At(i);
@@ -355,9 +210,6 @@ absl::StatusOr<Measurement> Trainer::Measure(const TensorMap& batch,
         part.loss * static_cast<double>(training_.mean ? part.count : 1);
     whole.count += part.count;
     if (part.correct) whole.correct = whole.correct.value_or(0) + *part.correct;
-  }
-  if (training_.mean) {
-    whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
   }
   return whole;
 }
@@ -371,7 +223,8 @@ absl::StatusOr<Measurement> Trainer::ReadMeasurement(
                    "' must have one element, but has ", "shape ",
                    ShapeToString(loss.shape()));
   }
-  const auto read = [&](const std::string& name) {
+  const auto read = [&](const std::string& name) -> int64_t {
+    if (!results.contains(name)) return 0;  // On a rank without rows.
     const auto by_part = results.at(name).values<int64_t>();
     return std::reduce(by_part.begin(), by_part.end());
   };
@@ -385,7 +238,7 @@ absl::StatusOr<Measurement> Trainer::ReadMeasurement(
 absl::StatusOr<TensorMap> Trainer::Parameters() const {
   const std::scoped_lock lock(mutex_);
   TensorMap parameters;
-  for (const std::string& name : TrainedNames(choices_)) {
+  for (const std::string& name : TrainedNames()) {
     ABSL_ASSIGN_OR_RETURN(Tensor value, session_->ReadVariable(name));
     ABSL_ASSIGN_OR_RETURN(parameters[name], value.Clone());
   }
@@ -400,7 +253,7 @@ absl::StatusOr<Parts> Trainer::CutWithLabels(const TensorMap& batch) const {
       TensorType output,
       InferType(registry_, *training_model_, output_, parts.At(0), &variables));
   TensorType labels = LabelTypeFor(*stock_loss_, output);
-  if (labels.rank() > 0) labels.shape[0] *= parts.count;
+  if (labels.rank() > 0) labels.shape[0] *= std::max<int64_t>(parts.count, 1);
   parts.batch[stock_loss_->labels] = Tensor::Placeholder(labels);
   return parts;
 }

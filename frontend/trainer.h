@@ -23,6 +23,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/model/model.h"
@@ -49,6 +50,8 @@ struct TrainerOptions {
 
   WeightSelection weights;
   std::optional<double> clip_norm;  // A bound on the norm of all gradients.
+
+  // With a communicator, such as that of JoinMpiJob(), the run is distributed.
   SessionOptions session = {.device = kDefaultDevice};
 
   // Cuts each batch into this many parts, which the model sees in turn. They
@@ -71,6 +74,10 @@ struct TrainerOptions {
   // on the size of each element.
   std::optional<double> clip_tensor_norm;
   std::optional<double> clip_value;
+
+  // Each rank, or else each replica, keeps only a piece of the optimizer's
+  // state.
+  bool shard_optimizer = false;
 };
 
 // What a batch may hold if the model fixes the batch size.
@@ -78,6 +85,11 @@ enum class Rows : uint8_t {
   kAsModel,  // That many rows, times `accumulate`.
   kAny,      // Any number, in as many parts as it takes.
 };
+
+// Updates are too small for half precision to register.
+inline DType MasterType(DType dtype) {
+  return dtype == DType::kF64 ? dtype : DType::kF32;
+}
 
 // How a model does on one batch.
 struct Measurement {
@@ -92,6 +104,11 @@ struct Measurement {
 // Thread-safe: calls take turns. A call that fails changes nothing. A batch has
 // the model's inputs, and the loss's, by name; it is read only during the call.
 // Tensors that are returned belong to the caller.
+//
+// In a distributed run, all ranks call Create(), Step(), Gradients(), Measure()
+// and Restore() together, each with a batch of its own that may have no rows.
+// They get the result for all the rows, or else the same error. The same goes
+// for Save() with `shard_optimizer`. Only rank 0 writes and reads files.
 class Trainer {
  public:
   // Takes over the weights, unless a copy of `model` still shares them. The
@@ -151,31 +168,55 @@ class Trainer {
   }
   const std::vector<WeightChoice>& choices() const { return choices_; }
 
+  // Null unless there are several.
+  Communicator* ranks() const { return ranks_.get(); }
+  bool writes() const { return ranks_ == nullptr || ranks_->rank() == 0; }
+
+  // Runs `work`, with Communicator::ShareErrors() if there are several ranks.
+  absl::Status Together(absl::FunctionRef<absl::Status()> work) const;
+
  private:
   explicit Trainer(const Registry& registry) : registry_(registry) {}
 
   // The stages of Create().
+  absl::Status Build(Model model, const TrainerOptions& options);
   absl::StatusOr<Model> Extend(Model model, const TrainerOptions& options);
   absl::Status AddLoss(ModelBuilder& builder, const Loss& loss,
                        const std::vector<std::string>& outputs);
   absl::Status MoveToSession(Model& model, std::vector<std::string> names,
                              bool keep_halves);
   absl::Status Prepare(Model model, const TrainerOptions& options);
+  absl::Status ChooseStrategy(const TrainerOptions& options);
+  absl::Status CompareWithOtherRanks(const TrainerOptions& options) const;
 
   absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& batch,
                                               const TensorMap& results) const;
 
+  std::vector<std::string> TrainedNames() const;
   absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows) const;
 
   // These need the lock.
   absl::StatusOr<Session::TaskId> TrainingTask(int64_t parts, bool updates);
-  absl::StatusOr<TensorMap> Train(const Parts& parts, bool updates);
+  absl::StatusOr<TensorMap> Train(const TensorMap& batch, Rows rows,
+                                  bool updates);
+  absl::StatusOr<Measurement> SumOverParts(const TensorMap& batch, Rows rows);
   absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
                                   const TensorMap& inputs);
   absl::StatusOr<Parts> CutWithLabels(const TensorMap& batch) const;
   absl::Status WriteRates();
+  absl::Status RestoreFrom(
+      const std::string& path,
+      const std::function<absl::Status(Metadata notes)>& accept);
+
+  // So do these, which are only for distributed runs.
+  absl::Status AgreeOnStep(std::string_view what, int64_t rows) const;
+  absl::Status SumOverRanks(Measurement& measurement, bool with_loss) const;
+  absl::Status AverageStatistics(int64_t rows);
+  absl::Status ShareSummary(SavedState& state) const;  // All but variables.
+  absl::StatusOr<Tensor> FromFirstRank(const Tensor& value) const;
 
   const Registry& registry_;
+  std::shared_ptr<Communicator> ranks_;
 
   // Variables are placeholders in all three models.
   Model exported_;
@@ -184,6 +225,7 @@ class Trainer {
 
   std::vector<ValueInfo> inputs_;
   std::vector<WeightChoice> choices_;
+  std::vector<std::string> statistics_;  // The running ones.
   std::string output_;
   std::optional<StockLoss> stock_loss_;
   LossTensors loss_;

@@ -2,7 +2,10 @@ load("//bazel:defs.bzl", "benday_binary")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["run_pytest.sh"])
+exports_files([
+    "run_pytest.sh",
+    "run_python.sh",
+])
 
 benday_binary(
     name = "benday/_native.so",
@@ -33,5 +36,16 @@ sh_binary(
         "bin/benday",
         "run_python.sh",
         "//:environment",
+        "//backends/mpi:libbenday_mpi.so",
+    ],
+)
+
+# What tools/wheel copies, with all that they link: the binding, and the plugins
+# that are loaded only on demand.
+filegroup(
+    name = "wheel_libraries",
+    srcs = [
+        "benday/_native.so",
+        "//backends/mpi:libbenday_mpi.so",
     ],
 )

@@ -13,6 +13,7 @@
 
 #include "backends/host/block.h"
 #include "backends/host/profile.h"
+#include "backends/host/ranks.h"
 #include "backends/host/report.h"
 #include "backends/host/residence.h"
 #include "core/base/status.h"
@@ -51,8 +52,9 @@ using Blocks = std::map<std::pair<const Graph*, const BufferPlan*>,
 // What the blocks of one executable share while they are compiled.
 struct Compilation {
   const KernelFactory& prepare;
-  Profile* profile;  // Or null.
-  int replicas;
+  Profile* profile;              // Or null.
+  int replicas;                  // Of this process.
+  std::unique_ptr<Ranks> ranks;  // If there are others.
   Blocks blocks;
   int64_t scratch_bytes = 0;
 };
@@ -141,13 +143,23 @@ class BlockCompiler {
     return absl::OkStatus();
   }
 
-  absl::Status SetKernel(const Node& node, Block::Step& step) {
+  absl::StatusOr<Kernel> Prepare(const Node& node) const {
+    if (Ranks* ranks = compilation_.ranks.get()) {
+      if (node.def().collective) return ranks->PrepareCollective(node);
+      ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
+      ranks->Guard(node, kernel);
+      return kernel;
+    }
     if (const int64_t replicas = node.attrs().GetInt("replicas");
         node.def().collective && replicas != compilation_.replicas) {
       return Invalid(node.op(), " is for ", replicas, " replicas, not ",
                      compilation_.replicas);
     }
-    ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
+    return compilation_.prepare(node);
+  }
+
+  absl::Status SetKernel(const Node& node, Block::Step& step) {
+    ABSL_ASSIGN_OR_RETURN(Kernel kernel, Prepare(node));
     if (compilation_.profile != nullptr) {
       compilation_.profile->Instrument(node, kernel);
     }
@@ -193,12 +205,13 @@ class HostExecutable final : public Executable {
                  Compilation compilation, std::unique_ptr<Profile> profile,
                  std::string_view measured_device)
       : graph_(*program.graph),
-        replicas_(program.replicas),
+        replicas_(program.local_replicas()),
         arena_stride_(Aligned(plan.arena_bytes)),
         streaming_stride_(Aligned(plan.streaming_arena_bytes)),
         scratch_bytes_(Aligned(compilation.scratch_bytes)),
         profile_(std::move(profile)),
         measured_device_(measured_device),
+        ranks_(std::move(compilation.ranks)),
         blocks_(std::move(compilation.blocks)),
         block_(block) {}
 
@@ -225,6 +238,7 @@ class HostExecutable final : public Executable {
                      " results, but was given ", args.parameters.size(),
                      " and ", args.results.size());
     }
+    if (ranks_ != nullptr) ABSL_RETURN_IF_ERROR(ranks_->BeginRun());
     if (profile_ != nullptr) profile_->StartRun();
     for (int r = 0; r < replicas_; ++r) {
       for (size_t i = 0; i < parameters; ++i) {
@@ -266,6 +280,7 @@ class HostExecutable final : public Executable {
   int64_t scratch_bytes_;
   std::unique_ptr<Profile> profile_;
   std::string measured_device_;
+  std::unique_ptr<Ranks> ranks_;
   Blocks blocks_;
   Block& block_;
 };
@@ -278,7 +293,7 @@ bool NeedsKernel(const Node& node) {
 
 absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
     const Program& program, const KernelFactory& prepare,
-    std::string_view measured_device) {
+    std::string_view measured_device, Communicator* communicator) {
   if (!program.plan.has_value()) {
     return Invalid("the program has no buffer plan; run the whole pipeline");
   }
@@ -287,7 +302,14 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
     ABSL_ASSIGN_OR_RETURN(Residence residence, FindResidence(program));
     profile = std::make_unique<Profile>(program, std::move(residence));
   }
-  Compilation compilation = {prepare, profile.get(), program.replicas};
+  Compilation compilation = {prepare, profile.get(), program.local_replicas()};
+  if (program.distributed) {
+    if (communicator == nullptr) {
+      return Unsupported("this device cannot take part in a distributed run");
+    }
+    compilation.ranks = std::make_unique<Ranks>(*communicator);
+    ABSL_RETURN_IF_ERROR(compilation.ranks->Survey(*program.graph));
+  }
   ABSL_ASSIGN_OR_RETURN(
       Block * block,
       BlockCompiler::Compile(*program.graph, *program.plan, compilation));

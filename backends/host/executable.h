@@ -23,9 +23,11 @@ using KernelFactory = std::function<absl::StatusOr<Kernel>(const Node&)>;
 // fail and whose outputs are all empty. The executable's arena holds the device
 // arena, the streaming arena and then the scratch that all kernels share.
 // With a `measured_device`, it times its kernels, and reports under that name.
+// A distributed program needs the `communicator`, which runs its collectives.
 absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
     const Program& program, const KernelFactory& prepare,
-    std::string_view measured_device = {});
+    std::string_view measured_device = {},
+    Communicator* communicator = nullptr);
 
 }  // namespace benday::host
 

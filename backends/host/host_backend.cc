@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Executable>> HostBackend::Compile(
         }
         return def->prepare(node, context_);
       },
-      measures_ ? backends_.front() : "");
+      measures_ ? backends_.front() : "", context_.communicator);
 }
 
 const KernelDef* HostBackend::FindKernel(const Node& node) const {

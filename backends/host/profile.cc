@@ -74,7 +74,7 @@ bool Profile::IsRequested() {
 }
 
 Profile::Profile(const Program& program, Residence residence)
-    : replicas_(program.replicas),
+    : replicas_(program.local_replicas()),
       residence_(std::move(residence)),
       owners_(residence_.steps.size(), -1),
       indices_(residence_.steps.size()) {

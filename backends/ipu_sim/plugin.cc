@@ -132,6 +132,10 @@ class Simulator final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
                                                 const BackendOptions& options) {
+  if (options.communicator != nullptr) {
+    return Unsupported("the simulated IPU cannot take part in a distributed ",
+                       "run; give it replicas instead");
+  }
   ABSL_ASSIGN_OR_RETURN(Settings settings, ReadSettings(options));
   ABSL_ASSIGN_OR_RETURN(const BackendDef* def,
                         registry.GetBackend(kHostBackend));

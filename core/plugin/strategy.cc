@@ -1,5 +1,6 @@
 #include "core/plugin/strategy.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -28,6 +29,20 @@ absl::Status Strategy::Validate() const {
   }
   if (devices == 0 && (phases > 1 || placing == Placing::kAutomatic)) {
     return Invalid("phases and automatic placement need a number of devices");
+  }
+  if (bucket_bytes < 1) return Invalid("a bucket must have at least one byte");
+  if (distributed && (steps > 1 || pipeline || outline_threshold)) {
+    return Unsupported("a distributed run is one step, without a pipeline or ",
+                       "outlining");
+  }
+  const auto is_sharded = [](const auto& entry) {
+    return entry.second.sharded;
+  };
+  if (distributed && (weights.sharded || accumulators.sharded ||
+                      (optimizer_state.sharded && !storage_overrides.empty()) ||
+                      std::ranges::any_of(storage_overrides, is_sharded))) {
+    return Unsupported("processes can shard only the optimizer's state, and ",
+                       "only without overrides");
   }
   return absl::OkStatus();
 }

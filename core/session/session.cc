@@ -1,7 +1,5 @@
 #include "core/session/session.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <list>
@@ -17,6 +15,7 @@
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"
+#include "core/session/internal/fits_machine.h"
 #include "core/session/internal/optimizer_variables.h"
 #include "core/session/internal/task_compiler.h"
 #include "core/session/internal/variable_store.h"
@@ -27,6 +26,7 @@ namespace {
 struct Compiled {
   Session::TaskId task;
   BoundTask bound;
+  bool fits_machine = false;
 };
 
 std::string BackendName(const SessionOptions& options) {
@@ -39,7 +39,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   ABSL_ASSIGN_OR_RETURN(const BackendDef* def, registry.GetBackend(name));
   const std::string variant =
       name == options.device ? "" : options.device.substr(name.size() + 1);
-  return def->create(registry, {variant, options.threads, options.settings});
+  return def->create(registry, {variant, options.threads, options.settings,
+                                options.communicator.get()});
 }
 
 }  // namespace
@@ -51,7 +52,8 @@ class Session::Impl {
       : registry_(registry),
         options_(std::move(options)),
         backend_name_(std::move(backend_name)),
-        backend_(std::move(backend)) {
+        backend_(std::move(backend)),
+        store_(options_.communicator.get()) {
     store_.AddState(
         {{kStepVariable, Tensor::Of<int64_t>({}, {0})},
          {kSeedVariable, Tensor::Of<int64_t>({}, {options_.seed})}});
@@ -63,6 +65,7 @@ class Session::Impl {
   absl::StatusOr<TaskId> AddTask(Task task) {
     if (task.model == nullptr) return Invalid("a task has no model");
     ABSL_RETURN_IF_ERROR(task.strategy.Validate());
+    if (task.strategy.distributed) ABSL_RETURN_IF_ERROR(CheckRanks(task));
     std::vector<std::string> needed = task.outputs;
     if (task.training) needed.push_back(task.training->loss);
     ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry_, *task.model, needed));
@@ -70,6 +73,10 @@ class Session::Impl {
       ABSL_ASSIGN_OR_RETURN(
           TensorMap added,
           OptimizerVariables(registry_, *task.training, store_.tensors()));
+      if (task.strategy.distributed && task.strategy.optimizer_state.sharded) {
+        ABSL_RETURN_IF_ERROR(
+            store_.KeepOwnPieces(added, task.strategy.optimizer_state));
+      }
       store_.AddState(std::move(added));
     }
     tasks_.push_back(std::move(task));
@@ -77,8 +84,17 @@ class Session::Impl {
   }
 
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs) {
-    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    return Execute(*compiled, inputs);
+    ABSL_RETURN_IF_ERROR(CheckTask(task));
+    TensorMap outputs;
+    const auto run = [&]() -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+      ABSL_ASSIGN_OR_RETURN(outputs, Execute(*compiled, inputs));
+      return absl::OkStatus();
+    };
+    ABSL_RETURN_IF_ERROR(tasks_[task].strategy.distributed
+                             ? options_.communicator->ShareErrors(run)
+                             : run());
+    return outputs;
   }
 
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
@@ -88,6 +104,10 @@ class Session::Impl {
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
+    if (tasks_[task].strategy.distributed) {
+      return Unsupported("a distributed step has no report; profile the step ",
+                         "of one process");
+    }
     ABSL_ASSIGN_OR_RETURN(const MemorySavings savings,
                           SavingsFor(task, inputs));
     SessionOptions options = options_;
@@ -134,6 +154,14 @@ class Session::Impl {
     return Invalid("there is no task ", task);
   }
 
+  absl::Status CheckRanks(const Task& task) const {
+    const int ranks = options_.communicator ? options_.communicator->size() : 0;
+    if (ranks > 1 && ranks == task.strategy.replicas) return absl::OkStatus();
+    return Invalid("a distributed task needs a communicator with a rank for ",
+                   "each replica, and at least two; it has ", ranks, " for ",
+                   task.strategy.replicas);
+  }
+
   TaskCompiler CompilerFor(TaskId task, Backend* backend = nullptr) const {
     return {registry_,     backend != nullptr ? *backend : *backend_,
             backend_name_, options_.disabled_passes,
@@ -142,6 +170,12 @@ class Session::Impl {
 
   absl::StatusOr<TensorMap> Execute(Compiled& compiled,
                                     const TensorMap& inputs) {
+    if (!compiled.fits_machine) {
+      const CompiledTask& code = compiled.bound.code();
+      ABSL_RETURN_IF_ERROR(CheckFitsMachine(
+          CompilerFor(compiled.task).Measure(code), code.program));
+      compiled.fits_machine = true;
+    }
     ABSL_RETURN_IF_ERROR(ReserveArenas(compiled));
     return compiled.bound.Run(store_, inputs, arena_.mutable_data(),
                               streaming_arena_.mutable_data());
@@ -200,17 +234,6 @@ class Session::Impl {
     }
     const int64_t bytes = compiled.bound.code().executable->arena_bytes();
     if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
-    // The kernel would promise the memory, and then kill the process.
-    const int64_t needed =
-        CompilerFor(compiled.task).Measure(compiled.bound.code()).peak_bytes();
-    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    if (needed > installed) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("these inputs need ", BytesToString(needed),
-                       " of memory, and the "
-                       "machine has ",
-                       BytesToString(installed), "; use a smaller batch"));
-    }
     arena_ = {};
     ABSL_ASSIGN_OR_RETURN(arena_, Tensor::Zeros({DType::kU8, {bytes}}));
     return absl::OkStatus();
@@ -277,14 +300,14 @@ TensorMap Session::VariableTypes() const {
   const std::scoped_lock lock(impl_->mutex());
   TensorMap types;
   for (const auto& [name, variable] : impl_->store().tensors()) {
-    types.emplace(name, Tensor::Placeholder(variable.type()));
+    types.emplace(name, Tensor::Placeholder(impl_->store().WholeType(name)));
   }
   return types;
 }
 
 absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
   const std::scoped_lock lock(impl_->mutex());
-  return impl_->store().Read(name);
+  return impl_->store().ReadWhole(name);
 }
 
 absl::Status Session::WriteVariable(std::string_view name,

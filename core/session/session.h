@@ -14,6 +14,7 @@
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
 #include "core/model/model.h"
+#include "core/plugin/communicator.h"
 #include "core/plugin/optimizer.h"
 #include "core/plugin/registry.h"
 #include "core/plugin/strategy.h"
@@ -34,6 +35,10 @@ struct SessionOptions {
   int max_executables = 32;
 
   Attributes settings;  // For the backend.
+
+  // For tasks whose strategy is distributed. All ranks must run those together,
+  // and then get the same error if any has one.
+  std::shared_ptr<Communicator> communicator;
 };
 
 // Something to compute from a model's inputs.
@@ -95,7 +100,8 @@ class Session {
   TensorMap VariableTypes() const;
 
   // The whole of it, as the first replica has it. These are the session's own
-  // elements, which change with the next update: Clone() to keep them.
+  // elements, which change with the next update: Clone() to keep them. All
+  // ranks must read a variable together if each has only a piece of it.
   absl::StatusOr<Tensor> ReadVariable(std::string_view name) const;
 
   // Copies `value`, which must have the variable's type.

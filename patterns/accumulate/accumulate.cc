@@ -33,8 +33,10 @@ absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
   const OpBuilder b(builder);
   std::vector<Result> results;
   const bool weighs = SummedParts(context) > 1 && training->mean;
+  // `replicate` reads this as a process without data.
+  const bool idle = context.strategy.distributed && weight.scalar() == 0;
   for (Result result : graph.results()) {
-    if (result.name == training->part_weight && !weighs) continue;
+    if (result.name == training->part_weight && !weighs && !idle) continue;
     if (const Node* producer = result.value.producer()) {
       builder.set_origin(producer->origin());
     }
@@ -179,7 +181,7 @@ absl::StatusOr<bool> Average(Program& program, const PassContext& context) {
 
 absl::StatusOr<bool> Repeat(Program& program, const PassContext& context) {
   const Strategy& strategy = context.strategy;
-  if (strategy.parts() == strategy.replicas ||
+  if (strategy.parts() == strategy.local_replicas() ||
       program.stage_devices.size() > 1) {
     return false;
   }

@@ -7,8 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "patterns/replicate/passes.h"
+#include "patterns/replicate/vocabulary.h"
 #include "patterns/step.h"
 
 namespace benday {
@@ -30,6 +31,14 @@ void SeparateSeeds(OpBuilder b, const Strategy& strategy) {
   }
 }
 
+// A process whose part has the constant weight 0 has no data. It adds zeros to
+// the sums and writes no statistics, so that nothing of the model is computed.
+bool IsIdle(const Graph& graph, const PassContext& context) {
+  const std::string& name = context.training->part_weight;
+  return context.strategy.distributed && !name.empty() &&
+         graph.FindResult(name).scalar() == 0;
+}
+
 void SumGradients(OpBuilder b, const PassContext& context) {
   Builder& builder = b.builder();
   Graph& graph = builder.graph();
@@ -48,21 +57,41 @@ void SumGradients(OpBuilder b, const PassContext& context) {
     if (term) graph.SetInput(add, 1, term);
     summed.emplace(WeightOf(sum));
   }
+  const bool idle = IsIdle(graph, context);
   std::vector<Result> results = graph.results();
+  std::erase_if(results, [&](const Result& result) {
+    return idle &&
+           (result.tied_to || (!context.training->mean &&
+                               result.name == context.training->part_weight));
+  });
   for (Result& result : results) {
     const std::string subject(SummedSubject(result, *context.training));
     if (subject.empty() || summed.contains(subject)) continue;
     EmitAfter(builder, result.value);
+    if (idle) {
+      builder.InsertBefore(nullptr);
+    } else if (result.value.is_parameter() &&
+               subject == context.training->part_weight) {
+      builder.InsertBefore(graph.first_node());  // Every update reads it.
+    }
     builder.set_origin({absl::StrCat("sum for '", subject, "'"),
                         builder.origin().placement, Role::kUpdate, subject});
-    result.value = b.Emit(op::kAllReduce, result.value, group);
+    Value term = idle ? b.ZerosLike(result.value) : result.value;
+    if (context.strategy.distributed) {
+      term = b.Emit(op::kTerm, {term, b.Emit(op::kReplicaIndex, {}, group)},
+                    {{"of", subject}});
+    }
+    result.value = b.Emit(op::kAllReduce, term, group);
   }
   if (b.ok()) graph.SetResults(std::move(results));
 }
 
+}  // namespace
+
 absl::StatusOr<bool> Replicate(Program& program, const PassContext& context) {
   if (context.strategy.replicas == 1) return false;
   program.replicas = context.strategy.replicas;
+  program.distributed = context.strategy.distributed;
   Builder b(context.registry, *program.graph);
   SeparateSeeds(b, context.strategy);
   if (context.training != nullptr) SumGradients(b, context);
@@ -70,13 +99,38 @@ absl::StatusOr<bool> Replicate(Program& program, const PassContext& context) {
   return true;
 }
 
-}  // namespace
-}  // namespace benday
-
-BENDAY_PLUGIN(registry) {
-  registry.AddPass({.name = "replicate",
-                    .stage = benday::Stage::kDifferentiate,
-                    .order = 30,
-                    .run = benday::Replicate,
-                    .required = true});
+// The last bit of a long sum depends on the number of threads and on the
+// processor. Ranks take the highest of their norms, or their weights would
+// part.
+absl::StatusOr<bool> UnifyNorms(Program& program, const PassContext& context) {
+  if (!program.distributed) return false;
+  Graph& graph = *program.graph;
+  Builder b(context.registry, graph);
+  const auto is_reduced = [](Value sum) {
+    while (sum.has_one_use() && sum.uses()[0].user != nullptr) {
+      const Node& user = *sum.uses()[0].user;
+      if (!user.is(op::kReshape)) return user.is(op::kAllReduce);
+      sum = user.output();
+    }
+    return false;
+  };
+  for (const Node* node : graph.nodes()) {
+    const Value sum = node->output();
+    if (!node->is(op::kReduceSum) || node->origin().role != Role::kUpdate ||
+        node->origin().tensor.empty() || is_reduced(sum)) {
+      continue;
+    }
+    const std::vector<Use> uses(sum.uses().begin(), sum.uses().end());
+    EmitAfter(b, sum);
+    const Value highest =
+        b.Emit(op::kAllReduce, sum,
+               {{"replicas", int64_t{program.replicas}}, {"combine", "max"}});
+    ABSL_RETURN_IF_ERROR(b.status());
+    for (const Use& use : uses) {
+      if (use.user != nullptr) graph.SetInput(use.user, use.index, highest);
+    }
+  }
+  return true;
 }
+
+}  // namespace benday

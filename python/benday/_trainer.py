@@ -1,8 +1,10 @@
 """Training. The work is done by the C++ class of the same name."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
+from typing import Concatenate, ParamSpec, TypeVar
 
-from benday import _checks, _native
+from benday import _checks, _job, _native
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loop import Data, Listener, Record, Source
@@ -10,6 +12,9 @@ from benday._report import Report, parse_report
 from benday._runner import ModelSource, Plan, load_model
 from benday.loss import Builder, LossFunction, OutputGradients, StockLoss
 from benday.optim import Optimizer, Schedule, constant
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def _native_loss(
@@ -30,6 +35,22 @@ def _native_loss(
 
 def _bound(name: str, value: float | None) -> float | None:
     return None if value is None else _checks.number(name, value)
+
+
+def _flag(name: str, value: bool) -> bool:
+    if value not in (False, True):
+        _checks.refuse(name, "True or False", value)
+    return bool(value)
+
+
+def _on_all_ranks(
+    method: Callable[Concatenate["Trainer", _Arguments], _Result],
+) -> Callable[Concatenate["Trainer", _Arguments], _Result]:
+    @functools.wraps(method)
+    def call(self: "Trainer", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        return _job.together(self._job, lambda: method(self, *args, **kwargs))
+
+    return call
 
 
 class Trainer:
@@ -56,7 +77,11 @@ class Trainer:
         accumulate: Cuts each batch into this many parts, which the model sees in turn.
         memory_budget: A bound in bytes on `plan().peak_bytes`.
         replicas: Divides each batch among this many copies of the model, in one process.
-        distributed: Only the default is supported.
+        distributed: Trains together with the other processes that `mpirun` started. All call
+            `step`, `gradients`, `fit`, `evaluate` and `restore`: the first two each with a batch
+            of its own, and the next two with the same data. Only rank 0 prints and writes.
+        shard_optimizer: Each rank or replica keeps only a piece of the optimizer's state. All
+            ranks must then call `save`.
     """
 
     _keeps_halves = False
@@ -81,35 +106,45 @@ class Trainer:
         replicas: int = 1,
         memory_budget: int | None = None,
         distributed: bool = False,
+        shard_optimizer: bool = False,
     ) -> None:
-        if distributed:
-            raise Error(f"distributed={distributed!r} is not supported; only False is")
-        if not isinstance(optimizer, Optimizer):
-            _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
-        self._native = _native.create_trainer(
-            load_model(model, training=True),
-            _native_loss(loss),
-            optimizer,
-            "" if output is None else _checks.text("output", output),
-            None if num_classes is None else _checks.integer("num_classes", num_classes),
-            None if train is None else _checks.texts("train", train),
-            _checks.texts("freeze", freeze),
-            _bound("clip_norm", clip_norm),
-            _checks.text("device", device),
-            _checks.threads(threads),
-            _checks.integer("seed", seed),
-            _checks.integer("accumulate", accumulate, 1),
-            None if memory_budget is None else _checks.integer("memory_budget", memory_budget, 1),
-            _checks.integer("replicas", replicas, 1),
-            self._keeps_halves,
-            _bound("clip_tensor_norm", clip_tensor_norm),
-            _bound("clip_value", clip_value),
-        )
+        self._job = _job.join() if _flag("distributed", distributed) else None
 
+        def create() -> _native.Trainer:
+            if not isinstance(optimizer, Optimizer):
+                _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
+            return _native.create_trainer(
+                load_model(model, training=True),
+                _native_loss(loss),
+                optimizer,
+                "" if output is None else _checks.text("output", output),
+                None if num_classes is None else _checks.integer("num_classes", num_classes),
+                None if train is None else _checks.texts("train", train),
+                _checks.texts("freeze", freeze),
+                _bound("clip_norm", clip_norm),
+                _checks.text("device", device),
+                _checks.threads(threads),
+                _checks.integer("seed", seed),
+                _checks.integer("accumulate", accumulate, 1),
+                None
+                if memory_budget is None
+                else _checks.integer("memory_budget", memory_budget, 1),
+                _checks.integer("replicas", replicas, 1),
+                self._keeps_halves,
+                _bound("clip_tensor_norm", clip_tensor_norm),
+                _bound("clip_value", clip_value),
+                self._job,
+                _flag("shard_optimizer", shard_optimizer),
+            )
+
+        self._native = _job.together(self._job, create)
+
+    @_on_all_ranks
     def step(self, batch: Batch) -> float:
         """Makes one update, and returns the loss before it."""
         return self._native.step(batch)
 
+    @_on_all_ranks
     def gradients(self, batch: Batch) -> Arrays:
         """The gradients of the trainable set, before any clipping. Changes nothing."""
         return self._native.gradients(batch)
@@ -137,6 +172,7 @@ class Trainer:
             report.data["notes"].append("The model is in half precision, and trains in float32.")
         return report
 
+    @_on_all_ranks
     def fit(
         self,
         data: Data,
@@ -171,17 +207,18 @@ class Trainer:
         _check_batch_size_applies(batch_size, data, validation)
         save_to = b"" if checkpoint is None else _checks.path("checkpoint", checkpoint)
         start_from = b"" if resume is None else _checks.path("resume", resume)
-        with Listener(epochs, progress) as listener:
+        with Listener(epochs, progress and self.rank == 0) as listener:
             self._native.fit(source, epochs, held_out, save_to, start_from, listener)
         return listener.history
 
+    @_on_all_ranks
     def evaluate(
         self, data: Data, batch_size: int | None = None, *, progress: bool = True
     ) -> Record:
         """The `loss` and, for classes, the `accuracy` of the inference form of the model."""
         source = Source("data", data, batch_size, reread=False)
         _check_batch_size_applies(batch_size, data)
-        with Listener(0, progress) as listener:
+        with Listener(0, progress and self.rank == 0) as listener:
             return self._native.evaluate(source, listener)
 
     def export(self, path: Path, *, metadata: Mapping[str, str] | None = None) -> None:
@@ -194,6 +231,7 @@ class Trainer:
         """Writes one safetensors file with all that is needed to continue bit for bit."""
         self._native.save(_checks.path("path", path))
 
+    @_on_all_ranks
     def restore(self, path: Path) -> None:
         """Reads what `save` wrote for the same model and optimizer, hyperparameters included."""
         self._native.restore(_checks.path("path", path))
@@ -211,6 +249,16 @@ class Trainer:
     def steps(self) -> int:
         """The number of updates made so far."""
         return self._native.steps()
+
+    @property
+    def rank(self) -> int:
+        """This process's number in a distributed run, from 0."""
+        return self._job.rank() if self._job else 0
+
+    @property
+    def ranks(self) -> int:
+        """The number of processes that train together."""
+        return self._job.size() if self._job else 1
 
 
 def _check_batch_size_applies(batch_size: int | None, *sources: Data | None) -> None:

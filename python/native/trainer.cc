@@ -9,7 +9,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
-#include <exception>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,45 +16,15 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/functional/function_ref.h"
 #include "frontend/fit.h"
 #include "python/native/bindings.h"
+#include "python/native/callbacks.h"
+#include "python/native/job.h"
 
 namespace benday::python {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-// Carries a Python exception through C++ code, which knows only statuses.
-class Callbacks {
- public:
-  // Runs `python` with the GIL.
-  absl::Status Call(absl::FunctionRef<absl::Status()> python) {
-    const nb::gil_scoped_acquire acquire;
-    try {
-      return python();
-    } catch (const std::exception&) {
-      raised_ = std::current_exception();
-      return absl::CancelledError();
-    }
-  }
-
-  // As Unlocked(), for work that may Call().
-  template <typename Work>
-  auto Run(Work work) {
-    auto result = [&] {
-      const nb::gil_scoped_release release;
-      return work();
-    }();
-    if (raised_ && (result.ok() || absl::IsCancelled(result.status()))) {
-      std::rethrow_exception(raised_);
-    }
-    return Check(std::move(result));
-  }
-
- private:
-  std::exception_ptr raised_;
-};
 
 template <typename T>
 T Field(nb::handle object, const char* name) {
@@ -177,22 +146,24 @@ std::unique_ptr<Trainer> CreateTrainer(
     std::optional<double> clip_norm, const std::string& device, int threads,
     int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget,
     int64_t replicas, bool keep_halves, std::optional<double> clip_tensor_norm,
-    std::optional<double> clip_value) {
+    std::optional<double> clip_value, const Job* job, bool shard_optimizer) {
   Callbacks callbacks;
-  const TrainerOptions options = {ToLoss(loss, callbacks),
-                                  ToOptimizer(optimizer),
-                                  output,
-                                  num_classes,
-                                  {std::move(train), std::move(freeze)},
-                                  clip_norm,
-                                  {device, threads, seed},
-                                  accumulate,
-                                  memory_budget,
-                                  replicas,
-                                  {},
-                                  keep_halves,
-                                  clip_tensor_norm,
-                                  clip_value};
+  TrainerOptions options = {ToLoss(loss, callbacks),
+                            ToOptimizer(optimizer),
+                            output,
+                            num_classes,
+                            {std::move(train), std::move(freeze)},
+                            clip_norm,
+                            {device, threads, seed},
+                            accumulate,
+                            memory_budget,
+                            replicas,
+                            {},
+                            keep_halves,
+                            clip_tensor_norm,
+                            clip_value,
+                            shard_optimizer};
+  if (job != nullptr) options.session.communicator = job->ranks;
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
   });
@@ -298,8 +269,10 @@ auto OnBatch(Trainer& self, Method method, nb::handle batch) {
 void BindTrainer(nb::module_& module) {
   const auto any = nb::arg().none();
   BindBuilder(module);
+  BindJob(module);
   module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
-             any, any, any, any, any, any, any, any, any, any);
+             any, any, any, any, any, any, any, any, any, any,
+             nb::arg().none() = nb::none(), nb::arg() = false);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "step",

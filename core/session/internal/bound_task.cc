@@ -40,7 +40,7 @@ absl::StatusOr<BoundTask> BoundTask::Create(std::unique_ptr<CompiledTask> code,
                                             const Strategy& strategy,
                                             const VariableStore& store) {
   BoundTask task(std::move(code), strategy.parts());
-  if (task.replicas_ != strategy.replicas) {
+  if (task.code_->program.replicas != strategy.replicas) {
     return Invalid("no plugin replicates programs");
   }
   const Graph& graph = task.graph();

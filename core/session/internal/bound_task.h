@@ -40,7 +40,7 @@ class BoundTask {
   BoundTask(std::unique_ptr<CompiledTask> code, int64_t parts)
       : code_(std::move(code)),
         parts_(parts),
-        replicas_(code_->program.replicas),
+        replicas_(code_->program.local_replicas()),
         layouts_(LayoutsOf(code_->program)) {}
 
   const Graph& graph() const { return *code_->program.graph; }

@@ -223,7 +223,7 @@ MemoryPlan TaskCompiler::Measure(const CompiledTask& compiled) const {
     plan.arena_bytes = executable->arena_bytes();
     plan.streamed_bytes = executable->streaming_arena_bytes();
   } else if (const auto& buffers = compiled.program.plan) {
-    plan.arena_bytes = buffers->arena_bytes * compiled.program.replicas;
+    plan.arena_bytes = buffers->arena_bytes * compiled.program.local_replicas();
   }
   const std::map<std::string, VariableLayout> layouts =
       LayoutsOf(compiled.program);

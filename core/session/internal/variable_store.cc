@@ -12,22 +12,27 @@
 #include <vector>
 
 #include "core/base/scratch_file.h"
+#include "core/plugin/optimizer.h"
 
 namespace benday {
 namespace {
 
 // Leaves pages of zeros unwritten, so that they cost no memory. A model that is
 // only estimated can then have all its weights.
-absl::StatusOr<Tensor> CloneSparsely(const Tensor& tensor) {
+void CopySparsely(const void* source, void* zeros, int64_t size) {
   constexpr int64_t kPage = 4096;
   static constexpr char kZeros[kPage] = {};
-  ABSL_ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(tensor.type()));
-  const auto* from = static_cast<const char*>(tensor.data());
-  for (int64_t at = 0; at < tensor.bytes(); at += kPage) {
-    const int64_t bytes = std::min(kPage, tensor.bytes() - at);
+  const auto* from = static_cast<const char*>(source);
+  for (int64_t at = 0; at < size; at += kPage) {
+    const int64_t bytes = std::min(kPage, size - at);
     if (std::memcmp(from + at, kZeros, bytes) == 0) continue;
-    std::memcpy(static_cast<char*>(copy.mutable_data()) + at, from + at, bytes);
+    std::memcpy(static_cast<char*>(zeros) + at, from + at, bytes);
   }
+}
+
+absl::StatusOr<Tensor> CloneSparsely(const Tensor& tensor) {
+  ABSL_ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(tensor.type()));
+  CopySparsely(tensor.data(), copy.mutable_data(), tensor.bytes());
   return copy;
 }
 
@@ -47,14 +52,14 @@ std::map<std::string, VariableLayout> LayoutsOf(const Program& program) {
     if (parameter.kind() != ValueKind::kVariable) continue;
     const bool sharded = program.sharded.contains(parameter.name());
     layouts[parameter.name()] = {
-        .shards = sharded ? program.replicas : 1,
+        .shards = sharded ? program.local_replicas() : 1,
         .streamed = parameter.type().space == MemorySpace::kStreaming};
   }
   for (const Result& result : program.graph->results()) {
     if (!result.tied_to) continue;
     VariableLayout& layout = layouts[result.tied_to.name()];
     layout.written = true;
-    layout.copies = program.replicas / layout.shards;
+    layout.copies = program.local_replicas() / layout.shards;
   }
   return layouts;
 }
@@ -72,6 +77,53 @@ absl::Status VariableStore::AddWeight(std::string name, Tensor value) {
   return absl::OkStatus();
 }
 
+std::pair<int64_t, int64_t> VariableStore::OffsetAndBytes(
+    const TensorType& whole) const {
+  const int64_t padded = (whole.size() + ranks_->size() - 1) / ranks_->size() *
+                         ByteWidth(whole.dtype);
+  const int64_t offset = std::min(padded * ranks_->rank(), whole.bytes());
+  return {offset, std::min(padded, whole.bytes() - offset)};
+}
+
+absl::Status VariableStore::KeepOwnPieces(TensorMap& state,
+                                          const Storage& storage) {
+  for (auto& [name, whole] : state) {
+    if (tensors_.contains(name) || WeightOfState(name).empty() ||
+        whole.size() < std::max<int64_t>(storage.min_sharded, 2)) {
+      continue;
+    }
+    const int64_t size = (whole.size() - 1) / ranks_->size() + 1;
+    ABSL_ASSIGN_OR_RETURN(Tensor piece, Tensor::Zeros({whole.dtype(), {size}}));
+    const auto [offset, bytes] = OffsetAndBytes(whole.type());
+    CopySparsely(static_cast<const char*>(whole.data()) + offset,
+                 piece.mutable_data(), bytes);
+    wholes_[name] = whole.type();
+    whole = std::move(piece);
+  }
+  return absl::OkStatus();
+}
+
+const TensorType& VariableStore::WholeType(std::string_view name) const {
+  const auto whole = wholes_.find(name);
+  return whole != wholes_.end() ? whole->second
+                                : tensors_.find(name)->second.type();
+}
+
+absl::StatusOr<Tensor> VariableStore::ReadWhole(std::string_view name) const {
+  ABSL_ASSIGN_OR_RETURN(Tensor piece, Read(name));
+  if (!wholes_.contains(name)) return piece;
+  absl::StatusOr<Tensor> whole = Tensor::Zeros(WholeType(name));
+  ABSL_RETURN_IF_ERROR(
+      ranks_->Agree(absl::StrCat("gathering '", name, "'"), whole.status()));
+  const auto [offset, bytes] = OffsetAndBytes(whole->type());
+  std::memcpy(static_cast<char*>(whole->mutable_data()) + offset, piece.data(),
+              bytes);
+  ABSL_RETURN_IF_ERROR(ranks_->Run({Exchange::Kind::kAllGather,
+                                    whole->dtype(),
+                                    {{whole->mutable_data(), whole->size()}}}));
+  return whole;
+}
+
 absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) const {
   const auto found = tensors_.find(name);
   if (found != tensors_.end()) return found->second;
@@ -81,16 +133,21 @@ absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) const {
 
 absl::Status VariableStore::Write(std::string_view name, const Tensor& value) {
   ABSL_ASSIGN_OR_RETURN(Tensor variable, Read(name));
-  if (value.type() != variable.type() || !value.has_data()) {
+  const TensorType& type = WholeType(name);
+  if (value.type() != type || !value.has_data()) {
     return Invalid(
-        "'", name, "' is ", variable.type().ToString(), ", and cannot take ",
+        "'", name, "' is ", type.ToString(), ", and cannot take ",
         value.has_data() ? value.type().ToString() : "a placeholder");
   }
   if (const auto room = rooms_.find(name);
       room != rooms_.end() && std::exchange(room->second.copies, 1) > 1) {
     ++generation_;
   }
-  return CopyStreaming(value.data(), variable.mutable_data(), value.bytes());
+  const auto [offset, bytes] = wholes_.contains(name)
+                                   ? OffsetAndBytes(type)
+                                   : std::pair(int64_t{0}, type.bytes());
+  return CopyStreaming(static_cast<const char*>(value.data()) + offset,
+                       variable.mutable_data(), bytes);
 }
 
 absl::Status VariableStore::Stream(const std::set<std::string>& names) {

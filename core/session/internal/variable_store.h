@@ -9,10 +9,13 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
+#include "core/plugin/communicator.h"
+#include "core/plugin/strategy.h"
 
 namespace benday {
 
@@ -32,9 +35,13 @@ struct VariableLayout {
 std::map<std::string, VariableLayout> LayoutsOf(const Program& program);
 
 // In every layout the memory starts with the whole variable, so programs with
-// different layouts can take turns on it, and the host never has to gather.
+// different layouts can take turns on it, and the host never has to gather. The
+// exception is state that processes shard: for that, "the variable" is this
+// rank's piece, and only WholeType(), ReadWhole() and Write() see the whole.
 class VariableStore {
  public:
+  explicit VariableStore(Communicator* ranks) : ranks_(ranks) {}
+
   const TensorMap& tensors() const { return tensors_; }
   bool IsWeight(const std::string& name) const {
     return weights_.contains(name);
@@ -50,6 +57,12 @@ class VariableStore {
 
   // Keeps any that it has already: tasks that share an optimizer share these.
   void AddState(TensorMap state) { tensors_.merge(state); }
+
+  // Cuts the state that is about to be added, as the pass `shard` will.
+  absl::Status KeepOwnPieces(TensorMap& state, const Storage& storage);
+
+  const TensorType& WholeType(std::string_view name) const;
+  absl::StatusOr<Tensor> ReadWhole(std::string_view name) const;
 
   absl::StatusOr<Tensor> Read(std::string_view name) const;
   absl::Status Write(std::string_view name, const Tensor& value);
@@ -75,6 +88,11 @@ class VariableStore {
   // Gives each variable new memory of that size.
   absl::Status Move(const std::map<std::string, int64_t>& sizes, bool to_file);
 
+  // Where in the whole this rank's piece is, without its padding.
+  std::pair<int64_t, int64_t> OffsetAndBytes(const TensorType& whole) const;
+
+  Communicator* ranks_;                                    // Or null.
+  std::map<std::string, TensorType, std::less<>> wholes_;  // Of the pieces.
   TensorMap tensors_;
   std::map<std::string, Room, std::less<>> rooms_;
   std::set<std::string> weights_;

@@ -84,6 +84,7 @@ TRAINER_ARGUMENTS = [
     "clip_norm",
     "accumulate",
     "replicas",
+    "shard_optimizer",
     "memory_budget",
 ]
 
@@ -101,6 +102,12 @@ def add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--clip-norm", type=float, metavar="X", help="of all gradients; 0 for none (default: 1)")
     add("--accumulate", type=positive, metavar="N", help="split each batch into N parts")
     add("--replicas", type=positive, metavar="N", help="divide each batch among N copies")
+    add(
+        "--shard-optimizer",
+        action="store_const",
+        const=True,
+        help="give each rank or replica only a piece of the optimizer's state",
+    )
     add("--memory-budget", type=byte_count, metavar="SIZE", help="a bound, such as 600MB")
 
 
@@ -119,5 +126,6 @@ def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dic
         "threads": args.threads,
         "accumulate": args.accumulate or 1,
         "replicas": args.replicas or 1,
+        "shard_optimizer": bool(args.shard_optimizer),
         "memory_budget": args.memory_budget,
     }

@@ -2,12 +2,16 @@
 
 import argparse
 import math
+import os
+import signal
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 
 import benday
+from benday import _job
 from benday._checks import Error
 from benday._cli import options
 from benday._cli.arrays import is_arrays
@@ -27,6 +31,9 @@ _LARGE_MODEL = 1_000_000
 _LARGE_EPOCHS, _LARGE_RATE = 3, 5e-5
 _SMALL_EPOCHS, _SMALL_RATE = 10, 3e-3
 _SMALL_STEPS = 1000  # With little data, further epochs make up this many.
+
+# These would show in the trainer only by their effects, such as on the schedule.
+_SAME_ON_ALL_RANKS = ["epochs", "batch_size", "lr", "max_length", "text_column", "label_column"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +63,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="continue the run in FILE (default: that of --checkpoint)",
     )
+    add(
+        "--distributed",
+        action=argparse.BooleanOptionalAction,
+        help="train together with the job's other processes (default: under mpirun)",
+    )
     options.add_trainer_arguments(parser)
     options.add_text_arguments(parser)
 
 
-def _check_files(args: argparse.Namespace) -> None:
+def _check_files(args: argparse.Namespace, writes: bool) -> None:
     if args.resume is True:
         if args.checkpoint is None:
             raise Error("--resume needs a file, or --checkpoint")
@@ -70,7 +82,7 @@ def _check_files(args: argparse.Namespace) -> None:
         ("--out", args.out, {"the checkpoint": args.checkpoint or args.resume}),
         ("--checkpoint", args.checkpoint, {"the model": Path(args.model)}),
     ]:
-        if path is None:
+        if path is None or not writes:
             continue
         check_writable(path)
         for name, other in (data | others).items():
@@ -137,13 +149,43 @@ def _fit(
 
 
 def execute(args: argparse.Namespace) -> None:
-    _check_files(args)
+    if args.distributed is None:
+        args.distributed = _job.is_one_of_several()
+    if not args.distributed:
+        _train(args, writes=True)
+        return
+    job = _job.join()
+
+    def take_part() -> None:
+        for name in _SAME_ON_ALL_RANKS:
+            value = getattr(args, name)
+            given = "not given" if value in (None, []) else value
+            job.agree(f"the start, with --{name.replace('_', '-')} {given}")
+        _train(args, writes=job.rank() == 0)
+        job.agree("the end")
+
+    if job.rank() == 0:
+        _job.together(job, take_part)
+        return
+    try:  # Rank 0 prints this rank's errors too.
+        with Path(os.devnull).open("w") as sink, redirect_stdout(sink), redirect_stderr(sink):
+            _job.together(job, take_part)
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    except Exception:
+        if os.environ.get("BENDAY_TRACEBACK") == "1":
+            raise
+        raise SystemExit(1) from None
+
+
+def _train(args: argparse.Namespace, writes: bool) -> None:
+    _check_files(args, writes)
     model = ModelFile(
         args.model, task=args.task, training=True, seed=args.seed, for_text=not is_arrays(args.data)
     )
     batch_size = args.batch_size or _BATCH_SIZE
     task = find_task(model, args, batch_size)
-    if args.save_pretrained:
+    if args.save_pretrained and writes:
         _check_can_save_pretrained(model, task, args)
     else:
         model.checkpoint = None  # So that the trainer need not copy its weights.
@@ -159,13 +201,14 @@ def execute(args: argparse.Namespace) -> None:
     settings.update(
         loss=task.loss_function or task.loss, num_classes=task.num_classes, seed=args.seed
     )
-    trainer = benday.Trainer(model.native, **settings)
+    trainer = benday.Trainer(model.native, distributed=args.distributed, **settings)
     metadata = task.metadata | _name_scores(trainer, model, task, args.output)
 
     trained = count_parameters(trainer._native)
     note(
         f"training {counted(trained, 'parameter')} on {counted(task.rows, 'row')}: {task.loss}, "
         f"{counted(epochs, 'epoch')}, batches of {batch_size}, learning rate {rate:g}"
+        + (f", on {trainer.ranks} ranks" if trainer.ranks > 1 else "")
     )
     started = time.monotonic()
     history = _fit(trainer, task, args, batch_size, epochs)

@@ -1,0 +1,106 @@
+#include "frontend/job.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "core/plugin/loader.h"
+
+namespace benday {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kCommunicator[] = "mpi";
+constexpr char kPluginFile[] = "libbenday_mpi.so";
+constexpr char kLibraryFile[] = "libmpi.so.40";  // Open MPI 3 to 5.
+
+std::string_view Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// The library must be that of the mpirun in use, which need not be the one that
+// the dynamic linker would find.
+std::vector<fs::path> PlacesOfLibrary() {
+  std::vector<fs::path> places;
+  if (const auto folder = Environment("OMPI_LIBDIR_LOC"); !folder.empty()) {
+    places.push_back(fs::path(folder) / kLibraryFile);
+  }
+  for (const std::string_view folder :
+       absl::StrSplit(Environment("PATH"), ':', absl::SkipEmpty())) {
+    std::error_code error;
+    const fs::path mpirun = fs::canonical(fs::path(folder) / "mpirun", error);
+    if (error) continue;
+    for (const char* lib : {"lib", "lib64"}) {
+      places.push_back(mpirun.parent_path().parent_path() / lib / kLibraryFile);
+    }
+    break;
+  }
+  places.emplace_back(kLibraryFile);
+  return places;
+}
+
+// Globally, since Open MPI's own components look its symbols up there.
+absl::Status LoadOpenMpi() {
+  constexpr int kFlags = RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE;
+  if (dlopen(kLibraryFile, kFlags | RTLD_NOLOAD) != nullptr) {
+    return absl::OkStatus();
+  }
+  std::string cause;
+  for (const fs::path& place : PlacesOfLibrary()) {
+    std::error_code error;
+    if (place.has_parent_path() && !fs::exists(place, error)) continue;
+    if (dlopen(place.c_str(), kFlags) != nullptr) return absl::OkStatus();
+    if (cause.empty()) cause = dlerror();
+  }
+  return absl::NotFoundError(absl::StrCat(
+      "distributed training needs Open MPI, which cannot be loaded (", cause,
+      "); install it, and put its mpirun on PATH"));
+}
+
+// An installation has it beside the other plugins, and a build in a folder
+// beside those of the other backends.
+absl::StatusOr<fs::path> FindPlugin() {
+  std::vector<fs::path> loaded;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t /*size*/, void* paths) {
+        static_cast<decltype(loaded)*>(paths)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &loaded);
+  for (const fs::path& library : loaded) {
+    if (!library.filename().string().starts_with("libbenday_")) continue;
+    std::error_code error;
+    const fs::path folder = fs::canonical(library, error).parent_path();
+    for (const fs::path& place : {folder, folder.parent_path() / "mpi"}) {
+      if (fs::exists(place / kPluginFile, error)) return place / kPluginFile;
+    }
+  }
+  return absl::NotFoundError(
+      absl::StrCat("distributed training needs the plugin ", kPluginFile,
+                   ", which is not beside the other plugins"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Communicator>> JoinMpiJob(Registry& registry) {
+  if (!registry.GetCommunicator(kCommunicator).ok()) {
+    ABSL_RETURN_IF_ERROR(LoadOpenMpi());
+    ABSL_ASSIGN_OR_RETURN(const fs::path plugin, FindPlugin());
+    ABSL_RETURN_IF_ERROR(LoadPlugin(plugin, registry));
+  }
+  ABSL_ASSIGN_OR_RETURN(const CommunicatorDef* def,
+                        registry.GetCommunicator(kCommunicator));
+  return def->create();
+}
+
+}  // namespace benday
