@@ -29,8 +29,8 @@ def toolchain(name):
 
 
 class Installation:
-    def __init__(self, folder, python=PYTHON):
-        run(python, "-m", "venv", folder)
+    def __init__(self, folder, python=PYTHON, *flags):
+        run(python, "-m", "venv", *flags, folder)
         self.folder = folder
         self.python = folder / "bin/python"
         self.benday = folder / "bin/benday"

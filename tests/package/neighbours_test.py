@@ -2,10 +2,10 @@
 
 import hashlib
 import shutil
-import site
+import sys
 
 import pytest
-from installation import run, toolchain
+from installation import Installation, run, toolchain
 from regression import STEP, Regression
 
 PEERS = ["torch==2.16.0", "onnx==1.24.0", "onnxruntime==1.32.0"]
@@ -49,11 +49,15 @@ def pypi(installed):
 
 
 @pytest.fixture(scope="module")
-def conda_forge(installed):
+def conda_forge(wheel, tmp_path_factory):
     """Its builds share Abseil's name and version with the wheel, and use another OpenMP."""
-    if not list(installed.folder.glob("lib/python3.11")):
+    if "cp311" not in wheel.name:
         pytest.skip("the test environment's packages are for Python 3.11")
-    return site.getsitepackages()[0]
+    beside = Installation(
+        tmp_path_factory.mktemp("conda"), sys.executable, "--system-site-packages"
+    )
+    beside.pip("install", "--no-deps", wheel)
+    return beside
 
 
 @pytest.mark.parametrize("first", ["benday", "torch, onnx, onnxruntime", "onnxruntime, onnx"])
@@ -64,9 +68,9 @@ def test_trains_beside_pypi_builds(installed, pypi, first):
 
 
 @pytest.mark.parametrize("first", ["benday", "torch, onnx, onnxruntime"])
-def test_trains_beside_conda_forge_builds(installed, conda_forge, first):
+def test_trains_beside_conda_forge_builds(conda_forge, first):
     problem = Regression()
-    installed.script(f"import {first}" + STEP + USE_PEERS + REFUSE + STEP, PYTHONPATH=conda_forge)
+    conda_forge.script(f"import {first}" + STEP + USE_PEERS + REFUSE + STEP)
     problem.check_step()
 
 

@@ -1,4 +1,4 @@
-"""The plugins of examples/plugins, as their workspace builds them, in the installed wheel."""
+"""The plugins of examples/plugins, unmodified, in the installed wheel."""
 
 import json
 
@@ -17,9 +17,9 @@ LOAD = "import benday, sys\nfor path in sys.argv[1:]: benday.load_plugin(path)\n
 def plugins(tmp_path_factory):
     output = tmp_path_factory.mktemp("plugins")
     bazel = [ROOT / "tools/bazel", "--batch", f"--output_base={output}"]
-    targets = [f"//{name}:libbenday_{name}.so" for name in EXAMPLES]
-    run(*bazel, "build", f"--symlink_prefix={output}/", *targets, cwd=ROOT / "examples/plugins")
-    return {name: output / f"bin/{name}/libbenday_{name}.so" for name in EXAMPLES}
+    run(*bazel, "build", f"--symlink_prefix={output}/", "//tests/plugins:examples", cwd=ROOT)
+    built = output / "bin/external/example_plugins"
+    return {name: built / name / f"libbenday_{name}.so" for name in EXAMPLES}
 
 
 def snake_problem():

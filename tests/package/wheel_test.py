@@ -85,7 +85,7 @@ def test_command_trains_on_text(installed):
         [numpy_helper.from_array(np.eye(5, dtype=np.float32), "table")],
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "model.onnx")
-    Path("train.tsv").write_text("rain snow\tweather\nsoup bread\tfood\n" * 64)
+    Path("train.tsv").write_text("text\tlabel\n" + "rain snow\tweather\nsoup bread\tfood\n" * 64)
 
     run(installed.benday, "train", ".", "train.tsv", "--lr=0.1", "--out=tuned.onnx")
     result = json.loads(run(installed.benday, "run", "tuned.onnx", "snow", "soup", "--json"))
