@@ -12,7 +12,8 @@ constexpr std::string_view kInterrupted = "KeyboardInterrupt";
 std::string Describe(const nb::python_error& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) return std::string(kInterrupted);
   const nb::object text = nb::steal(PyObject_Str(error.value().ptr()));
-  const char* message = text ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  const char* message =
+      text ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
   if (message == nullptr) PyErr_Clear();
   const std::string type = nb::type_name(error.type()).c_str();
   if (message == nullptr || *message == '\0') return type;
