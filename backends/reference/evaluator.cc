@@ -8,6 +8,7 @@
 #include "absl/types/span.h"
 #include "backends/host/host_backend.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/work.h"
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/ir/alias_analysis.h"
@@ -124,8 +125,21 @@ absl::StatusOr<Tensors> Evaluate(const Registry& registry, const Node& node,
   return outputs;
 }
 
+absl::StatusOr<Tensors> EvaluateIfQuick(const Registry& registry,
+                                        const Node& node,
+                                        absl::Span<const Tensor> inputs) {
+  if (IsLaborious(node)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the ", node.op(), " that it depends on is over the ",
+                     "limit of work at compile time"));
+  }
+  return Evaluate(registry, node, inputs);
+}
+
 }  // namespace
 
-void AddEvaluator(Registry& registry) { registry.AddEvaluator(Evaluate); }
+void AddEvaluator(Registry& registry) {
+  registry.AddEvaluator(EvaluateIfQuick);
+}
 
 }  // namespace benday::reference

@@ -65,7 +65,9 @@ std::optional<Shape> BroadcastShapes(const Shape& a, const Shape& b) {
 }
 
 std::string ShapeToString(absl::Span<const int64_t> shape) {
-  return absl::StrCat("[", absl::StrJoin(shape, ","), "]");
+  constexpr size_t kMaxShown = 64;  // A file may give any list as a shape.
+  return absl::StrCat("[", absl::StrJoin(shape.subspan(0, kMaxShown), ","),
+                      shape.size() > kMaxShown ? ",...]" : "]");
 }
 
 std::string BytesToString(int64_t bytes) {

@@ -1,6 +1,7 @@
 #include "core/ir/builder.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,9 +10,24 @@
 #include <utility>
 #include <vector>
 
+#include "core/ir/internal/compile_budget.h"
 #include "core/plugin/registry.h"
 
 namespace benday {
+namespace {
+
+// Null outside of import.
+CompileBudget* BudgetOf(const Builder& b) {
+  return dynamic_cast<CompileBudget*>(b.context());
+}
+
+// A long list of inputs takes the memory of several nodes.
+int64_t WeightOf(const Node& node) {
+  constexpr int kInputsPerNode = 32;
+  return 1 + node.input_count() / kInputsPerNode;
+}
+
+}  // namespace
 
 Value Builder::FailWith(const absl::Status& error) {
   status_.Update(InContext(origin_.source, error));
@@ -43,6 +59,13 @@ Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
 
   if (absl::Status status = CheckSignature(node); !status.ok()) {
     return fail(status);
+  }
+  if (CompileBudget* budget = BudgetOf(*this)) {
+    if (absl::Status status = budget->SpendNodes(WeightOf(node));
+        !status.ok()) {
+      FailWith(status);
+      return {};
+    }
   }
   if (def->is_macro()) {
     Values outputs = def->decompose(*this, node);
@@ -102,6 +125,11 @@ Values Builder::Inline(const Graph& region, const Values& arguments) {
 }
 
 Value Builder::Constant(const Tensor& tensor) {
+  // What a model holds is shared with it, so this is a table that a rule made.
+  if (CompileBudget* budget = BudgetOf(*this);
+      budget != nullptr && tensor.is_exclusive()) {
+    FailWith(budget->SpendBytes(tensor.bytes()));
+  }
   return ok() ? graph_.AddConstant(tensor) : Value();
 }
 
@@ -213,11 +241,15 @@ absl::StatusOr<Tensor> Builder::Compute(Value value, bool specialize) {
     }
   }
 
+  CompileBudget own_budget;
+  CompileBudget* budget = BudgetOf(*this);
+  if (budget == nullptr) budget = &own_budget;
   const Evaluator* evaluate = registry_.FindEvaluator();
   for (const Node* node : order) {
     if (evaluate == nullptr) {
       return Unsupported("no plugin evaluates constants");
     }
+    ABSL_RETURN_IF_ERROR(budget->SpendOnComputing(*node));
     std::vector<Tensor> inputs;
     for (Value input : node->inputs()) inputs.push_back(computed_[input.id()]);
     absl::StatusOr<std::vector<Tensor>> outputs =
@@ -236,9 +268,10 @@ absl::StatusOr<Tensor> Builder::Compute(Value value, bool specialize) {
 absl::StatusOr<std::vector<Tensor>> Builder::ComputeByDecomposing(
     const Node& node, const std::vector<Tensor>& inputs) const {
   Graph scratch;
-  Builder b(registry_, scratch);
+  Builder b(registry_, scratch, context_);
   Values constants;
-  for (const Tensor& input : inputs) constants.push_back(b.Constant(input));
+  for (const Tensor& input : inputs)
+    constants.push_back(scratch.AddConstant(input));
   const Node* copy = b.Clone(node, constants).Get(0).producer();
   const Values outputs = b.ok() ? node.def().decompose(b, *copy) : Values();
   ABSL_RETURN_IF_ERROR(b.status());

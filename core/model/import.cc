@@ -13,9 +13,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "core/ir/builder.h"
+#include "core/ir/internal/compile_budget.h"
 
 namespace benday {
 namespace {
+
+constexpr int64_t kMaxPlace = 65535;  // Of a device, a stage or a phase.
 
 std::string QuotedList(const std::vector<std::string>& names) {
   return names.empty() ? "none"
@@ -103,7 +106,21 @@ std::string AxisConflict(const ModelGraph& graph, const TensorMap& inputs) {
   return "";
 }
 
-class Importer : public ImportContext {
+// What it takes to go through a subgraph once, whichever nodes are needed.
+int64_t SizeOf(const ModelGraph& graph) {
+  int64_t size = 1 + std::ssize(graph.inputs) + std::ssize(graph.outputs) +
+                 std::ssize(graph.initializers) + std::ssize(graph.nodes);
+  for (const ModelNode& node : graph.nodes) {
+    for (const auto& [name, unused] : node.attrs) {
+      if (const ModelGraph* inner = node.attrs.GetGraph(name)) {
+        size += SizeOf(*inner);
+      }
+    }
+  }
+  return size;
+}
+
+class Importer : public ImportContext, public CompileBudget {
  public:
   Importer(const Registry& registry, const Model& model,
            const TensorMap& inputs, const ImportOptions& options)
@@ -189,10 +206,12 @@ class Importer : public ImportContext {
       b.Fail("its subgraph takes ", graph.inputs.size(), " inputs, not ",
              arguments.size());
     }
+    b.FailWith(root_.status());
+    b.FailWith(SpendNodes(SizeOf(graph)));
     if (!b.ok()) return {};
     Scope scope = {.outer = scope_, .serial = ++subgraphs_inlined_};
     for (const Initializer& stored : graph.initializers) {
-      scope.values[stored.name] = b.Constant(stored.tensor);
+      scope.values[stored.name] = b.graph().AddConstant(stored.tensor);
     }
     for (size_t i = 0; i < arguments.size(); ++i) {
       scope.values[graph.inputs[i].name] = arguments[i];
@@ -238,8 +257,12 @@ class Importer : public ImportContext {
       (name.starts_with("__") ? origin.notes : attrs).Set(name, value);
     }
     const bool annotated = !origin.notes.empty();
+    std::string_view malformed;
     const auto take = [&](std::string_view name, int& field) {
-      field = static_cast<int>(origin.notes.GetInt(name, field));
+      if (!origin.notes.Has(name)) return;
+      const int64_t number = origin.notes.GetInt(name, kMaxPlace + 1);
+      if (number < -1 || number > kMaxPlace) malformed = name;
+      field = static_cast<int>(number);
       origin.notes.Erase(name);
     };
     take(kDeviceAttribute, origin.placement.device);
@@ -248,6 +271,10 @@ class Importer : public ImportContext {
     origin.source = node.Describe();
     origin.tensor = node.outputs.empty() ? "" : node.outputs[0];
     b.set_origin(std::move(origin));
+    if (!malformed.empty()) {
+      b.Fail("attribute '", malformed, "' must be an int from 0 to ",
+             kMaxPlace);
+    }
 
     const OpDef* def = b.registry().FindOp(node.OpKey());
     const auto opset = model_.opsets.find(node.domain);
@@ -309,7 +336,7 @@ class Importer : public ImportContext {
       return root_.Fail("the model has no tensor named '", name, "'");
     }
     const Value variable = Variable(name);
-    if (!variable) return root_.Constant(*stored->second);
+    if (!variable) return imported_.graph->AddConstant(*stored->second);
     const Value converted = Convert(variable, stored->second->dtype());
     variables_[converted.id()] = variable;
     return converted;

@@ -14,14 +14,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
+#include "core/model/internal/nesting.h"
 
 namespace benday {
 namespace {
 
 using Names = absl::flat_hash_set<std::string>;
 using Subgraph = std::shared_ptr<const ModelGraph>;
-
-constexpr int kMaxNesting = 24;
 
 // The tensors that no node of the graph produces.
 Names Sources(const ModelGraph& graph) {
@@ -104,9 +103,7 @@ absl::StatusOr<Producers> FindProducers(const ModelGraph& graph) {
 
 // What a subgraph reads from outside is checked as a read of its node.
 absl::Status Sort(ModelGraph& graph, int depth) {
-  if (depth > kMaxNesting) {
-    return Invalid("subgraphs are nested more than ", kMaxNesting, " deep");
-  }
+  ABSL_RETURN_IF_ERROR(CheckNesting(depth));
   ABSL_ASSIGN_OR_RETURN(const Producers producers, FindProducers(graph));
   for (const ValueInfo& output : graph.outputs) {
     if (depth == 0 && !producers.contains(output.name)) {

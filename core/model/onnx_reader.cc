@@ -2,19 +2,19 @@
 #include <cstdint>
 #include <cstring>
 #include <exception>
-#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "core/base/file.h"
+#include "core/model/internal/external_data.h"
 #include "core/model/internal/hoist_weights.h"
+#include "core/model/internal/onnx_structure.h"
 #include "core/model/onnx_file.h"
 #include "onnx/inliner/inliner.h"
 #include "onnx/onnx_pb.h"
@@ -22,7 +22,6 @@
 namespace benday {
 namespace {
 
-namespace fs = std::filesystem;
 using onnx::AttributeProto;
 using onnx::TensorProto;
 
@@ -42,9 +41,28 @@ std::vector<T> ToVector(const Repeated& field) {
   return {field.begin(), field.end()};
 }
 
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  return !folder.empty() &&
-         std::ranges::mismatch(folder, path).in1 == folder.end();
+// Each kind of value has a field of its own, and `type` says which is meant.
+absl::Status CheckOneValue(const AttributeProto& proto) {
+  if (!proto.ref_attr_name().empty()) {
+    return Invalid("it refers to '", proto.ref_attr_name(),
+                   "', but is not in a function that has such an attribute");
+  }
+  for (const auto& [type, is_set] :
+       {std::pair(AttributeProto::INT, proto.i() != 0),
+        {AttributeProto::FLOAT, proto.f() != 0},
+        {AttributeProto::STRING, !proto.s().empty()},
+        {AttributeProto::INTS, !proto.ints().empty()},
+        {AttributeProto::FLOATS, !proto.floats().empty()},
+        {AttributeProto::STRINGS, !proto.strings().empty()},
+        {AttributeProto::TENSOR, proto.has_t()},
+        {AttributeProto::GRAPH, proto.has_g()}}) {
+    if (is_set && type != proto.type()) {
+      return Invalid(
+          "it has the type ", AttributeProto::AttributeType_Name(proto.type()),
+          ", but a value of type ", AttributeProto::AttributeType_Name(type));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Elements that are listed as numbers, rather than stored as bytes.
@@ -125,13 +143,15 @@ absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
 class Reader {
  public:
   // Without a path there is no external data.
-  explicit Reader(std::optional<fs::path> path) : path_(std::move(path)) {}
+  explicit Reader(std::optional<std::string> path)
+      : external_(std::move(path)) {}
 
-  absl::StatusOr<Model> Read(onnx::ModelProto& proto) const {
+  absl::StatusOr<Model> Read(onnx::ModelProto& proto) {
     if (!proto.has_graph() || proto.opset_import().empty()) {
       return Invalid("it has no ", proto.has_graph() ? "opset" : "graph",
                      ", so it is truncated or not an ONNX model");
     }
+    ABSL_RETURN_IF_ERROR(CheckStructure(proto));
     if (!proto.functions().empty()) {
       try {
         onnx::inliner::InlineLocalFunctions(proto);
@@ -160,7 +180,7 @@ class Reader {
  private:
   // Only the main graph's inputs come from a caller, and so must be tensors.
   absl::StatusOr<ModelGraph> ReadGraph(onnx::GraphProto& proto,
-                                       bool is_main = false) const {
+                                       bool is_main = false) {
     if (!proto.sparse_initializer().empty()) {
       return Unsupported("sparse initializers are not supported");
     }
@@ -202,14 +222,16 @@ class Reader {
     return graph;
   }
 
-  absl::StatusOr<ModelNode> ReadNode(onnx::NodeProto& proto) const {
+  absl::StatusOr<ModelNode> ReadNode(onnx::NodeProto& proto) {
     ModelNode node = {.op_type = proto.op_type(),
                       .inputs = ToVector<std::string>(proto.input()),
                       .outputs = ToVector<std::string>(proto.output()),
                       .domain = NormalDomain(proto.domain()),
                       .name = proto.name()};
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
-      absl::StatusOr<Attribute> value = ReadAttribute(attribute);
+      absl::StatusOr<Attribute> value = node.attrs.Has(attribute.name())
+                                            ? Invalid("it is given twice")
+                                            : ReadAttribute(attribute);
       if (!value.ok()) {
         return InContext(absl::StrCat(node.Describe(), ": attribute '",
                                       attribute.name(), "'"),
@@ -225,7 +247,8 @@ class Reader {
     return node;
   }
 
-  absl::StatusOr<Attribute> ReadAttribute(AttributeProto& proto) const {
+  absl::StatusOr<Attribute> ReadAttribute(AttributeProto& proto) {
+    ABSL_RETURN_IF_ERROR(CheckOneValue(proto));
     switch (proto.type()) {
       case AttributeProto::INT:
         return Attribute(proto.i());
@@ -254,7 +277,7 @@ class Reader {
     }
   }
 
-  absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto) const {
+  absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto) {
     const std::optional<DType> dtype = DTypeFromOnnx(proto.data_type());
     if (!dtype) {
       return Unsupported("the element type ", OnnxTypeName(proto.data_type()),
@@ -270,7 +293,7 @@ class Reader {
   }
 
   absl::StatusOr<Tensor> ReadElements(const TensorProto& proto,
-                                      TensorType type) const {
+                                      TensorType type) {
     const DType dtype = type.dtype;
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
     if (!external && !proto.has_raw_data()) {
@@ -296,7 +319,7 @@ class Reader {
   }
 
   absl::StatusOr<Tensor> ReadExternal(const TensorProto& proto,
-                                      const TensorType& type) const {
+                                      const TensorType& type) {
     std::string location;
     int64_t offset = 0;
     int64_t length = type.bytes();
@@ -310,48 +333,23 @@ class Reader {
       }
     }
     ABSL_RETURN_IF_ERROR(CheckByteCount(length, type));
-    ABSL_ASSIGN_OR_RETURN(const std::string path, Locate(location));
-    ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-    if (offset > file.size() - length) {
-      return Invalid("its external data '", location,
-                     "' is truncated: that has ", file.size(), " bytes, but ",
-                     length, " are needed from byte ", offset);
-    }
-    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
-    ABSL_RETURN_IF_ERROR(file.Read(offset, length, tensor.mutable_data()));
-    return tensor;
+    return external_.Read(location, offset, type);
   }
 
-  absl::StatusOr<std::string> Locate(const std::string& location) const {
-    if (!path_) {
-      return Invalid("its data is in the file '", location,
-                     "', so the model must be given by its path");
-    }
-    std::error_code error;
-    const fs::path folder =
-        fs::canonical(fs::absolute(*path_, error).parent_path(), error);
-    // Hub caches link a model and its data into one folder of blobs.
-    const fs::path linked_folder = fs::canonical(*path_, error).parent_path();
-    const fs::path named = (folder / location).lexically_normal();
-    const fs::path real = fs::weakly_canonical(named, error);
-    if (fs::path(location).is_absolute() || !IsWithin(named, folder) ||
-        !(IsWithin(real, folder) || IsWithin(real, linked_folder))) {
-      return Invalid("its external data '", location,
-                     "' is outside the model's folder");
-    }
-    return real.string();
-  }
-
-  std::optional<fs::path> path_;
+  ExternalData external_;
 };
 
-absl::Status ParseError(int64_t size, std::string_view start) {
+// `start` and `partial` are the first bytes, and what was parsed of the rest.
+absl::Status ParseError(int64_t size, std::string_view start,
+                        const onnx::ModelProto& partial) {
   if (start.starts_with("version https://git-lfs")) {
     return Invalid("it is a Git LFS pointer; fetch it with 'git lfs pull'");
   }
   if (size > kMaxProtoBytes) {
     return Invalid("it is over 2 GiB, which needs external data");
   }
+  // Protobuf gives up on deep nesting without saying so.
+  ABSL_RETURN_IF_ERROR(CheckStructure(partial));
   return Invalid("it is truncated or not an ONNX model");
 }
 
@@ -365,7 +363,7 @@ absl::StatusOr<Model> ReadOnnx(const std::string& path) {
       !proto.ParseFromFileDescriptor(file.descriptor())) {
     std::string start(std::min<int64_t>(file.size(), 32), '\0');
     ABSL_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
-    return InContext(context, ParseError(file.size(), start));
+    return InContext(context, ParseError(file.size(), start, proto));
   }
   absl::StatusOr<Model> model = Reader(path).Read(proto);
   ABSL_RETURN_IF_ERROR(InContext(context, model.status()));
@@ -376,7 +374,7 @@ absl::StatusOr<Model> ParseOnnx(std::string_view bytes) {
   constexpr std::string_view kContext = "cannot read the model";
   onnx::ModelProto proto;
   if (bytes.size() > kMaxProtoBytes || !proto.ParseFromString(bytes)) {
-    return InContext(kContext, ParseError(std::ssize(bytes), bytes));
+    return InContext(kContext, ParseError(std::ssize(bytes), bytes, proto));
   }
   absl::StatusOr<Model> model = Reader(std::nullopt).Read(proto);
   ABSL_RETURN_IF_ERROR(InContext(kContext, model.status()));

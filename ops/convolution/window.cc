@@ -80,6 +80,8 @@ absl::StatusOr<Window> WindowOf(const Node& node) {
   ABSL_RETURN_IF_ERROR(read(&WindowAxis::dilation, "dilations", 1));
   ABSL_RETURN_IF_ERROR(read(&WindowAxis::before, "pads_before", 0));
   ABSL_RETURN_IF_ERROR(read(&WindowAxis::after, "pads_after", 0));
+  const TensorType taps = {.shape = Field(window, &WindowAxis::kernel)};
+  ABSL_RETURN_IF_ERROR(InContext("the kernel", taps.Validate()));
   for (const WindowAxis& axis : window) {
     if (axis.travel() < 0) {
       return Invalid("a window that spans ", axis.span(),
@@ -97,11 +99,7 @@ WindowWalker::WindowWalker(const Window& window) {
     image_size_ *= axis.size;
     window_count_ *= axis.count();
     tap_count_ *= axis.kernel;
-    for (int64_t index = 0; index < axis.count(); ++index) {
-      taps_[i].push_back({axis.FirstTapFrom(index, 0),
-                          axis.FirstTapFrom(index, axis.size),
-                          axis.Position(index, 0)});
-    }
+    counts_[i] = axis.count();
   }
 }
 

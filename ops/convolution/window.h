@@ -93,10 +93,12 @@ class WindowWalker {
   template <typename Visitor>
   void ForEachTap(const Visitor& visit) const {
     int64_t window = 0;
-    for (const Taps& depth : taps_[0]) {
-      for (const Taps& height : taps_[1]) {
-        for (const Taps& width : taps_[2]) {
-          VisitWindow(window++, depth, height, width, visit);
+    for (int64_t i = 0; i < counts_[0]; ++i) {
+      const Taps depth = TapsOf(axes_[0], i);
+      for (int64_t j = 0; j < counts_[1]; ++j) {
+        const Taps height = TapsOf(axes_[1], j);
+        for (int64_t k = 0; k < counts_[2]; ++k) {
+          VisitWindow(window++, depth, height, TapsOf(axes_[2], k), visit);
         }
       }
     }
@@ -105,10 +107,10 @@ class WindowWalker {
   // The same for one window.
   template <typename Visitor>
   void ForEachTapOf(int64_t window, const Visitor& visit) const {
-    const int64_t row = window / std::ssize(taps_[2]);
-    VisitWindow(window, taps_[0][row / std::ssize(taps_[1])],
-                taps_[1][row % std::ssize(taps_[1])],
-                taps_[2][window % std::ssize(taps_[2])], visit);
+    const int64_t row = window / counts_[2];
+    VisitWindow(window, TapsOf(axes_[0], row / counts_[1]),
+                TapsOf(axes_[1], row % counts_[1]),
+                TapsOf(axes_[2], window % counts_[2]), visit);
   }
 
   // window_argmax for the channel that starts at index `first` of x.
@@ -136,6 +138,16 @@ class WindowWalker {
     int64_t origin;  // The position of tap 0.
   };
 
+  // Not from a table, which a plan too large to run would still have to fill.
+  static Taps TapsOf(const WindowAxis& axis, int64_t window) {
+    const int64_t origin = axis.Position(window, 0);
+    if (origin >= 0 && origin + axis.span() <= axis.size) {
+      return {0, axis.kernel, origin};
+    }
+    return {axis.FirstTapFrom(window, 0), axis.FirstTapFrom(window, axis.size),
+            origin};
+  }
+
   template <typename Visitor>
   void VisitWindow(int64_t window, const Taps& depth, const Taps& height,
                    const Taps& width, const Visitor& visit) const {
@@ -153,7 +165,7 @@ class WindowWalker {
   }
 
   std::array<WindowAxis, kMaxSpatialAxes> axes_;
-  std::array<std::vector<Taps>, kMaxSpatialAxes> taps_;
+  std::array<int64_t, kMaxSpatialAxes> counts_;
   int64_t image_size_ = 1;
   int64_t window_count_ = 1;
   int64_t tap_count_ = 1;

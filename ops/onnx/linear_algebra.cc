@@ -277,7 +277,7 @@ Value Det(OpBuilder b, const Node& node) {
 OnnxOps LinearAlgebraOps() {
   return {
       {"Det", {1}, "", Det},
-      {"Einsum", {1, kVariadic}, "equation:string", Einsum},
+      {"Einsum", {1, 1024}, "equation:string", Einsum},
       {"Gemm",
        {2, 3},
        "alpha:float? beta:float? broadcast:int? transA:int? transB:int?",

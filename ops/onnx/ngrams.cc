@@ -16,7 +16,7 @@ namespace {
 Value Occurrences(OpBuilder b, Value tokens, Value grams, int64_t step) {
   const int64_t places = tokens.dim(1) - ((grams.dim(1) - 1) * step);
   Value found = b.Scalar(DType::kBool, 1);
-  for (int64_t i = 0; i < grams.dim(1); ++i) {
+  for (int64_t i = 0; i < grams.dim(1) && b.ok(); ++i) {
     Value wanted = Along(b, b.SliceAxis(grams, 1, i, 1), 2, 3);
     found =
         b.And(found, b.Equal(b.SliceAxis(tokens, 1, i * step, places), wanted));
@@ -41,18 +41,19 @@ Value CountPool(OpBuilder b, const Attributes& attrs, Value tokens) {
           "ngram_counts must be ascending positions in the pool")) {
     return {};
   }
+  Value all = b.IntVector(pool);
   Values parts;
-  for (int64_t length = 1; length < std::ssize(starts); ++length) {
+  for (int64_t length = 1; length < std::ssize(starts) && b.ok(); ++length) {
     const int64_t size = starts[length] - starts[length - 1];
     Require(b, size % length == 0, "the pool has an incomplete ", length,
             "-gram");
-    Value grams =
-        b.Reshape(b.SliceAxis(b.IntVector(pool), 0, starts[length - 1], size),
-                  {size / length, length});
+    Value grams = b.Reshape(b.SliceAxis(all, 0, starts[length - 1], size),
+                            {size / length, length});
     Value counts = b.Full({DType::kF32, {tokens.dim(0), 1, size / length}}, 0);
     const bool counted = length >= shortest && length <= longest;
-    for (int64_t skip = 0; counted && skip <= (length > 1 ? skips : 0) &&
-                           (length - 1) * (skip + 1) < tokens.dim(1);
+    for (int64_t skip = 0;
+         counted && b.ok() && skip <= (length > 1 ? skips : 0) &&
+         (length - 1) * (skip + 1) < tokens.dim(1);
          ++skip) {
       counts = b.Add(counts, Occurrences(b, tokens, grams, skip + 1));
     }

@@ -14,6 +14,8 @@
 namespace benday::onnx_ops {
 namespace {
 
+constexpr int64_t kMaxTable = int64_t{1} << 24;
+
 struct Method {
   std::string mode;
   std::string transform;
@@ -97,8 +99,9 @@ Value Blend(OpBuilder b, Value x, const Method& method, const Stretch& stretch,
             const std::vector<double>& sources) {
   const double narrowing = method.antialias ? std::min(stretch.scale, 1.0) : 1;
   const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / narrowing);
-  if (!Require(b, 2 * reach * static_cast<double>(stretch.to) <= kMaxExtent,
-               "the filter is too large")) {
+  if (!Require(b, 2 * reach * static_cast<double>(stretch.to) <= kMaxTable,
+               "the filter is too large: it needs more than the limit of ",
+               kMaxTable, " weights")) {
     return {};
   }
   const auto taps = static_cast<int64_t>(2 * reach);
@@ -135,6 +138,10 @@ Value Blend(OpBuilder b, Value x, const Method& method, const Stretch& stretch,
 
 Value ResizeAxis(OpBuilder b, Value x, const Method& method,
                  const Stretch& stretch) {
+  if (!Require(b, stretch.to <= kMaxTable, "an axis of size ", stretch.to,
+               " is over the limit of ", kMaxTable)) {
+    return {};
+  }
   std::vector<double> sources(stretch.to);
   Ints outside(stretch.to);
   bool unchanged = stretch.to == stretch.from;

@@ -215,10 +215,15 @@ Values MaxPool(OpBuilder b, const Node& node) {
   Value x = node.input();
   const Window window = PoolWindow(b, node);
   for (const WindowAxis& axis : window) {
-    RequireExtent(b, axis.count(), 1, "the size of the result");
-    for (int64_t i = 0; b.ok() && i < axis.count(); ++i) {
-      Require(b, axis.FirstTapFrom(i, 0) < axis.FirstTapFrom(i, axis.size),
-              "a window holds nothing but padding");
+    const auto require_tap = [&](int64_t i) {
+      return Require(b,
+                     axis.FirstTapFrom(i, 0) < axis.FirstTapFrom(i, axis.size),
+                     "a window holds nothing but padding");
+    };
+    if (!b.ok() || !require_tap(0) || !require_tap(axis.count() - 1)) break;
+    // Those in between can miss the image only by stepping over it.
+    for (int64_t i = 1; axis.dilation > axis.size && i < axis.count(); ++i) {
+      if (!require_tap(i)) break;
     }
   }
   Attributes attrs = AttributesOf(window);

@@ -1,0 +1,96 @@
+#include "core/model/internal/external_data.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/escaping.h"
+#include "core/base/file.h"
+#include "core/base/internal/machine_memory.h"
+
+namespace benday {
+namespace {
+
+namespace fs = std::filesystem;
+
+// How often the tensors may cover a file, where they overlap.
+constexpr int64_t kMaxOverlap = 4;
+
+bool IsWithin(const fs::path& path, const fs::path& folder) {
+  return !folder.empty() &&
+         std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ExternalData::Read(const std::string& location,
+                                          int64_t offset,
+                                          const TensorType& type) {
+  const int64_t length = type.bytes();
+  ABSL_ASSIGN_OR_RETURN(const std::string path, Locate(location));
+  Tensor& tensor = known_[{path, offset, length, type.dtype}];
+  if (tensor.has_data()) return tensor.Reshaped(type.shape);
+
+  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  if (offset > file.size() - length) {
+    return Invalid("its external data '", location, "' is truncated: that has ",
+                   file.size(), " bytes, but ", length,
+                   " are needed from byte ", offset);
+  }
+  bytes_read_[path] += length;
+  if (bytes_read_[path] / kMaxOverlap > file.size()) {
+    return Invalid("the tensors in '", location, "' overlap, and come to over ",
+                   kMaxOverlap, " times its size");
+  }
+  ABSL_RETURN_IF_ERROR(CheckRoomFor(length));
+  ABSL_ASSIGN_OR_RETURN(tensor, Tensor::Zeros(type));
+  ABSL_RETURN_IF_ERROR(file.Read(offset, length, tensor.mutable_data()));
+  return tensor;
+}
+
+absl::Status ExternalData::CheckRoomFor(int64_t bytes) {
+  if (room_ < 0) room_ = MachineMemoryBytes();
+  if (bytes > room_) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "with its ", BytesToString(bytes), ", the weights exceed the ",
+        BytesToString(MachineMemoryBytes()),
+        " of memory that the machine has for this process"));
+  }
+  room_ -= bytes;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ExternalData::Locate(
+    const std::string& location) const {
+  if (location.empty() || location.find('\0') != std::string::npos) {
+    return Invalid("its external data has the location '",
+                   absl::CEscape(location), "', which is no file name");
+  }
+  if (!model_path_) {
+    return Invalid("its data is in the file '", location,
+                   "', so the model must be given by its path");
+  }
+  std::error_code error;
+  const fs::path folder =
+      fs::canonical(fs::absolute(*model_path_, error).parent_path(), error);
+  // Hub caches link a model and its data into one folder of blobs.
+  const fs::path linked_folder =
+      fs::canonical(*model_path_, error).parent_path();
+  const fs::path named = (folder / location).lexically_normal();
+  const fs::path real = fs::weakly_canonical(named, error);
+  const bool inside =
+      !fs::path(location).is_absolute() && IsWithin(named, folder);
+  if (inside && error) {
+    return Invalid("cannot open its external data '", location,
+                   "': ", error.message());
+  }
+  if (!inside || !(IsWithin(real, folder) || IsWithin(real, linked_folder))) {
+    return Invalid("its external data '", location,
+                   "' is outside the model's folder");
+  }
+  return real.string();
+}
+
+}  // namespace benday
