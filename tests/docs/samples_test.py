@@ -58,6 +58,7 @@ def test_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HOME", str(tmp_path))  # Bazel sets none, and Open MPI needs one.
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     workspace.write_files(tmp_path)
     variables = workspace.variables(page)
