@@ -12,6 +12,7 @@ benday_library(
         ],
     ),
     hdrs = glob(["*.h"]),
+    linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
         "//core",

@@ -155,6 +155,8 @@ def execute(args: argparse.Namespace) -> None:
         _train(args, writes=True)
         return
     job = _job.join()
+    # mpirun passes this signal on, and unlike after Ctrl-C it leaves time for a checkpoint.
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
 
     def take_part() -> None:
         for name in _SAME_ON_ALL_RANKS:
