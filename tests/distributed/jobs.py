@@ -5,10 +5,15 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 _SECONDS = 200  # Only a job that hangs takes so long.
 _MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+
+
+# Open MPI does not start without one, and Bazel's tests have none.
+os.environ.setdefault("HOME", tempfile.gettempdir())
 
 
 def rank():
