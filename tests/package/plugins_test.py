@@ -63,7 +63,7 @@ def test_pattern_fuses(installed, plugins):
     gate = helper.make_node("Sigmoid", ["h"], ["gate"])
     problem = Regression([gate, helper.make_node("Mul", ["h", "gate"], ["y"])])
     inspect = [installed.benday, "inspect", "model.onnx", "--ir=fuse_silu"]
-    assert "Silu" in run(*inspect, "--plugin", plugins["fuse_silu"])
+    assert "example.silu(" in run(*inspect, "--plugin", plugins["fuse_silu"])
     installed.script(LOAD + STEP, plugins["fuse_silu"])
     problem.check_step(lambda h: h / (1 + np.exp(-h)))
 
