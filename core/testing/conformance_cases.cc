@@ -94,8 +94,9 @@ void AddSums(GraphList& list) {
            {"y = matmul(x, w)", "y = matmul(x, z) transpose_a=1",
             "y = matmul(x, z) transpose_b=1",
             "y = matmul(w, x) transpose_a=1 transpose_b=1",
-            "j = concat(x, z) axis=0 b = reshape(j) shape=[2,$M,$N] y = "
-            "matmul(b, w)",
+            R"(j = concat(x, z) axis=0
+               b = reshape(j) shape=[2,$M,$N]
+               y = matmul(b, w))",
             "y = softmax(x)", "y = log_softmax(x)", "y = softmax_grad(x, z)",
             "y = cross_entropy(x, i)", "y = top_indices(x) count=1",
             "y, mean, inverse = layer_norm(x, row, row) epsilon=0.01",
