@@ -88,9 +88,7 @@ alpha = builder.addInputTensor(popart.TensorInfo("FLOAT", [5]))
 print(builder.getTensorShape(builder.customOp("Snake", 1, "com.example", [x, alpha], {})[0]))
 """
     assert output(run(sys.executable, "-c", script, path="folder")) == "[3, 5]\n"
-    assert (
-        "benday.Error: BENDAY_PLUGIN_PATH" in run(sys.executable, "-c", script, path="x").stderr
-    )
+    assert "benday.Error: BENDAY_PLUGIN_PATH" in run(sys.executable, "-c", script, path="x").stderr
 
 
 def test_the_path_serves_a_cpp_program():
