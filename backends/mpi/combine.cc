@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -62,9 +63,9 @@ void CombineAs(Exchange::Combine how, DType dtype,
     case Exchange::Combine::kMul:
       return by(std::multiplies<Ring>());
     case Exchange::Combine::kMax:
-      return by([](Wide a, Wide b) { return a > b || a != a ? a : b; });
+      return by([](Wide a, Wide b) { return a > b || std::isnan(a) ? a : b; });
     case Exchange::Combine::kMin:
-      return by([](Wide a, Wide b) { return a < b || a != a ? a : b; });
+      return by([](Wide a, Wide b) { return a < b || std::isnan(a) ? a : b; });
   }
 }
 

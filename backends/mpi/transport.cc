@@ -43,6 +43,22 @@ int CountNeighbours(MPI_Comm world) {
   }));
 }
 
+// Ranks on one machine need no network. Where that machine has none that works,
+// Open MPI would warn of it from every rank.
+int Initialize() {
+  constexpr char kTransports[] = "OMPI_MCA_btl";
+  const char* all = std::getenv("OMPI_COMM_WORLD_SIZE");
+  const char* here = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+  const bool skips_network = all != nullptr && here != nullptr &&
+                             std::string_view(all) == here &&
+                             std::getenv(kTransports) == nullptr;
+  if (skips_network) setenv(kTransports, "^tcp", /*replace=*/0);
+  int level = MPI_THREAD_SINGLE;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+  if (skips_network) unsetenv(kTransports);
+  return level;
+}
+
 // Under another MPI's launcher, each process would take itself for rank 0.
 absl::Status CheckLauncher(int size) {
   const char* text = std::getenv("PMI_SIZE");
@@ -66,7 +82,7 @@ absl::StatusOr<Transport*> Transport::Join() {
   if (initialized != 0) {
     MPI_Query_thread(&level);
   } else {
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+    level = Initialize();
   }
   if (level < MPI_THREAD_SERIALIZED) {
     return Unsupported("MPI was initialized for one thread, and exchanges ",

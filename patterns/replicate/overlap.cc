@@ -54,10 +54,18 @@ std::vector<bool> LeadsToCheck(const Graph& graph) {
   return leads;
 }
 
+// Of the weight that the node is for. Those that the model reads last are
+// lowest.
+int PlaceOf(const Graph& graph, const Node& node) {
+  const Value weight = graph.FindParameter(node.origin().tensor);
+  return weight ? static_cast<int>(graph.parameters().size()) - weight.index()
+                : 0;
+}
+
 struct Bucket {
   bool follows_checks = false;
   int depth = 0;  // How many exchanges it has to wait for, one after another.
-  int place = 0;  // Of its last member's weight. The last one read is lowest.
+  int place = 0;  // Of its last member.
   int64_t bytes = 0;
   std::vector<Node*> members;
 };
@@ -65,15 +73,11 @@ struct Bucket {
 // In the order in which they are to start.
 std::vector<Bucket> MakeBuckets(const Graph& graph, int64_t bucket_bytes) {
   constexpr size_t kMaxMembers = 64;  // Planning is cubic in them.
-  const int weights = static_cast<int>(graph.parameters().size());
-  const auto place = [&](const Node* node) {
-    const Value weight = graph.FindParameter(node->origin().tensor);
-    return weight ? weights - weight.index() : 0;
-  };
   std::vector<Node*> collectives = graph.nodes();
   std::erase_if(collectives, [](Node* node) { return !IsForBucket(*node); });
   std::ranges::stable_sort(collectives, {}, [&](const Node* node) {
-    return std::pair<int, std::string_view>(place(node), node->origin().tensor);
+    return std::pair<int, std::string_view>(PlaceOf(graph, *node),
+                                            node->origin().tensor);
   });
 
   const std::vector<int> depths = Depths(graph, IsForBucket);
@@ -97,7 +101,7 @@ std::vector<Bucket> MakeBuckets(const Graph& graph, int64_t bucket_bytes) {
       buckets.push_back({follows_checks, depth});
     }
     Bucket& bucket = buckets[entry->second];
-    bucket.place = place(node);
+    bucket.place = PlaceOf(graph, *node);
     bucket.bytes += bytes;
     bucket.members.push_back(node);
   }
@@ -197,8 +201,9 @@ Halves SplitAtExchanges(const Graph& graph) {
   }
   std::ranges::reverse(halves.early);
   std::ranges::reverse(halves.late);
-  std::ranges::stable_sort(halves.late, {},
-                           [&](Node* node) { return depths[node->id()]; });
+  std::ranges::stable_sort(halves.late, {}, [&](Node* node) {
+    return std::pair(depths[node->id()], PlaceOf(graph, *node));
+  });
   return halves;
 }
 

@@ -15,7 +15,7 @@ std::string Describe(const nb::python_error& error) {
   const char* message =
       text ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
   if (message == nullptr) PyErr_Clear();
-  const std::string type = nb::type_name(error.type()).c_str();
+  std::string type = nb::type_name(error.type()).c_str();
   if (message == nullptr || *message == '\0') return type;
   const nb::object own = nb::module_::import_("benday").attr("Error");
   return error.matches(own) ? message : absl::StrCat(type, ": ", message);

@@ -5,15 +5,17 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 _SECONDS = 200  # Only a job that hangs takes so long.
 _MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
 
-# Open MPI does not start without one, and Bazel's tests have none.
-os.environ.setdefault("HOME", tempfile.gettempdir())
+# Bazel's tests have no home, which Open MPI needs. Their sandboxes also repeat process ids, by
+# which it names its files.
+if "TEST_TMPDIR" in os.environ:
+    for variable in ("HOME", "TMPDIR", "OMPI_MCA_btl_sm_backing_directory"):
+        os.environ[variable] = os.environ["TEST_TMPDIR"]
 
 
 def rank():
