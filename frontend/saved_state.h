@@ -1,4 +1,4 @@
-// The contents of a trainer's checkpoint, which docs/python.md describes.
+// The contents of a trainer's checkpoint, which docs/checkpoints.md describes.
 
 #ifndef BENDAY_FRONTEND_SAVED_STATE_H_
 #define BENDAY_FRONTEND_SAVED_STATE_H_

@@ -36,12 +36,7 @@ int64_t CountRows(const std::vector<ValueInfo>& inputs,
 
 }  // namespace
 
-absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
-                                                      bool updates) {
-  const auto known = training_tasks_.find({parts, updates});
-  if (known != training_tasks_.end()) return known->second;
-  Training training = training_;
-  if (!updates) training.optimizer.clear();
+Strategy Trainer::StrategyFor(int64_t parts) const {
   // A short batch may have parts for only some of the replicas, and too few for
   // a pipeline.
   Strategy strategy = strategy_;
@@ -49,6 +44,16 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
   strategy.micro_batches =
       std::max<int64_t>(parts / strategy.local_replicas(), 1);
   strategy.pipeline &= strategy.micro_batches >= strategy_.micro_batches;
+  return strategy;
+}
+
+absl::StatusOr<Session::TaskId> Trainer::TrainingTask(int64_t parts,
+                                                      bool updates) {
+  const auto known = training_tasks_.find({parts, updates});
+  if (known != training_tasks_.end()) return known->second;
+  Training training = training_;
+  if (!updates) training.optimizer.clear();
+  const Strategy strategy = StrategyFor(parts);
   std::vector<std::string> outputs = ListTensors(loss_);
   std::erase(outputs, loss_.loss);
   // Unless a batch gives it, that input is 0, and then nothing is computed.
@@ -73,9 +78,34 @@ absl::StatusOr<TensorMap> Trainer::Train(const TensorMap& batch, Rows rows,
   ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
                         TrainingTask(parts.count, updates));
   absl::StatusOr<TensorMap> results = session_->Run(task, parts.batch);
+  if (!results.ok()) results = Diagnose(results.status(), parts);
   // An error may be that of another rank, which has other parts.
   if (ranks_ == nullptr) ABSL_RETURN_IF_ERROR(parts.Explain(results.status()));
   return results;
+}
+
+absl::Status Trainer::Diagnose(const absl::Status& refusal,
+                               const Parts& parts) {
+  if (IsAboutGradients(refusal) && ranks_ == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(const Session::TaskId task,
+                          TrainingTask(parts.count, /*updates=*/false));
+    const absl::StatusOr<TensorMap> found = session_->Run(task, parts.batch);
+    if (found.ok()) return BlameGradients(refusal, training_.groups, *found);
+  }
+  if (!IsAboutLoss(refusal)) return refusal;
+  if (!tracer_) tracer_.emplace(*session_, training_model_, loss_.loss);
+  if (ranks_ == nullptr) {
+    return tracer_->Blame(refusal, StrategyFor(parts.count), parts.batch);
+  }
+  // Each rank looks at its own rows, and all hear what any has found.
+  const absl::Status own =
+      parts.count == 0 ? refusal
+                       : tracer_->Blame(refusal, {.micro_batches = parts.count},
+                                        parts.batch);
+  ABSL_RETURN_IF_ERROR(ranks_->Agree(
+      "the search for what is not finite",
+      own.message() == refusal.message() ? absl::OkStatus() : own));
+  return refusal;
 }
 
 std::vector<std::string> Trainer::TrainedNames() const {

@@ -30,6 +30,7 @@
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
 #include "frontend/loss.h"
+#include "frontend/non_finite.h"
 #include "frontend/optimizer.h"
 #include "frontend/parts.h"
 #include "frontend/runner.h"
@@ -195,6 +196,8 @@ class Trainer {
   std::vector<std::string> TrainedNames() const;
   absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows) const;
 
+  Strategy StrategyFor(int64_t parts) const;
+
   // These need the lock.
   absl::StatusOr<Session::TaskId> TrainingTask(int64_t parts, bool updates);
   absl::StatusOr<TensorMap> Train(const TensorMap& batch, Rows rows,
@@ -203,6 +206,7 @@ class Trainer {
   absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
                                   const TensorMap& inputs);
   absl::StatusOr<Parts> CutWithLabels(const TensorMap& batch) const;
+  absl::Status Diagnose(const absl::Status& refusal, const Parts& parts);
   absl::Status WriteRates();
   absl::Status RestoreFrom(
       const std::string& path,
@@ -241,6 +245,7 @@ class Trainer {
   // By the number of parts, and whether the task updates.
   std::map<std::pair<int64_t, bool>, Session::TaskId> training_tasks_;
   std::map<std::vector<std::string>, Session::TaskId> inference_tasks_;
+  std::optional<LossTracer> tracer_;
   std::unique_ptr<LearningRates> rates_;
   std::vector<double> written_rates_;  // What the session has, by group.
   int64_t steps_ = 0;

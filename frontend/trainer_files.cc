@@ -1,43 +1,17 @@
 // The members of Trainer that write and read files.
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <limits>
 #include <mutex>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "core/model/onnx_file.h"
+#include "frontend/non_finite.h"
 #include "frontend/trainer.h"
 
 namespace benday {
-namespace {
-
-absl::Status CheckFinite(std::string_view name, const Tensor& tensor) {
-  if (!IsFloat(tensor.dtype())) return absl::OkStatus();
-  std::array<double, 1024> chunk;
-  const int64_t size = tensor.size();
-  for (int64_t start = 0; start < size; start += std::ssize(chunk)) {
-    const int64_t count = std::min(std::ssize(chunk), size - start);
-    CastElements(tensor.dtype(),
-                 static_cast<const char*>(tensor.data()) +
-                     start * ByteWidth(tensor.dtype()),
-                 DType::kF64, chunk.data(), count);
-    if (!std::all_of(chunk.begin(), chunk.begin() + count,
-                     [](double value) { return std::isfinite(value); })) {
-      return Invalid("'", name, "' is not finite in ",
-                     LongDTypeName(tensor.dtype()),
-                     ", so nothing was written; try a lower learning rate");
-    }
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::Status Trainer::Export(const std::string& path,
                              const Metadata& metadata) const {
@@ -51,7 +25,8 @@ absl::Status Trainer::Export(const std::string& path,
                           session_->ReadVariable(initializer.name));
     ABSL_ASSIGN_OR_RETURN(initializer.tensor,
                           value.Cast(initializer.tensor.dtype()));
-    ABSL_RETURN_IF_ERROR(CheckFinite(initializer.name, initializer.tensor));
+    ABSL_RETURN_IF_ERROR(
+        CheckFiniteToWrite(initializer.name, initializer.tensor, steps_));
   }
   for (const auto& [key, value] : metadata) model.metadata[key] = value;
   return WriteOnnx(model, path);
@@ -68,7 +43,7 @@ absl::Status Trainer::Save(const std::string& path,
   }
   if (!writes()) return absl::OkStatus();
   for (const auto& [name, value] : variables) {
-    ABSL_RETURN_IF_ERROR(CheckFinite(name, value));
+    ABSL_RETURN_IF_ERROR(CheckFiniteToWrite(name, value, steps_));
   }
   return WriteState(
       {Identify(training_model_->graph, training_), std::move(variables),

@@ -2,6 +2,7 @@
 // every step, so each run first reorders them into the layout that oneDNN
 // wants.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -22,8 +23,14 @@ using Desc = dnnl::memory::desc;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
 const dnnl::engine& Engine() {
-  static const auto* const kEngine =
-      new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto* const kEngine = [] {
+    // Executables keep their own primitives, so oneDNN's cache need only serve
+    // the like layers of one model. By default it grows for hundreds of shapes.
+    constexpr int kCachedPrimitives = 128;
+    dnnl::set_primitive_cache_capacity(
+        std::min(dnnl::get_primitive_cache_capacity(), kCachedPrimitives));
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return *kEngine;
 }
 

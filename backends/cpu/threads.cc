@@ -1,6 +1,7 @@
 #include "backends/cpu/threads.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -64,6 +65,10 @@ int DefaultThreads() {
 }
 
 ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+  // A forked child would wait for ever on threads that only its parent has.
+  // Both start new ones when they need them.
+  [[maybe_unused]] static const int kEndsTeamBeforeFork = pthread_atfork(
+      [] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
   omp_set_num_threads(threads);
 }
 

@@ -24,7 +24,8 @@ struct WriteOnnxOptions {
   int64_t external_data_above = int64_t{2000} << 20;
 };
 
-// Each file appears whole or not at all. No weight is copied on the way.
+// At every moment `path` is the old model or the new one, whole, with its own
+// external data. No weight is copied on the way.
 absl::Status WriteOnnx(const Model& model, const std::string& path,
                        const WriteOnnxOptions& options = {});
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -201,8 +202,10 @@ class Pieces {
     return whole;
   }
 
-  absl::StatusOr<OutputFile> WriteUncommitted(const std::string& path) const {
-    ABSL_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  absl::StatusOr<OutputFile> WriteUncommitted(
+      const std::string& path,
+      OutputFile::Replace replace = OutputFile::Replace::kTarget) const {
+    ABSL_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, replace));
     for (const auto& [own, borrowed] : pieces_) {
       ABSL_RETURN_IF_ERROR(file.Append(own));
       ABSL_RETURN_IF_ERROR(file.Append(borrowed));
@@ -278,6 +281,47 @@ absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name) {
   return encoded;
 }
 
+std::string FileName(const std::string& path) {
+  return std::filesystem::path(path).filename().string();
+}
+
+// Whether `path` is a model that needs the file `data_path` beside it.
+bool NeedsData(const std::string& path, const std::string& data_path) {
+  if (std::error_code error; !std::filesystem::exists(data_path, error)) {
+    return false;
+  }
+  const absl::StatusOr<InputFile> file = InputFile::Open(path);
+  onnx::ModelProto proto;
+  if (!file.ok() || !proto.ParseFromFileDescriptor(file->descriptor())) {
+    return false;
+  }
+  for (const TensorProto& tensor : proto.graph().initializer()) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location" &&
+          FileName(entry.value()) == FileName(data_path)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// With an empty `data_path` there is only one.
+absl::Status WriteFiles(const Model& model, const std::string& path,
+                        const std::string& data_path) {
+  ABSL_ASSIGN_OR_RETURN(const Encoded encoded,
+                        Encode(model, FileName(data_path)));
+  ABSL_ASSIGN_OR_RETURN(OutputFile file, encoded.model.WriteUncommitted(path));
+  if (encoded.external_data.size() > 0) {
+    // Readers refuse data that a link takes out of the model's folder.
+    ABSL_ASSIGN_OR_RETURN(OutputFile data,
+                          encoded.external_data.WriteUncommitted(
+                              data_path, OutputFile::Replace::kLink));
+    ABSL_RETURN_IF_ERROR(data.Commit());
+  }
+  return file.Commit();
+}
+
 }  // namespace
 
 absl::Status WriteOnnx(const Model& model, const std::string& path,
@@ -286,19 +330,19 @@ absl::Status WriteOnnx(const Model& model, const std::string& path,
   for (const Initializer& stored : model.graph.initializers) {
     weight_bytes += stored.tensor.bytes();
   }
-  const std::string data_path = path + ".data";
-  const std::string data_name =
-      weight_bytes > options.external_data_above
-          ? std::filesystem::path(data_path).filename().string()
-          : "";
-  ABSL_ASSIGN_OR_RETURN(const Encoded encoded, Encode(model, data_name));
-  ABSL_ASSIGN_OR_RETURN(OutputFile file, encoded.model.WriteUncommitted(path));
-  if (encoded.external_data.size() > 0) {
-    ABSL_ASSIGN_OR_RETURN(OutputFile data,
-                          encoded.external_data.WriteUncommitted(data_path));
-    ABSL_RETURN_IF_ERROR(data.Commit());
+  const std::string data_path =
+      weight_bytes > options.external_data_above ? path + ".data" : "";
+  // Two files cannot be replaced at once. So if the old model needs the data's
+  // name, a whole new one with another name for its data first takes its place.
+  const std::string interim_path = path + ".data.interim";
+  std::error_code ignored;
+  if (NeedsData(path, data_path)) {
+    ABSL_RETURN_IF_ERROR(WriteFiles(model, path, interim_path));
+    std::filesystem::remove(data_path, ignored);
   }
-  return file.Commit();
+  ABSL_RETURN_IF_ERROR(WriteFiles(model, path, data_path));
+  std::filesystem::remove(interim_path, ignored);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> SerializeOnnx(const Model& model) {

@@ -16,6 +16,7 @@ _Choice = tuple[str, str, list[int], bool, str, str]
 _Plan = tuple[int, int, int, int, int, int, str]
 
 def load_plugin(path: bytes, /) -> None: ...
+def write_file(path: bytes, content: bytes, /) -> None: ...
 def built_in_plugins() -> list[str]: ...
 def registry_entries() -> list[tuple[str, str, str]]:
     """The kind, name and plugin of everything that is registered."""
@@ -162,6 +163,7 @@ class Trainer:
         epochs: int,
         validation: Source | None,
         checkpoint: bytes,
+        checkpoint_seconds: float,
         resume: bytes,
         listener: Listener,
         /,

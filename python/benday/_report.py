@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from benday import _checks
-from benday._files import replacing
+from benday._files import write_file
 from benday._printable import printable
 from benday._trace import trace_of
 from benday._units import duration, share, size
@@ -32,13 +32,11 @@ class Report:
 
     def write_html(self, path: _checks.Path) -> None:
         """Writes one page that needs no other file and no network."""
-        with replacing(path) as file:
-            file.write(_page(self.data).encode())
+        write_file(path, _page(self.data).encode())
 
     def write_trace(self, path: _checks.Path) -> None:
         """Writes the timeline in Chrome's trace format, which Perfetto opens."""
-        with replacing(path) as file:
-            file.write(json.dumps(trace_of(self.data)).encode())
+        write_file(path, json.dumps(trace_of(self.data)).encode())
 
     def __str__(self) -> str:
         data = self.data

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Concatenate, ParamSpec, TypeVar
 
-from benday import _checks, _job, _native
+from benday import _checks, _job, _native, _saving
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loop import Data, Listener, Record, Source
@@ -181,6 +181,7 @@ class Trainer:
         validation: Data | None = None,
         *,
         checkpoint: Path | None = None,
+        checkpoint_seconds: float | None = None,
         resume: Path | None = None,
         progress: bool = True,
     ) -> list[Record]:
@@ -195,7 +196,8 @@ class Trainer:
                 each batch in parts of that size.
             epochs: Passes over the data.
             validation: Data to evaluate after each epoch.
-            checkpoint: A file to save to after each epoch, every ten minutes and on Ctrl-C.
+            checkpoint: A file to save to after each epoch, periodically, and on Ctrl-C or SIGTERM.
+            checkpoint_seconds: That period; by default 600.
             resume: Such a file, whose run is to continue until it has had `epochs`.
             progress: Whether to show a bar on stderr.
         """
@@ -207,8 +209,12 @@ class Trainer:
         _check_batch_size_applies(batch_size, data, validation)
         save_to = b"" if checkpoint is None else _checks.path("checkpoint", checkpoint)
         start_from = b"" if resume is None else _checks.path("resume", resume)
-        with Listener(epochs, progress and self.rank == 0) as listener:
-            self._native.fit(source, epochs, held_out, save_to, start_from, listener)
+        period = _saving.period(checkpoint_seconds, saves=bool(save_to))
+        with (
+            _saving.exit_on_sigterm(saves=bool(save_to)),
+            Listener(epochs, progress and self.rank == 0) as listener,
+        ):
+            self._native.fit(source, epochs, held_out, save_to, period, start_from, listener)
         return listener.history
 
     @_on_all_ranks

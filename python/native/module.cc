@@ -10,12 +10,14 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/file.h"
 #include "core/model/import.h"
 #include "core/model/onnx_file.h"
 #include "core/plugin/loader.h"
 #include "frontend/model_queries.h"
 #include "frontend/runner.h"
 #include "python/native/bindings.h"
+#include "python/native/daemon_threads.h"
 
 namespace benday::python {
 namespace {
@@ -153,6 +155,12 @@ void LoadAtImport(ProcessPlugins& plugins) {
   plugins.from_environment = LoadDefaultPlugins(plugins.registry);
 }
 
+void WriteFile(const nb::bytes& path, const nb::bytes& content) {
+  OutputFile file = Check(OutputFile::Create(ToString(path)));
+  Check(file.Append({content.c_str(), content.size()}));
+  Check(file.Commit());
+}
+
 nb::list RegistryEntries() {
   nb::list entries;
   for (const Registry::Entry& entry : Plugins().Entries()) {
@@ -193,10 +201,12 @@ nb::tuple ToTuple(const MemoryPlan& plan) {
 NB_MODULE(_native, module) {
   // Objects that a script leaves alive at exit are no fault of its author's.
   nb::set_leak_warnings(false);
+  ParkDaemonThreadsAtExit();
   LoadAtImport(Loaded());
   module.def("load_plugin", [](const nb::bytes& path) {
     Check(LoadPlugin(ToString(path), Plugins()));
   });
+  module.def("write_file", WriteFile);
   module.def("registry_entries", RegistryEntries);
   module.def("built_in_plugins", [] {
     nb::list paths;

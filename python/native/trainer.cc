@@ -230,12 +230,13 @@ nb::dict EvaluateSource(Trainer& self, nb::handle source, nb::handle listener) {
 
 void FitSource(Trainer& self, nb::handle source, int64_t epochs,
                const std::optional<nb::handle>& validation,
-               const nb::bytes& checkpoint, const nb::bytes& resume,
-               nb::handle listener) {
+               const nb::bytes& checkpoint, double checkpoint_seconds,
+               const nb::bytes& resume, nb::handle listener) {
   Callbacks callbacks;
   const BoundBatches data(self, source, callbacks);
   FitOptions options = {.epochs = epochs,
                         .checkpoint = ToString(checkpoint),
+                        .checkpoint_seconds = checkpoint_seconds,
                         .resume = ToString(resume),
                         .on_batch = ReportTo(listener, callbacks)};
   std::optional<BoundBatches> held_out;
@@ -268,6 +269,7 @@ auto OnBatch(Trainer& self, Method method, nb::handle batch) {
 
 void BindTrainer(nb::module_& module) {
   const auto any = nb::arg().none();
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
   BindBuilder(module);
   BindJob(module);
   module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
@@ -336,14 +338,16 @@ void BindTrainer(nb::module_& module) {
           })
       .def("set_schedule",
            [](Trainer& self, nb::handle schedule) {
-             Check(self.SetSchedule(ToSchedule(schedule)));
+             Unlocked([&, given = ToSchedule(schedule)] {
+               return self.SetSchedule(given);
+             });
            })
-      .def("learning_rate", &Trainer::learning_rate)
-      .def("steps", &Trainer::steps)
+      .def("learning_rate", &Trainer::learning_rate, unlocked)
+      .def("steps", &Trainer::steps, unlocked)
       .def("choices",
            [](const Trainer& self) { return ToList(self.choices()); })
       .def("evaluate", EvaluateSource)
-      .def("fit", FitSource, any, any, any, any, any, any);
+      .def("fit", FitSource, any, any, any, any, any, any, any);
 }
 
 }  // namespace benday::python

@@ -35,7 +35,7 @@ DISAGREEMENTS = {
 GOOD = examples(4)
 BAD_BATCHES = {
     "label": (GOOD | {"labels": np.array([0, 1, 7, 2])}, "rank 1: .*label 7"),
-    "nan": (GOOD | {"x": np.full((4, 4), np.nan, np.float32)}, "the loss is not finite"),
+    "nan": (GOOD | {"x": np.full((4, 4), np.nan, np.float32)}, "rank 1: .*not finite.*'x'"),
     "shape": (GOOD | {"x": np.zeros((4, 5), np.float32)}, "rank 1: .*'x'"),
     "missing": ({"x": GOOD["x"]}, "rank 1: .*labels"),
     "no_dict": (None, "rank 1: "),

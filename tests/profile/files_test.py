@@ -2,8 +2,8 @@
 
 import itertools
 import json
-import os
 import re
+import resource
 
 import pytest
 from subjects import batch, mlp, pipeline, trainer
@@ -61,17 +61,18 @@ def test_the_summary_has_no_control_codes(report):
 
 
 @pytest.mark.parametrize("method", ["write_html", "write_trace"])
-def test_a_failed_write_leaves_the_old_file(report, method, tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
+def test_a_failed_write_leaves_the_old_file(report, method, tmp_path):
     write, path = getattr(report, method), tmp_path / "old"
     path.write_text("old")
     for bad, reason in [(tmp_path, "regular file"), (tmp_path / "no/file", "No such"), (3, "path")]:
         with pytest.raises(benday.Error, match=reason):
             write(bad)
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(benday.Error, match=r"cannot write '.*old': No space"):
-        write(path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        with pytest.raises(benday.Error, match=r"cannot write '.*old': File too large"):
+            write(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"

@@ -1,5 +1,6 @@
 # Runs survive kills, full disks, bad numbers and threads. Each file is a target.
 
+load("//bazel:defs.bzl", "benday_test")
 load("//python:defs.bzl", "benday_pytest")
 
 [
@@ -9,3 +10,5 @@ load("//python:defs.bzl", "benday_pytest")
     )
     for test in glob(["*_test.py"])
 ]
+
+benday_test(name = "external_data_test")

@@ -95,6 +95,31 @@ def test_refused_steps():
     assert_flat(refused, 5000, 10)
 
 
+CONVOLUTION = parse(
+    """(float[n, 2, h, w] x) => (float[n, 3] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, first)
+        b = Conv<pads = [1, 1, 1, 1]>(a, second)
+        y = ReduceMean<axes = [2, 3], keepdims = 0>(b)
+    }""",
+    {"first": normal(4, 2, 3, 3), "second": normal(3, 4, 3, 3)},
+)
+
+
+def image(index):
+    """Each has another shape. The largest comes first, so that the arena need not grow."""
+    return np.ones((1, 2, 40 - index // 36, 40 - index % 36), np.float32)
+
+
+def test_shapes_of_a_trainer():
+    trainer, labels = make_trainer(CONVOLUTION), np.array([0])
+    assert_flat(lambda i: trainer.step({"x": image(i), "labels": labels}), SHAPES, 100, 4_000_000)
+
+
+def test_shapes_of_a_runner():
+    runner = benday.Runner(CONVOLUTION, threads=1)
+    assert_flat(lambda i: runner.run({"x": image(i)}), SHAPES, 100, 4_000_000)
+
+
 def test_batch_sizes_of_a_model_that_fixes_its_own():
     """Each number of parts keeps a description of its task, but no executable."""
     model = parse("(float[1, 4] x) => (float[1, 3] y) {y = MatMul(x, w)}", {"w": normal(4, 3)})

@@ -1,5 +1,6 @@
 """Reads and writes .npz files."""
 
+import io
 import math
 import os
 import warnings
@@ -15,7 +16,7 @@ from benday._arrays import Array, Arrays
 from benday._checks import Error
 from benday._cli.models import Value, describe_type
 from benday._cli.output import listed
-from benday._files import replacing
+from benday._files import write_file
 from benday._units import size
 
 _ADVICE = "write it with numpy.savez(file, NAME=array, ...), with an array for each input"
@@ -93,12 +94,14 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
     """As numpy.savez, which cannot write an array that is named like one of its arguments."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 # The format has no name for the types of ml_dtypes.
                 plain = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
                 npy.write_array(member, plain, allow_pickle=False)
+    write_file(path, content.getvalue())
 
 
 def count_rows(arrays: Arrays, path: Path) -> int:

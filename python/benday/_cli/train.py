@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lr", type=float, metavar="X", help=rate)
     add("--seed", type=int, default=0, metavar="N", help="for shuffling, dropout and a new layer")
     add("--checkpoint", type=Path, metavar="FILE", help="save the run here as it goes")
+    add("--checkpoint-seconds", type=float, metavar="X", help="how often (default: 600)")
     add(
         "--resume",
         type=Path,
@@ -138,6 +139,7 @@ def _fit(
             epochs,
             task.validation,
             checkpoint=args.checkpoint,
+            checkpoint_seconds=args.checkpoint_seconds,
             resume=args.resume,
         )
     except KeyboardInterrupt:
