@@ -195,7 +195,7 @@ TEST(GradientsTest, OnlyPrimitivesWithoutADerivativeLackARule) {
       "xor",
       // Strategies add these after the backward pass.
       "all_gather", "replica_index", "restore", "shard", "stage", "stash",
-      "zeros"};
+      "zeros", "agree", "finish_exchange", "start_exchange", "term"};
   std::set<std::string> actual;
   for (const Registry::Entry& entry : TestRegistry().Entries()) {
     if (entry.kind != "op") continue;

@@ -83,6 +83,7 @@ def compiler_flags() -> list[str]:
         build / "include",
         build / "include/python3.11",
         nanobind / "include",
+        environment("mpi") / "include",
     ]
     return [
         *["-std=c++20", "-I.", "-DNDEBUG", "-DONNX_ML=1", "-DONNX_NAMESPACE=onnx", "-nostdinc++"],

@@ -19,7 +19,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
   ABSL_RETURN_IF_ERROR(host::CheckOptions(host::kReferenceBackend, options));
   return std::make_unique<host::HostBackend>(
       registry, std::vector<std::string>{host::kReferenceBackend},
-      KernelContext(), host::AsksForReports(options));
+      KernelContext{.communicator = options.communicator},
+      host::AsksForReports(options));
 }
 
 void AddAll(Registry& registry) {

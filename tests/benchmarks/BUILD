@@ -32,3 +32,16 @@ benday_binary(
         "//third_party:highway",
     ],
 )
+
+[sh_binary(
+    name = script,
+    srcs = ["//python:run_python.sh"],
+    args = ["$(rootpath {}.py)".format(script)],
+    data = glob(["*.py"]) + [
+        ":fma_peak",
+        "//python",
+    ],
+) for script in [
+    "peers",
+    "steps",
+]]
