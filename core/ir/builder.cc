@@ -16,7 +16,7 @@
 namespace benday {
 namespace {
 
-// Null outside of import.
+// Null once a file has been read.
 CompileBudget* BudgetOf(const Builder& b) {
   return dynamic_cast<CompileBudget*>(b.context());
 }

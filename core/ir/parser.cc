@@ -13,6 +13,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "core/ir/builder.h"
+#include "core/ir/internal/compile_budget.h"
 #include "core/ir/text.h"
 #include "core/ir/verifier.h"
 #include "core/plugin/registry.h"
@@ -237,10 +238,30 @@ Origin ParseOrigin(Scanner& in) {
   return origin;
 }
 
+// Macros expand under the limits of an import, with no model to ask.
+class TextContext : public ImportContext, public CompileBudget {
+ public:
+  absl::StatusOr<Tensor> Specialize(Value input) override {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it depends on the values of '", input.name(), "'"));
+  }
+  Value Variable(std::string_view /*name*/) override { return {}; }
+  void Assign(Value /*variable*/, Value /*value*/) override {}
+  int replicas() const override { return 1; }
+  Values Inline(Builder& b, const ModelGraph& /*graph*/,
+                const Values& /*arguments*/) override {
+    return b.Fail("subgraphs need a model");
+  }
+};
+
 class GraphParser {
  public:
-  GraphParser(const Registry& registry, Scanner& in, Graph& graph, int depth)
-      : in_(in), graph_(graph), builder_(registry, graph), depth_(depth) {}
+  GraphParser(const Registry& registry, ImportContext* context, Scanner& in,
+              Graph& graph, int depth)
+      : in_(in),
+        graph_(graph),
+        builder_(registry, graph, context),
+        depth_(depth) {}
 
   void Parse() {
     if (depth_ > kMaxNesting) in_.Fail(Invalid("regions nest too deeply"));
@@ -310,7 +331,8 @@ class GraphParser {
     std::vector<Region> regions;
     while (in_.PeekWord() == "graph") {
       regions.push_back(std::make_shared<Graph>());
-      GraphParser(builder_.registry(), in_, *regions.back(), depth_ + 1)
+      GraphParser(builder_.registry(), builder_.context(), in_, *regions.back(),
+                  depth_ + 1)
           .Parse();
     }
     Types types;
@@ -322,9 +344,12 @@ class GraphParser {
     builder_.set_origin(ParseOrigin(in_));
     if (!in_.ok()) return;
 
-    if (def->is_macro() && !attrs.Has(kOutputCountAttribute)) {
-      attrs.Set(kOutputCountAttribute, std::ssize(names));
+    const int64_t count = std::ssize(names);
+    if (attrs.GetInt(kOutputCountAttribute, count) != count) {
+      in_.Fail(Invalid(kOutputCountAttribute, " must be the number of names"));
+      return;
     }
+    if (def->is_macro()) attrs.Set(kOutputCountAttribute, count);
     const Values outputs = builder_.EmitAll(
         op, std::move(inputs), std::move(attrs), std::move(regions));
     in_.Fail(builder_.status());
@@ -372,7 +397,8 @@ absl::StatusOr<std::unique_ptr<Graph>> ParseGraph(const Registry& registry,
   auto graph = std::make_unique<Graph>();
   Scanner in(text);
   in.SkipLines();
-  GraphParser(registry, in, *graph, 0).Parse();
+  TextContext context;
+  GraphParser(registry, &context, in, *graph, 0).Parse();
   in.SkipLines();
   if (in.Peek() != '\0') in.FailExpecting("the end of the text");
   ABSL_RETURN_IF_ERROR(in.status());

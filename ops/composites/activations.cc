@@ -66,6 +66,8 @@ absl::StatusOr<Types> InferDropout(const Node& node) {
   const Value x = node.input(0);
   ABSL_RETURN_IF_ERROR(ExpectFloat(x));
   ABSL_RETURN_IF_ERROR(ExpectType(node.input(1), {DType::kI64, {}}, "the key"));
+  const TensorType skipped = {.shape = {node.attrs().GetInt("offset")}};
+  ABSL_RETURN_IF_ERROR(InContext("the offset", skipped.Validate()));
   if (const double ratio = node.attrs().GetFloat("ratio");
       !(ratio >= 0 && ratio < 1)) {
     return Invalid("the ratio must be in [0, 1), not ", ratio);

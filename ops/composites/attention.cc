@@ -19,6 +19,8 @@ absl::StatusOr<Types> InferAttention(const Node& node) {
   const Value v = node.input(2);
   const Value mask = node.input(3);
   ABSL_RETURN_IF_ERROR(ExpectFloat(q));
+  const TensorType skipped = {.shape = {node.attrs().GetInt("offset")}};
+  ABSL_RETURN_IF_ERROR(InContext("the offset", skipped.Validate()));
   if (q.rank() != 4) return Invalid("the queries must have four axes");
   const auto type = [&](Value rows, Value columns) {
     return TensorType{q.dtype(),

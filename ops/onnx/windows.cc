@@ -266,6 +266,7 @@ Value WindowSums(OpBuilder b, Value x, const Window& window) {
 
 // The divisor counts the node's own padding if it asks, but never an overhang.
 Value AveragePool(OpBuilder b, const Node& node) {
+  constexpr int64_t kMaxDivisors = int64_t{1} << 24;  // They make a table.
   Value x = b.Widen(node.input());
   const Window window = PoolWindow(b, node);
   const Window padded =
@@ -274,7 +275,11 @@ Value AveragePool(OpBuilder b, const Node& node) {
   Value divisor = b.Scalar(x.dtype(), 1);
   for (int64_t i = 0; b.ok() && i < std::ssize(window); ++i) {
     const WindowAxis& axis = window[i];
-    if (!RequireExtent(b, axis.count(), 1, "the size of the result")) break;
+    if (!Require(b, axis.count() >= 1 && axis.count() <= kMaxDivisors,
+                 "the size of the result must be from 1 to ", kMaxDivisors,
+                 ", not ", axis.count())) {
+      break;
+    }
     const int64_t end = axis.size + (margin * padded[i].after);
     Ints counts(axis.count());
     for (int64_t j = 0; j < axis.count(); ++j) {

@@ -122,6 +122,8 @@ absl::StatusOr<Types> InferIota(const Node& node) {
 
 absl::StatusOr<Types> InferRandom(const Node& node) {
   ABSL_RETURN_IF_ERROR(ExpectType(node.input(), {DType::kI64, {}}, "the key"));
+  const TensorType skipped = {.shape = {node.attrs().GetInt("offset")}};
+  ABSL_RETURN_IF_ERROR(InContext("the offset", skipped.Validate()));
   return Types{{DType::kF32, node.attrs().GetInts("shape")}};
 }
 

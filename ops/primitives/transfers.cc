@@ -69,7 +69,9 @@ absl::StatusOr<Types> InferCollective(const Node& node) {
   if (node.is(op::kReplicaIndex)) return Types{{DType::kI64, {}}};
   const Value x = node.input();
   const auto piece_of = [&](const TensorType& whole) {
-    return TensorType{whole.dtype, {(whole.size() + members - 1) / members}};
+    return TensorType{
+        whole.dtype,
+        {whole.size() / members + (whole.size() % members != 0 ? 1 : 0)}};
   };
   if (node.is(op::kAllReduce)) return Types{x.type()};
   if (!node.is(op::kAllGather)) return Types{piece_of(x.type())};

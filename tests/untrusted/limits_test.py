@@ -197,6 +197,11 @@ COMPUTED = {
         "int64[1] s = {60000000}",
         "over the limit",
     ),
+    "divisors": (
+        "a = Reshape(x, s) y = AveragePool<kernel_shape = [1], pads = [0, 60000000]>(a)",
+        "int64[3] s = {1, 1, 2}",
+        "from 1 to 16777216",
+    ),
     "a growing shape": (
         "a = Tile(x, s) b = Tile(a, s) y = Tile(b, s)",
         "int64[1] s = {4000000}",
