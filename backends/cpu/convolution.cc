@@ -176,8 +176,28 @@ bool HasOwnKernel(const Node& node) {
   return node.is(op::kConvFilterGrad) && node.attrs().GetInt("groups") == 1;
 }
 
+// oneDNN fills tables and writes code in proportion to these sizes, before
+// anyone knows whether the plan fits the machine.
+bool IsOutlandish(const Node& node) {
+  constexpr int64_t kMaxLength = 1 << 24;
+  constexpr int64_t kMaxOther = 1 << 17;
+  const ConvShapes shapes = ConvShapesOf(node);
+  const Window window = *WindowOf(node);
+  int64_t largest =
+      std::max({shapes.x[1], shapes.w[0],
+                ElementCount(Field(window, &WindowAxis::kernel))});
+  for (const WindowAxis& axis : window) {
+    if (axis.size > kMaxLength) return true;
+    largest =
+        std::max({largest, axis.span(), axis.stride, axis.before, axis.after});
+  }
+  return largest > kMaxOther;
+}
+
 bool Supports(const Node& node) {
-  if (!HasChannelsLast(node) || !HasF32Elements(node)) return false;
+  if (!HasChannelsLast(node) || !HasF32Elements(node) || IsOutlandish(node)) {
+    return false;
+  }
   try {
     return HasOwnKernel(node) || static_cast<bool>(Describe(node));
   } catch (const dnnl::error&) {

@@ -16,6 +16,11 @@ namespace {
 // weight is copied.
 constexpr int64_t kMaxElements = int64_t{1} << 16;
 
+// A graph keeps every constant that it has had, so a pass makes only so many.
+// Scalars and shapes are folded regardless.
+constexpr int64_t kMaxBytesMade = 100'000'000;
+constexpr int64_t kFreeBytes = 512;
+
 bool IsSmall(Value value) { return value.size() <= kMaxElements; }
 
 bool IsKnown(Value value) {
@@ -36,7 +41,7 @@ Value Compact(OpBuilder b, const Tensor& tensor) {
   return b.Broadcast(b.Constant(*first), tensor.shape());
 }
 
-Values Fold(OpBuilder b, const Node& node) {
+Values Fold(OpBuilder b, const Node& node, int64_t& bytes_made) {
   if (node.is(op::kBroadcast) && node.output().size() > node.input().size()) {
     return {};
   }
@@ -46,6 +51,11 @@ Values Fold(OpBuilder b, const Node& node) {
   if (!cheap || !node.regions().empty() ||
       !std::ranges::all_of(node.inputs(), IsKnown)) {
     return {};
+  }
+  if (const int64_t bytes = node.output().type().bytes();
+      bytes > kFreeBytes && !node.is(op::kReshape)) {
+    if (bytes_made > kMaxBytesMade) return {};
+    bytes_made += bytes;
   }
   Values constants;
   for (Value output : node.outputs()) {
@@ -59,6 +69,11 @@ Values Fold(OpBuilder b, const Node& node) {
 
 }  // namespace
 
-void AddFoldingRules(Rules& rules) { rules.push_back({"", Fold}); }
+void AddFoldingRules(Rules& rules) {
+  auto fold = [bytes_made = int64_t{0}](OpBuilder b, const Node& node) mutable {
+    return Fold(b, node, bytes_made);
+  };
+  rules.push_back({"", fold});
+}
 
 }  // namespace benday::simplify

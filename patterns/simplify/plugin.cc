@@ -36,7 +36,8 @@ void AddPasses(Registry& registry) {
   const auto add = [&](const char* name, Stage stage, int order) {
     registry.AddPass({name, stage, order,
                       [rules](Program& program, const PassContext& context) {
-                        return Run(rules, program, context);
+                        // A copy, since folding counts what it makes.
+                        return Run(Rules(rules), program, context);
                       }});
   };
   add("simplify", Stage::kSimplify, 0);

@@ -64,7 +64,7 @@ def test_the_summary_has_no_control_codes(report):
 def test_a_failed_write_leaves_the_old_file(report, method, tmp_path):
     write, path = getattr(report, method), tmp_path / "old"
     path.write_text("old")
-    for bad, reason in [(tmp_path, "regular file"), (tmp_path / "no/file", "No such"), (3, "path")]:
+    for bad, reason in [(tmp_path, "not a file"), (tmp_path / "no/file", "No such"), (3, "path")]:
         with pytest.raises(benday.Error, match=reason):
             write(bad)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -100,11 +100,13 @@ def test_the_gradient_of_a_weight_never_exists_whole(mode, optimizer, outlining)
             *products(each, 16, (4, 512)),
             options(enableOutlining=outlining),
             OPTIMIZERS[optimizer](),
-        ).plan()
+        )
         for each in ("none", mode)
     )
-    assert plain.arena_bytes > weight_bytes
-    assert serialised.peak_bytes < plain.peak_bytes - weight_bytes / 2
+    # The cpu may yet fold the plain product into its update, so only the IR shows it whole.
+    assert "f32[512,512]" in plain.types("matmul")
+    assert "f32[512,512]" not in serialised.types("matmul") + serialised.types("concat")
+    assert serialised.plan().arena_bytes < weight_bytes / 2
 
 
 @pytest.mark.parametrize("mode", MODES[1:])

@@ -218,6 +218,19 @@ def test_computing_at_compile_time(what):
     assert len(message) < 1000
 
 
+def test_folding_leaves_the_rest_of_a_long_chain_to_the_run():
+    steps = " ".join(f"t{i + 1} = Add(t{i}, one)" for i in range(6000))
+    body = f"t0 = Range(zero, n, one) {steps} t = ReduceMax(t6000) y = CastLike(t, x)"
+    assert outcome(model(body, "int64 zero = {0}, int64 n = {65536}, int64 one = {1}")) == [71535]
+
+
+def test_a_huge_filter_is_planned_in_little_memory():
+    body = """a = Expand(x, s)
+        y = AveragePool<kernel_shape = [3, 60000000], auto_pad = "SAME_UPPER">(a)"""
+    source = model(body, "int64[4] s = {1, 2, 5, 2}")
+    assert capped(lambda: benday.Runner(source, threads=1).plan(X).peak_bytes) > 1e9
+
+
 HUGE = {
     "output": "y = Expand(x, s)",
     "constant": "y = ConstantOfShape(s)",
