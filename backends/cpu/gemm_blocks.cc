@@ -24,14 +24,15 @@ constexpr int64_t kMaxWidth = 512;
 constexpr int64_t kGroupStrips = 8;
 constexpr int64_t kGroupRows = kGroupStrips * kStripRows;
 
-// The floats in a block of b: what is left of the cache holds a and c.
+// The floats in a block of b: the rest of the cache holds the next block, a and
+// c.
 int64_t BlockSize() {
   static const int64_t size = [] {
     constexpr int64_t kSmallest = 256 << 10;
     constexpr int64_t kLargest = 2 << 20;
     const int64_t cache_bytes = std::clamp<int64_t>(
         sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
-    return cache_bytes / 2 / int64_t{sizeof(float)};
+    return cache_bytes / 4 / int64_t{sizeof(float)};
   }();
   return size;
 }
@@ -98,7 +99,7 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
                product.n % routines.panel_columns != 0 ||
                product.m > 8 * kStripRows || !IsCompact(product.b, product.k)),
       prefetches_((product.m + product.n) * product.k + product.m * product.n >
-                  BlockSize()),
+                  2 * BlockSize()),
       strip_stride_(StripStride(product.k)),
       b_panels_(scratch),
       sink_rows_(b_panels_ + blocking.width * product.k),
@@ -177,22 +178,8 @@ void BlockMultiplier::PrefetchA(int64_t strip, Prefetches& prefetches) const {
   }
 }
 
-void BlockMultiplier::PrefetchC(int64_t row, int64_t column,
-                                Prefetches& prefetches) const {
-  const int64_t rows = std::min(kStripRows, product_.m - row);
-  const int64_t columns = std::min(blocking_.width, product_.n - column);
-  if (columns <= 0) return;
-  const auto add = [&](const Matrix& matrix) {
-    prefetches.Add(matrix.From(row, column).First(rows, columns));
-  };
-  add({product_.c, product_.c_stride});
-  if (product_.addend.data != product_.c) add(product_.addend);
-  if (sink_ != nullptr) std::ranges::for_each(sink_->touched, add);
-}
-
 void BlockMultiplier::ComputeStrip(int64_t strip) {
   Product rows = part_.From(strip * kStripRows, 0);
-  const bool is_last = rows.m <= kStripRows;
   rows.m = std::min(rows.m, kStripRows);
   if (packs_a_) rows.a = PackedA(strip);
   if (sink_ != nullptr) {
@@ -200,19 +187,18 @@ void BlockMultiplier::ComputeStrip(int64_t strip) {
     rows.c_stride = blocking_.width;
   }
 
-  const int64_t top = band_ * blocking_.strips * kStripRows;
-  const int64_t row = top + strip * kStripRows;
+  const int64_t row = (band_ * blocking_.strips + strip) * kStripRows;
   const int64_t column = block_ * blocking_.width;
   Prefetches prefetches;
   if (prefetches_) {
     PrefetchA(strip, prefetches);
-    if (sink_ != nullptr) {
-      PrefetchC(row, column, prefetches);  // It runs after the strip.
-    } else {
-      PrefetchC(is_last ? top : row + kStripRows,
-                is_last ? column + blocking_.width : column, prefetches);
-    }
     prefetches.Add(next_block_.Share(strip, blocking_.strips));
+  }
+  if (prefetches_ || !later_.empty()) {
+    prefetches.written[0] = {rows.c, rows.c_stride};
+    for (size_t i = 0; sink_ != nullptr && i < sink_->written.size(); ++i) {
+      prefetches.written[i] = sink_->written[i].From(row, column);
+    }
   }
   for (const Area& area : later_) {
     prefetches.Add(area.Share(block_ * blocking_.strips + strip,

@@ -2,8 +2,8 @@
 // thread.
 //
 // A block of b is packed, and stays in the L2 cache while the strips of a band
-// of a pass it. Meanwhile each strip prefetches what the next will read and
-// write, and its share of the next block.
+// of a pass it. Meanwhile each strip prefetches the next, and its share of the
+// next block.
 
 #ifndef BENDAY_BACKENDS_CPU_GEMM_BLOCKS_H_
 #define BENDAY_BACKENDS_CPU_GEMM_BLOCKS_H_
@@ -24,7 +24,7 @@ inline constexpr int64_t kMaxDepth = 1024;
 // need not exist.
 struct ProductSink {
   absl::FunctionRef<void(int64_t row, int64_t column, const Area& values)> take;
-  std::array<Matrix, 3> touched;  // What it reads at the same positions.
+  std::array<Matrix, 3> written;  // What it writes at the same positions.
 };
 
 // An item of work is one strip of one block, in the order band, block, strip.
@@ -61,7 +61,6 @@ class BlockMultiplier {
   void ComputeStrip(int64_t strip);
   Matrix PackedA(int64_t strip);
   void PrefetchA(int64_t strip, Prefetches& prefetches) const;
-  void PrefetchC(int64_t row, int64_t column, Prefetches& prefetches) const;
 
   const GemmRoutines& routines_;
   const Product& product_;

@@ -30,7 +30,10 @@ class SubnormalsAreZero {
   SubnormalsAreZero() { _mm_setcsr(previous_ | kFlushAndTreatAsZero); }
   SubnormalsAreZero(const SubnormalsAreZero&) = delete;
   SubnormalsAreZero& operator=(const SubnormalsAreZero&) = delete;
-  ~SubnormalsAreZero() { _mm_setcsr(previous_); }
+  // The flags of exceptions stay as they are, since raising one anew is slow.
+  ~SubnormalsAreZero() {
+    _mm_setcsr(_mm_getcsr() & (previous_ | ~kFlushAndTreatAsZero));
+  }
 
  private:
   static constexpr unsigned kFlushAndTreatAsZero = 0x8040;
@@ -142,22 +145,22 @@ class ProductUpdate {
   void Run(const KernelArgs& args) const {
     const UpdateRun common = WithScalars(args, kWeight + tensors_);
     const auto update = [&](int64_t row, int64_t column, const Area& gradient) {
-      const SubnormalsAreZero scope;
       UpdateRun run = common;
+      run.gradient = gradient.data;
       run.count = gradient.columns;
-      for (int64_t i = 0; i < gradient.rows; ++i) {
-        run.gradient = gradient.data + i * gradient.stride;
-        const int64_t first = (row + i) * n_ + column;
-        for (int j = 0; j < tensors_; ++j) {
-          run.old_values[j] = args.in<float>(kWeight + j) + first;
-          run.new_values[j] = args.out<float>(j) + first;
-        }
-        routine_(run);
+      run.rows = gradient.rows;
+      run.stride = n_;
+      run.gradient_stride = gradient.stride;
+      for (int j = 0; j < tensors_; ++j) {
+        run.old_values[j] = args.in<float>(kWeight + j) + row * n_ + column;
+        run.new_values[j] = args.out<float>(j) + row * n_ + column;
       }
+      const SubnormalsAreZero scope;
+      routine_(run);
     };
     ProductSink sink = {update};
     for (int j = 0; j < tensors_; ++j) {
-      sink.touched[j] = {args.in<float>(kWeight + j), n_};
+      sink.written[j] = {args.out<float>(j), n_};
     }
     gemm_.Run({.m = m_,
                .k = k_,

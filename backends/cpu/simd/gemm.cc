@@ -28,6 +28,12 @@ constexpr int64_t kLineFloats = 16;
 // The terms of a sum between one prefetch and the next.
 constexpr int64_t kBeat = 16;
 
+// A line that another core has read must be claimed before it can be written,
+// which a plain prefetch does not do.
+HWY_INLINE void PrefetchToWrite(const float* line) {
+  asm("prefetchw (%0)" : : "r"(line));
+}
+
 HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& rows) {
 #pragma GCC unroll 4
   for (int64_t round = 1; round < kLanes; round *= 2) {
@@ -139,7 +145,8 @@ void PackB(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
                       [&](int64_t i, auto part) HWY_ATTR {
                         Whole::Store(part.Load(from + i), to + i);
                       });
-        hwy::Prefetch(from + kRowsAtOnce * stride);
+        hwy::Prefetch(from + 2 * kRowsAtOnce * stride);
+        PrefetchToWrite(to + kRowsAtOnce * kTileColumns);
       }
     }
   }
@@ -157,6 +164,14 @@ void PackA(const Matrix& a, int64_t rows, int64_t depth, float* strips,
     for (int64_t i = 0; i < rows; i += kStripRows) {
       const float* from = a.data + first * stride + i;
       float* to = strips + i / kStripRows * strip_stride + first * kStripRows;
+      // Eight strips are as wide as this writes, and take a row ahead each.
+      for (int64_t line = 0; line < kRowsAtOnce * kStripRows;
+           line += kLineFloats) {
+        hwy::Prefetch(a.data +
+                      (first + 2 * kRowsAtOnce + i / kStripRows) * stride +
+                      line);
+        PrefetchToWrite(to + 2 * kRowsAtOnce * kStripRows + line);
+      }
       if (i + kStripRows > rows || count < kRowsAtOnce) {
         for (int64_t p = 0; p < count; ++p) {
           for (int64_t j = 0; j < std::min(kStripRows, rows - i); ++j) {
@@ -301,6 +316,26 @@ HWY_INLINE void StoreTile(const Sums<kRows, kVectors>& sums,
   store(kVectors - 1, last);
 }
 
+template <int kRows>
+HWY_INLINE void PrefetchTile(const Product& strip, const Prefetches& prefetches,
+                             int64_t column) {
+  const auto for_each_line = [&](const Matrix& matrix, auto prefetch) {
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kTileColumns; j += kLineFloats) {
+        prefetch(matrix.data + i * matrix.stride + column + j);
+      }
+    }
+  };
+  if (prefetches.written[0].data == nullptr) return;
+  for (const Matrix& matrix : prefetches.written) {
+    if (matrix.data != nullptr) for_each_line(matrix, PrefetchToWrite);
+  }
+  if (strip.addend.data != nullptr)
+    for_each_line(strip.addend, hwy::Prefetch<float>);
+}
+
 // The columns after the last whole tile, which take kVectors or fewer.
 template <int kRows, int kVectors>
 HWY_NOINLINE void MultiplyEdge(const Product& strip, const float* b,
@@ -334,6 +369,7 @@ HWY_NOINLINE void MultiplyStrip(const Product& strip, int64_t panel_stride,
     }
   }
   for (; column + kTileColumns <= strip.n; column += kTileColumns) {
+    PrefetchTile<kRows>(strip, prefetches, column);
     StoreTile<kRows, kTileVectors>(SumTile<kRows, kTileVectors, kLayout>(
                                        strip, b, panel_stride, prefetcher),
                                    strip, column, Whole());

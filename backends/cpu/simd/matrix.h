@@ -101,6 +101,10 @@ class Prefetches {
   // The first can be read even if there are none.
   const float* const* pieces() const { return pieces_.data(); }
 
+  // What is written at the places of the strip's results. Each tile claims its
+  // own lines of these as it starts.
+  std::array<Matrix, 3> written = {};
+
  private:
   static constexpr int64_t kCapacity = 1024;
 

@@ -58,15 +58,16 @@ HWY_INLINE bool HaveSameBits(Vec x, Vec y) {
 }
 
 template <size_t kCount, auto kFormula, bool kScalarGradient>
-HWY_INLINE void UpdateAll(const UpdateRun& given) {
-  const UpdateRun run = given;  // Or each store would force a reload.
+HWY_INLINE void UpdateRow(const UpdateRun& run, int64_t row) {
+  const float* gradient = run.gradient + row * run.gradient_stride;
   ForEachVector(run.count, [&](int64_t i, auto part) HWY_ATTR {
+    const int64_t at = row * run.stride + i;
     Vectors<kCount> old;
     for (size_t j = 0; j < kCount; ++j) {
-      old[j] = part.Load(run.old_values[j] + i);
+      old[j] = part.Load(run.old_values[j] + at);
     }
     const Vec raw =
-        kScalarGradient ? Splat(*run.gradient) : part.Load(run.gradient + i);
+        kScalarGradient ? Splat(*gradient) : part.Load(gradient + i);
     const Vec scaled = Splat(run.scalars[0]) * raw;
     const Vec decayed = hn::MulAdd(Splat(run.scalars[1]), old[0], scaled);
     const Vectors<kCount> values =
@@ -74,19 +75,25 @@ HWY_INLINE void UpdateAll(const UpdateRun& given) {
     for (size_t j = 0; j < kCount; ++j) {
       // The state of a table's rows is zero until their token is first seen.
       // Leaving those lines clean saves writing them back.
-      if (kScalarGradient && run.new_values[j] == run.old_values[j] &&
+      if (kScalarGradient && j > 0 && run.new_values[j] == run.old_values[j] &&
           HaveSameBits(values[j], old[j])) {
         continue;
       }
-      part.Store(values[j], run.new_values[j] + i);
+      part.Store(values[j], run.new_values[j] + at);
     }
   });
 }
 
 template <size_t kCount, auto kFormula>
-void Update(const UpdateRun& run) {
-  if (run.gradient_is_scalar) return UpdateAll<kCount, kFormula, true>(run);
-  UpdateAll<kCount, kFormula, false>(run);
+void Update(const UpdateRun& given) {
+  const UpdateRun run = given;  // Or each store would force a reload.
+  for (int64_t row = 0; row < run.rows; ++row) {
+    if (run.gradient_is_scalar) {
+      UpdateRow<kCount, kFormula, true>(run, row);
+    } else {
+      UpdateRow<kCount, kFormula, false>(run, row);
+    }
+  }
 }
 
 }  // namespace

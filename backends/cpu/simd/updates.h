@@ -17,6 +17,11 @@ struct UpdateRun {
   bool gradient_is_scalar;
   std::array<float, 9> scalars;  // The scale, and then the coefficients.
   int64_t count;
+
+  // Further runs of that count follow at these distances.
+  int64_t rows = 1;
+  int64_t stride = 0;
+  int64_t gradient_stride = 0;
 };
 
 struct UpdateRoutines {
