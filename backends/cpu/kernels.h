@@ -101,6 +101,9 @@ void AddUpdateKernels(Registry& registry);
 // The pass that gives convolutions the layout that their kernels need.
 void AddChannelsLast(Registry& registry);
 
+// The pass that drops large outputs of GELU until the backward pass needs them.
+void AddGeluRepeating(Registry& registry);
+
 // Each adds an op above, and the passes that make it.
 void AddFusion(Registry& registry);
 void AddMatMulFolding(Registry& registry);

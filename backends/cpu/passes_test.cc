@@ -86,6 +86,19 @@ TEST(PackAttentionTest, KeepsTheResultsOfEveryOrder) {
   }
 }
 
+TEST(RepeatGeluTest, KeepsOnlyTheInputOfALargeOne) {
+  constexpr char kText[] = R"(graph(x: f32[$0,1024]) {
+      h = gelu(x) y = exp(h) $1
+      dw = mul($2, y) {backward} dx = gelu_grad(x, y) {backward}
+      return dw, dx })";
+  EXPECT_TRUE(Rewrites(
+      {"cpu_repeat_gelu"}, absl::Substitute(kText, 2048, "", "h"),
+      absl::Substitute(kText, 2048, "again = gelu(x) {recompute}", "again"),
+      "cpu"));
+  const std::string small = absl::Substitute(kText, 2047, "", "h");
+  EXPECT_TRUE(Rewrites({"cpu_repeat_gelu"}, small, small, "cpu"));
+}
+
 TEST(FoldSumsTest, NeverStoresTheProducts) {
   EXPECT_TRUE(Rewrites(
       {"cpu_fold_sums"},

@@ -93,6 +93,7 @@ void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, Create});
   AddChannelsLast(registry);
   AddFusion(registry);
+  AddGeluRepeating(registry);
   AddMatMulFolding(registry);
   AddPackedAttention(registry);
   AddSumFolding(registry);
