@@ -124,7 +124,7 @@ def main():
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--memory-budget", type=int, metavar="BYTES")
     parser.add_argument("--fma-peak", default="tests/benchmarks/fma_peak", metavar="PATH")
-    options = parser.parse_args(namespace=argparse.Namespace(inference=False))
+    options = parser.parse_intermixed_args(namespace=argparse.Namespace(inference=False))
     for name in options.names or peers.WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             peers.in_new_process(peers.export, name, Path(folder), options)
