@@ -3,7 +3,6 @@
 
 #include "backends/cpu/simd/gemm.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -14,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
+#include "backends/cpu/simd/packing-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
 #include "hwy/cache_control.h"
 
@@ -21,179 +21,8 @@ HWY_BEFORE_NAMESPACE();
 namespace benday::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileVectors = kLanes >= 16 ? 4 : 2;  // By the register count.
-constexpr int64_t kTileColumns = kTileVectors * kLanes;
-constexpr int64_t kLineFloats = 16;
-
 // The terms of a sum between one prefetch and the next.
 constexpr int64_t kBeat = 16;
-
-// A line that another core has read must be claimed before it can be written,
-// which a plain prefetch does not do.
-HWY_INLINE void PrefetchToWrite(const float* line) {
-  asm("prefetchw (%0)" : : "r"(line));
-}
-
-HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& rows) {
-#pragma GCC unroll 4
-  for (int64_t round = 1; round < kLanes; round *= 2) {
-    const std::array<Vec, kLanes> old = rows;
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kLanes / 2; ++i) {
-      const Vec low = old[i];
-      const Vec high = old[i + kLanes / 2];
-      rows[2 * i] = hn::InterleaveWholeLower(kTag, low, high);
-      rows[2 * i + 1] = hn::InterleaveWholeUpper(kTag, low, high);
-    }
-  }
-}
-
-// Four floats from every fourth row. Loads put them in place, which is far
-// cheaper than shuffling across the halves of a vector.
-template <typename D>
-HWY_INLINE hn::Vec<D> LoadQuads(D tag, const float* from, int64_t stride) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    return hn::LoadU(tag, from);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(
-        tag, LoadQuads(half, from + hn::MaxLanes(half) * stride, stride),
-        LoadQuads(half, from, stride));
-  }
-}
-
-// Transposes kLanes rows of four columns.
-HWY_INLINE void TransposeQuads(const float* from, int64_t from_stride,
-                               float* to, int64_t to_stride) {
-  std::array<Vec, 4> rows;
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) {
-    rows[i] = LoadQuads(kTag, from + i * from_stride, from_stride);
-  }
-  const Vec even_low = hn::InterleaveLower(kTag, rows[0], rows[2]);
-  const Vec even_high = hn::InterleaveUpper(kTag, rows[0], rows[2]);
-  const Vec odd_low = hn::InterleaveLower(kTag, rows[1], rows[3]);
-  const Vec odd_high = hn::InterleaveUpper(kTag, rows[1], rows[3]);
-  Whole::Store(hn::InterleaveLower(kTag, even_low, odd_low), to);
-  Whole::Store(hn::InterleaveUpper(kTag, even_low, odd_low), to + to_stride);
-  Whole::Store(hn::InterleaveLower(kTag, even_high, odd_high),
-               to + 2 * to_stride);
-  Whole::Store(hn::InterleaveUpper(kTag, even_high, odd_high),
-               to + 3 * to_stride);
-}
-
-HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
-                                int64_t rows, int64_t columns, float* to,
-                                int64_t to_stride) {
-  std::array<Vec, kLanes> square;
-  for (int64_t i = 0; i < kLanes; ++i) {
-    square[i] =
-        i < rows ? Partial{columns}.Load(from + i * from_stride) : Zero();
-  }
-  TransposeSquare(square);
-  for (int64_t j = 0; j < columns; ++j) {
-    Partial{rows}.Store(square[j], to + j * to_stride);
-  }
-}
-
-void Transpose(const float* from, int64_t from_stride, int64_t rows,
-               int64_t columns, float* to, int64_t to_stride) {
-  for (int64_t i = 0; i < rows; i += kLanes) {
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      const float* source = from + i * from_stride + j;
-      float* target = to + j * to_stride + i;
-      if (i + kLanes > rows || j + kLanes > columns) {
-        TransposeEdge(source, from_stride, std::min(kLanes, rows - i),
-                      std::min(kLanes, columns - j), target, to_stride);
-        continue;
-      }
-#pragma GCC unroll 4
-      for (int64_t quad = 0; quad < kLanes; quad += 4) {
-        TransposeQuads(source + quad, from_stride, target + quad * to_stride,
-                       to_stride);
-      }
-    }
-  }
-}
-
-void PackB(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
-  if (b.transposed) {
-    for (int64_t j = 0; j < columns; j += kTileColumns) {
-      float* panel = panels + j * depth;
-      const int64_t width = std::min(kTileColumns, columns - j);
-      for (int64_t p = 0; width % kLanes != 0 && p < depth; ++p) {
-        Whole::Store(Zero(),
-                     panel + p * kTileColumns + width / kLanes * kLanes);
-      }
-      Transpose(b.data + j * b.stride, b.stride, width, depth, panel,
-                kTileColumns);
-    }
-    return;
-  }
-  // Panels are often a multiple of 4 kB apart, so each gets several rows at a
-  // time before the others push its lines out of the L1 cache.
-  constexpr int64_t kRowsAtOnce = 8;
-  const int64_t whole = columns / kTileColumns * kTileColumns;
-  const int64_t stride = b.stride;
-  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
-    const int64_t rows = std::min(kRowsAtOnce, depth - first);
-    for (int64_t j = 0; j < columns; j += kTileColumns) {
-      const float* from = b.data + first * stride + j;
-      float* to = panels + j * depth + first * kTileColumns;
-      for (int64_t p = 0; p < rows; ++p, from += stride, to += kTileColumns) {
-        ForEachVector(j < whole ? kTileColumns : columns - whole,
-                      [&](int64_t i, auto part) HWY_ATTR {
-                        Whole::Store(part.Load(from + i), to + i);
-                      });
-        hwy::Prefetch(from + 2 * kRowsAtOnce * stride);
-        PrefetchToWrite(to + kRowsAtOnce * kTileColumns);
-      }
-    }
-  }
-}
-
-void PackA(const Matrix& a, int64_t rows, int64_t depth, float* strips,
-           int64_t strip_stride) {
-  constexpr int64_t kCopied = 8;  // Each copy's excess is overwritten.
-  const hn::CappedTag<float, kCopied> tag;
-  const int64_t stride = a.stride;
-  // No more streams than the L1 cache has ways.
-  constexpr int64_t kRowsAtOnce = 8;
-  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
-    const int64_t count = std::min(kRowsAtOnce, depth - first);
-    for (int64_t i = 0; i < rows; i += kStripRows) {
-      const float* from = a.data + first * stride + i;
-      float* to = strips + i / kStripRows * strip_stride + first * kStripRows;
-      // Eight strips are as wide as this writes, and take a row ahead each.
-      for (int64_t line = 0; line < kRowsAtOnce * kStripRows;
-           line += kLineFloats) {
-        hwy::Prefetch(a.data +
-                      (first + 2 * kRowsAtOnce + i / kStripRows) * stride +
-                      line);
-        PrefetchToWrite(to + 2 * kRowsAtOnce * kStripRows + line);
-      }
-      if (i + kStripRows > rows || count < kRowsAtOnce) {
-        for (int64_t p = 0; p < count; ++p) {
-          for (int64_t j = 0; j < std::min(kStripRows, rows - i); ++j) {
-            to[p * kStripRows + j] = from[p * stride + j];
-          }
-        }
-      } else if (i + kCopied > rows || hn::MaxLanes(tag) < kCopied) {
-#pragma GCC unroll 8
-        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
-          hwy::CopyBytes<kStripRows * sizeof(float)>(from + p * stride,
-                                                     to + p * kStripRows);
-        }
-      } else {
-#pragma GCC unroll 8
-        for (int64_t p = 0; p < kRowsAtOnce; ++p) {
-          hn::StoreU(hn::LoadU(tag, from + p * stride), tag,
-                     to + p * kStripRows);
-        }
-      }
-    }
-  }
-}
 
 // Walks through the pieces in a given number of beats.
 class Prefetcher {
