@@ -67,6 +67,7 @@ class ExternalDataTest : public testing::Test {
 };
 
 TEST_F(ExternalDataTest, SurvivesKillsAtAnyMoment) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a test must repeat.
   std::mt19937 random(0);
   for (int round = 1; round <= 100; ++round) {
     const pid_t child = fork();
