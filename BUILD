@@ -19,6 +19,7 @@ benday_library(
         "//ops/bert_attention",
         "//ops/graphcore",
         "//ops/onnx",
+        "//ops/onnx_ml",
         "//optimizers",
         "//patterns",
     ],

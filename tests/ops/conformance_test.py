@@ -32,7 +32,7 @@ REFUSED = [
     ("nonmaxsuppression", "NonMaxSuppression"),
     ("image_decoder", "ImageDecoder"),
     # Domains other than ai.onnx.
-    ("test_ai_onnx_ml", r"ai\.onnx\.ml"),
+    ("test_ai_onnx_ml(?!_array_feature_extractor)", r"ai\.onnx\.ml"),
     ("test_(adagrad|adam|(nesterov_)?momentum|gradient_of)", r"ai\.onnx\.preview\.training"),
     ("flexattention(?!.*expanded)", r"ai\.onnx\.preview\.FlexAttention"),
     # ONNX expects one result and ONNX Runtime and PyTorch give another, so either could surprise.
