@@ -88,6 +88,9 @@ TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
 absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
                                          TensorMap data,
                                          std::optional<int64_t> batch_size) {
+  if (const absl::Status status = CheckBatchIsFirst(inputs); !status.ok()) {
+    return Invalid(status.message(), "; give the data as a list of batches");
+  }
   ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(data));
   const int64_t unit = FixedBatchSize(inputs).value_or(1);
   const int64_t wanted =

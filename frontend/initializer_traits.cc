@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -144,6 +145,13 @@ NameKind ClassifyName(std::string_view name) {
 }
 
 bool IsUniform(const Tensor& tensor) {
+  // Equal bits settle it far sooner, for a model that is all zeros.
+  const auto* bytes = static_cast<const char*>(tensor.data());
+  const int64_t width = ByteWidth(tensor.dtype());
+  if (tensor.size() < 2 ||
+      std::memcmp(bytes, bytes + width, tensor.bytes() - width) == 0) {
+    return true;
+  }
   return AllOf(tensor,
                [&](double value) { return value == tensor.DoubleAt(0); });
 }
@@ -179,7 +187,7 @@ bool LooksTransposed(const Tensor& a, const Tensor& b) {
       return false;
     }
   }
-  return !IsUniform(a);
+  return true;
 }
 
 }  // namespace benday

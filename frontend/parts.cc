@@ -51,7 +51,7 @@ absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs) {
   for (const ValueInfo& input : inputs) {
     if (input.shape && std::ranges::any_of(*input.shape, names_batch) &&
         !names_batch(input.shape->front())) {
-      return Invalid("accumulate cuts each input along its first axis, but '",
+      return Invalid("a batch is cut along each input's first axis, but '",
                      input.name, "' is ", input.TypeToString());
     }
   }

@@ -1,8 +1,10 @@
 #include "frontend/trainable.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -112,12 +114,18 @@ std::string NoteOnSharing(const Tensor& values, const Uses& uses) {
 
 void NoteSplitTies(const ModelGraph& graph,
                    std::vector<WeightChoice>& choices) {
-  std::vector<size_t> matrices;
+  // By the bits of the first element, which a transposition leaves in place.
+  std::map<uint64_t, std::vector<size_t>> by_corner;
   for (size_t i = 0; i < choices.size(); ++i) {
-    if (!choices[i].trains || choices[i].type.rank() != 2) continue;
+    const Tensor& matrix = graph.initializers[i].tensor;
+    if (!choices[i].trains || choices[i].type.rank() != 2 ||
+        IsUniform(matrix)) {
+      continue;
+    }
+    std::vector<size_t>& matrices =
+        by_corner[std::bit_cast<uint64_t>(matrix.DoubleAt(0))];
     for (size_t other : matrices) {
-      if (LooksTransposed(graph.initializers[i].tensor,
-                          graph.initializers[other].tensor)) {
+      if (LooksTransposed(matrix, graph.initializers[other].tensor)) {
         choices[i].note = absl::StrCat(
             "the transpose of '", choices[other].name,
             "': the exporter probably split a tied weight, whose two copies "

@@ -130,8 +130,8 @@ class StoredWeights {
     Entry& entry = found->second;
     entry.used = true;
     const DType dtype = entry.tensor.dtype();
-    // One byte is a quantised weight, whose scale is kept elsewhere.
-    if (!IsFloat(dtype) || ByteWidth(dtype) < 2) {
+    // Any other type is a quantised weight, whose scale is kept elsewhere.
+    if (!IsFloat(dtype)) {
       misfits_.push_back(absl::StrCat("'", entry.name, "' holds ",
                                       LongDTypeName(dtype), " (not floats of ",
                                       "16 bits or more)"));

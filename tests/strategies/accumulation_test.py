@@ -92,6 +92,22 @@ def test_a_batch_axis_that_is_not_first_is_refused():
         benday.Trainer(model, loss="mse", optimizer=SGD(), accumulate=2)
 
 
+def test_fit_and_evaluate_do_not_take_time_for_the_batch():
+    model = parse(
+        "(float[time, batch, 2] x) => (float[time, batch, 2] y)"
+        "<float[2] weight = {0.3, 0.7}, int64 axis = {0}>",
+        "sums = CumSum(x, axis) y = Mul(sums, weight)",
+    )
+    trainer = benday.Trainer(model, loss="mse", optimizer=SGD())
+    data = {"x": np.ones((64, 4, 2), np.float32)}
+    data["labels"] = trainer.predict(data)["y"]
+    with pytest.raises(benday.Error, match=r"first axis, but 'x'.*list of batches"):
+        trainer.fit(data, batch_size=64, epochs=1)
+    with pytest.raises(benday.Error, match=r"first axis, but 'x'.*list of batches"):
+        trainer.evaluate(data)
+    assert trainer.evaluate([data])["loss"] == 0
+
+
 def test_one_input_with_a_fixed_first_axis_fixes_no_batch_size():
     model = parse(
         "(float[1] t, float[n, 2] x) => (float[n, 2] y) <float[2] weight = {0.3, 0.7}>",
