@@ -148,21 +148,22 @@ HWY_INLINE void StoreTile(const Sums<kRows, kVectors>& sums,
 template <int kRows>
 HWY_INLINE void PrefetchTile(const Product& strip, const Prefetches& prefetches,
                              int64_t column) {
-  const auto for_each_line = [&](const Matrix& matrix, auto prefetch) {
+  const auto for_each_line = [&](const Matrix& matrix, bool to_write) {
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
       for (int64_t j = 0; j < kTileColumns; j += kLineFloats) {
-        prefetch(matrix.data + i * matrix.stride + column + j);
+        const float* line = matrix.data + i * matrix.stride + column + j;
+        to_write ? PrefetchToWrite(line) : hwy::Prefetch(line);
       }
     }
   };
   if (prefetches.written[0].data == nullptr) return;
   for (const Matrix& matrix : prefetches.written) {
-    if (matrix.data != nullptr) for_each_line(matrix, PrefetchToWrite);
+    if (matrix.data != nullptr) for_each_line(matrix, /*to_write=*/true);
   }
   if (strip.addend.data != nullptr)
-    for_each_line(strip.addend, hwy::Prefetch<float>);
+    for_each_line(strip.addend, /*to_write=*/false);
 }
 
 // The columns after the last whole tile, which take kVectors or fewer.
