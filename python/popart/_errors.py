@@ -38,9 +38,11 @@ class poplar_exception(Exception):
 
 @contextlib.contextmanager
 def translated(kind: type[popart_exception] = popart_exception) -> Iterator[None]:
-    """Turns benday.Error into `kind`. Use `with translated():` or `@translated()`."""
+    """Turns Benday's errors into PopART's. Use `with translated():` or `@translated()`."""
     try:
         yield
+    except MemoryError as error:
+        raise OutOfMemoryException(str(error)) from None
     except benday.Error as error:
         raise kind(_reworded(str(error))) from None
 

@@ -17,7 +17,7 @@ from popart import _dialect, _ir_json, _losses, _strategy
 from popart._data_flow import DataFlow
 from popart._devices import DeviceInfo
 from popart._enums import DeviceConnectionType, DeviceType, IrSerializationFormat
-from popart._errors import OutOfMemoryException, popart_exception, popart_runtime_error, translated
+from popart._errors import popart_exception, popart_runtime_error, translated
 from popart._host_weights import HostWeights
 from popart._logging import getLogger
 from popart._optimizers import Optimizer
@@ -135,11 +135,8 @@ class Session:
                     "Must call weightsFromHost before run as the session has weights that have "
                     "not been copied to the device"
                 )
-            try:
-                self._runner.run(stepio)
-                self._has_run = True
-            except MemoryError as error:
-                raise OutOfMemoryException(str(error)) from None
+            self._runner.run(stepio)
+            self._has_run = True
 
     def getCycleCount(self, id: str = "") -> int:
         """The simulator's estimate for one run, without host transfers."""
@@ -159,11 +156,8 @@ class Session:
 
     def profile(self) -> benday.Report:
         """Where time and memory go, even if the model does not fit. Not part of PopART."""
-        try:
-            with self._lock, _strategy.in_popart_words(self._options):
-                return parse_report(self._runner.report(), f"PopART session '{self._name}'")
-        except MemoryError as error:
-            raise OutOfMemoryException(str(error)) from None
+        with self._lock, _strategy.in_popart_words(self._options):
+            return parse_report(self._runner.report(), f"PopART session '{self._name}'")
 
     @translated()
     def weightsFromHost(self) -> None:
@@ -232,11 +226,8 @@ class Session:
 
     def _plan(self) -> benday.Plan:
         program = self._program
-        try:
-            with _strategy.in_popart_words(self._options):
-                return benday.Plan(*program.native.plan(program.task, program.placeholders))
-        except MemoryError as error:
-            raise OutOfMemoryException(str(error)) from None
+        with _strategy.in_popart_words(self._options):
+            return benday.Plan(*program.native.plan(program.task, program.placeholders))
 
     @translated()
     def _dump_ir(self, after: str = "") -> str:
