@@ -7,8 +7,9 @@ trainer.export("tuned.onnx")
 
 from benday import loss, models, optim
 from benday._checks import Error
+from benday._loading import load_plugin
 from benday._report import Report
-from benday._runner import Plan, Runner, load_plugin
+from benday._runner import Plan, Runner
 from benday._trainer import Trainer
 
 __version__ = "0.1.0"

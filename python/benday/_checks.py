@@ -26,6 +26,12 @@ def refuse(name: str, wanted: str, value: object) -> NoReturn:
     raise Error(f"{name} must be {wanted}, not {shown}")
 
 
+def is_pytorch(value: object) -> bool:
+    """Whether PyTorch defines it or one of its classes. Imports nothing."""
+    modules = [getattr(each, "__module__", None) for each in (value, *type(value).__mro__)]
+    return any(str(module).startswith("torch.") for module in modules)
+
+
 def integer(name: str, value: object, low: int = -(2**63), high: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         refuse(name, "an integer", value)
@@ -34,6 +40,12 @@ def integer(name: str, value: object, low: int = -(2**63), high: int = 2**63 - 1
     if int(value) > high:
         refuse(name, f"at most {high}", value)
     return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if value not in (False, True):
+        refuse(name, "True or False", value)
+    return bool(value)
 
 
 def number(name: str, value: object) -> float:

@@ -1,6 +1,7 @@
 """What the loops in C++ need from Python: data, and somewhere to show progress."""
 
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -11,6 +12,9 @@ from benday._checks import Error
 
 Data = Batch | Iterable[Batch]
 Record = dict[str, float]
+
+_MILESTONES = 10
+_QUIET_SECONDS = 1.0
 
 
 class ShuffledBatches(ABC):
@@ -52,7 +56,10 @@ def _length(data: Any) -> int | None:
 
 
 class Listener:
-    """Keeps the record of each epoch, and shows progress on stderr if `visible`."""
+    """Keeps the record of each epoch, and shows progress on stderr if `visible`.
+
+    Of many short epochs it shows the first, the last, some milestones and one a second.
+    """
 
     def __init__(self, epochs: int, visible: bool) -> None:
         self.history: list[Record] = []
@@ -60,6 +67,7 @@ class Listener:
         self._visible = visible
         self._bar: Any = None
         self._epoch = -1
+        self._quiet_until = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -68,20 +76,23 @@ class Listener:
         self._close()
 
     def on_batch(self, epoch: int, done: int, total: int | None, loss: float) -> None:
-        if not self._visible:
-            return
-        if epoch != self._epoch:
-            self._open(epoch, done, total, loss)
-        else:
+        if epoch == self._epoch:
             self._bar.postfix = f"loss {loss:.4g}"
             self._bar.update()
+        elif self._shows(epoch):
+            self._open(epoch, done, total, loss)
 
     def on_epoch(self, record: Record) -> None:
         self.history.append(record)
         self._close()
-        if self._visible:
-            figures = {key: value for key, value in record.items() if key != "epoch"}
-            print(f"epoch {record['epoch']}/{self._epochs}: {describe(figures)}", file=sys.stderr)
+        if self._shows(int(record["epoch"])):
+            line = f"epoch {record['epoch']}/{self._epochs}: {describe(figures_of(record))}"
+            print(line, file=sys.stderr)
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+
+    def _shows(self, epoch: int) -> bool:
+        milestone = epoch % max(self._epochs // _MILESTONES, 1) == 0 or epoch == self._epochs
+        return self._visible and (milestone or time.monotonic() >= self._quiet_until)
 
     def _open(self, epoch: int, done: int, total: int | None, loss: float) -> None:
         from tqdm import tqdm
@@ -104,6 +115,10 @@ class Listener:
         if self._bar is not None:
             self._bar.close()
         self._bar, self._epoch = None, -1
+
+
+def figures_of(record: Record) -> Record:
+    return {key: value for key, value in record.items() if key != "epoch"}
 
 
 def describe(record: Record) -> str:

@@ -36,7 +36,7 @@ class Report:
 
     def write_trace(self, path: _checks.Path) -> None:
         """Writes the timeline in Chrome's trace format, which Perfetto opens."""
-        write_file(path, json.dumps(trace_of(self.data)).encode())
+        write_file(path, json.dumps(trace_of(self.data, basis(self.data))).encode())
 
     def __str__(self) -> str:
         data = self.data

@@ -1,40 +1,11 @@
-"""Loading models and plugins, and inference."""
+"""Inference, and the memory plan of a run."""
 
-import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
 
 from benday import _checks, _native
 from benday._arrays import Arrays, Batch
+from benday._loading import ModelSource, load_model
 from benday._report import Report, parse_report
-from benday.models.bert._model import Model as LibraryModel
-
-if TYPE_CHECKING:
-    import onnx
-
-ModelSource: TypeAlias = "_checks.Path | bytes | onnx.ModelProto | _native.Model"
-
-
-def load_plugin(path: _checks.Path) -> None:
-    """Adds a shared library's ops, passes, optimizers and backends, for the whole process."""
-    _native.load_plugin(_checks.path("path", path))
-
-
-def load_model(model: ModelSource, *, training: bool = False) -> _native.Model:
-    if isinstance(model, _native.Model):
-        # A model of the library outlives its users. Any other is taken over.
-        return model._lend(training) if isinstance(model, LibraryModel) else model
-    if isinstance(model, str | os.PathLike):
-        return _native.Model.read(_checks.path("model", model))
-    if isinstance(model, bytes | bytearray | memoryview):
-        return _native.Model.parse(bytes(model))
-    if type(model).__name__ != "ModelProto":
-        _checks.refuse("model", "a path, bytes or an onnx.ModelProto", model)
-    try:
-        content = model.SerializeToString()
-    except Exception as error:  # Its class depends on the build of protobuf.
-        raise _checks.Error(f"cannot serialise the model ({error}); save it to a file") from None
-    return _native.Model.parse(content)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def trace_of(data: Json) -> Json:
+def trace_of(data: Json, basis: str) -> Json:
     """Each device is a process. Spans that overlap go on further threads of it."""
-    basis = "estimated" if data["estimated"] else "measured"
     events: list[Json] = []
     for index, device in enumerate(data["devices"]):
         name = f"{device['name']} of {data['device']}, {basis}"

@@ -7,9 +7,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 from benday import _checks, _job, _native, _saving
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
+from benday._loading import ModelSource, load_model
 from benday._loop import Data, Listener, Record, Source
 from benday._report import Report, parse_report
-from benday._runner import ModelSource, Plan, load_model
+from benday._runner import Plan
 from benday.loss import Builder, LossFunction, OutputGradients, StockLoss
 from benday.optim import Optimizer, Schedule, constant
 
@@ -24,8 +25,11 @@ def _native_loss(
         return dict(loss.inputs)
     if isinstance(loss, StockLoss):
         return loss
-    if not callable(loss):
+    if isinstance(loss, str):
         return _checks.text("loss", loss)
+    if not callable(loss) or _checks.is_pytorch(loss):
+        wanted = "a name such as 'cross_entropy', or a function (builder, outputs) of ONNX ops"
+        _checks.refuse("loss", wanted, loss)
     if getattr(loss, "__module__", None) == StockLoss.__module__:
         raise Error(f"call the stock loss to get one, as in loss=benday.loss.{loss.__name__}()")
     return lambda builder, outputs: _checks.text(
@@ -35,12 +39,6 @@ def _native_loss(
 
 def _bound(name: str, value: float | None) -> float | None:
     return None if value is None else _checks.number(name, value)
-
-
-def _flag(name: str, value: bool) -> bool:
-    if value not in (False, True):
-        _checks.refuse(name, "True or False", value)
-    return bool(value)
 
 
 def _on_all_ranks(
@@ -64,7 +62,7 @@ class Trainer:
         loss: The name of a one-element tensor of the model; else a stock loss, by name or from
             benday.loss; or a function `(builder, outputs)` that builds one; or benday.loss.sens().
         optimizer: From benday.optim.
-        device: "cpu", "reference" or a plugin's.
+        device: "cpu", "reference", "ipu_sim" or a plugin's.
         output: What the loss and `num_classes` apply to; by default the first output.
         num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
         train: Names or glob patterns of the initializers to train; by default they are inferred.
@@ -108,7 +106,7 @@ class Trainer:
         distributed: bool = False,
         shard_optimizer: bool = False,
     ) -> None:
-        self._job = _job.join() if _flag("distributed", distributed) else None
+        self._job = _job.join() if _checks.flag("distributed", distributed) else None
 
         def create() -> _native.Trainer:
             if not isinstance(optimizer, Optimizer):
@@ -134,7 +132,7 @@ class Trainer:
                 _bound("clip_tensor_norm", clip_tensor_norm),
                 _bound("clip_value", clip_value),
                 self._job,
-                _flag("shard_optimizer", shard_optimizer),
+                _checks.flag("shard_optimizer", shard_optimizer),
             )
 
         self._native = _job.together(self._job, create)

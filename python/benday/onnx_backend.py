@@ -1,6 +1,7 @@
 """ONNX's backend interface, on the `cpu` backend. It needs the `onnx` package.
 
-outputs = benday.onnx_backend.prepare(model).run([x, y])
+from benday import onnx_backend
+outputs = onnx_backend.prepare(model).run([x, y])
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,8 @@ from onnx import helper
 from onnx.backend import base
 
 from benday._checks import Error
-from benday._runner import ModelSource, Runner, load_model
+from benday._loading import ModelSource, load_model
+from benday._runner import Runner
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

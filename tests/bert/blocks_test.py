@@ -280,6 +280,12 @@ def test_a_faulty_config_is_refused(changes, message):
         bert.Config.hugging_face(**changes)
 
 
+@pytest.mark.parametrize(("name", "value"), [("num_labels", 3), ("pooler", "no"), ("loss", "mse")])
+def test_an_option_that_would_be_misread_is_refused(name, value):
+    with pytest.raises(benday.Error, match=name):
+        bert.build(bert.Config.graphcore(), "squad", **{name: value})
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -47,6 +47,10 @@ def command(*arguments, **environment):
     )
 
 
+def test_version():
+    assert succeed("--version").out == f"benday {benday.__version__}\n"
+
+
 def test_defaults_train_a_small_model():
     result, held_out = report(*TRAIN, "--validation", "held_out.npz"), examples(100, seed=1)
     predicted = onnx_runtime("out.onnx", held_out)["y"].argmax(axis=1)
@@ -240,7 +244,9 @@ def test_inspect_prints_the_ir_after_a_pass():
         (["train", "mlp.onnx", "objects.npz", *TRAIN[3:]], "cannot read 'objects.npz'"),
         (["train", "mlp.onnx", "unlabelled.npz", *TRAIN[3:]], "no array named 'labels'"),
         (["train", "mlp.onnx", "uneven.npz", *TRAIN[3:]], "has 4 rows, but 'labels' has 3"),
-        (["train", "mlp.onnx", "text.csv", *TRAIN[3:]], "needs a tokenizer"),
+        (["train", "mlp.onnx", "unlabelled.npz", *TRAIN[3:]], "training needs 'x', 'labels'"),
+        (["train", "mlp.onnx", "numbers.csv", *TRAIN[3:]], "numpy.savez"),
+        (["train", "encoder.onnx", "text.csv", *TRAIN[3:]], "needs a tokenizer"),
         (["train", "encoder.onnx", *TRAIN[2:]], "no input 'x'"),
         ([*TRAIN[:-1], "absent/out.onnx"], "cannot write 'absent/out.onnx'"),
         ([*TRAIN[:-1], "."], "it is a folder"),

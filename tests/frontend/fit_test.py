@@ -1,5 +1,7 @@
 """The loops: fit and evaluate."""
 
+import re
+
 import numpy as np
 import pytest
 from models import (
@@ -29,6 +31,20 @@ def test_fit_learns_and_reports_each_epoch(capsys):
     shown = capsys.readouterr()
     assert not shown.out
     assert all(word in shown.err for word in ["epoch 5/5", "16/16", "step", "loss"])
+
+
+def test_many_short_epochs_are_shown_in_few_lines(capsys, monkeypatch):
+    monkeypatch.setattr("benday._loop._QUIET_SECONDS", 1e9)
+    assert len(make_trainer().fit(examples(), epochs=105)) == 105
+    shown = capsys.readouterr().err
+    assert re.findall(r"epoch (\d+)/105: loss", shown) == [*map(str, [1, *range(10, 101, 10), 105])]
+    assert shown.count("\n") == 24
+
+
+def test_each_slow_epoch_is_shown(capsys, monkeypatch):
+    monkeypatch.setattr("benday._loop._QUIET_SECONDS", 0)
+    make_trainer().fit(examples(), epochs=30)
+    assert capsys.readouterr().err.count("/30: loss") == 30
 
 
 def test_progress_can_be_switched_off(capsys):

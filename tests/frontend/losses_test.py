@@ -29,6 +29,20 @@ def assert_matches(loss, torch_loss, batch, last="Identity"):
         assert trainer.step(batch) == pytest.approx(expected.item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("loss", [torch.nn.CrossEntropyLoss(), functional.mse_loss, None])
+def test_pytorchs_own_loss_is_refused_with_what_to_give(loss):
+    with pytest.raises(benday.Error, match="a name such as 'cross_entropy'"):
+        make_trainer(loss=loss)
+
+
+def test_pytorchs_own_model_is_refused_with_what_to_give():
+    class Network(torch.nn.Module):
+        pass
+
+    with pytest.raises(benday.Error, match=r"torch\.onnx\.export"):
+        make_trainer(Network())
+
+
 def classes(count, *shape):
     labels = np.random.default_rng(0).integers(0, count, shape)
     labels.flat[::3] = -100

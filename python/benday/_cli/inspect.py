@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    model = ModelFile(args.model, task=args.task, training=is_training(args))
-    inputs = zeros_for(model.inputs, args.shape, count_parts(args))
     training = is_training(args)
+    model = ModelFile(args.model, task=args.task, training=training)
+    inputs = zeros_for(model.inputs, args.shape, count_parts(args))
     choices = model.native.choices()
     report: dict[str, Any] = {
         "path": str(model.path),

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import benday
 from benday._cli import bench, inspect, plugins, profile, run, train
+from benday._cli.output import wants_traceback
 
 _COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile, "bench": bench}
 
@@ -28,6 +29,7 @@ def _add_shared_arguments(group: argparse._ActionsContainer) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="benday", description="Trains and runs ONNX models.")
+    parser.add_argument("--version", action="version", version=f"benday {benday.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
@@ -85,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:
-        if os.environ.get("BENDAY_TRACEBACK") == "1":
+        if wants_traceback():
             raise
         print("benday:", *_explain(error).split(), file=sys.stderr)
         return 1

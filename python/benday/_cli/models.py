@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from benday import _hub, _native
 from benday._checks import Error
 from benday._cli.output import listed, note
-from benday._runner import load_model
+from benday._loading import load_model
 from benday.models.bert._checkpoint import Pretrained, Task, load, locate
 
 # Metadata that lets a trained file work alone.

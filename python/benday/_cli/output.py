@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import sys
 import tempfile
@@ -16,6 +17,10 @@ from benday._printable import printable
 
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def wants_traceback() -> bool:
+    return os.environ.get("BENDAY_TRACEBACK") == "1"
 
 
 def counted(count: int, noun: str) -> str:

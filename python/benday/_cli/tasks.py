@@ -96,7 +96,11 @@ def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
         task.loss, task.loss_function = "two cross entropies", joint
     elif task.loss in ("", *_STOCK_LOSSES):
         if "labels" not in data:
-            raise Error(f"'{args.data}' has no array named 'labels'; it has {listed(list(data))}")
+            needed = dict.fromkeys([*(value.name for value in model.inputs), "labels"])
+            raise Error(
+                f"'{args.data}' has no array named 'labels'; it has {listed(list(data))}, "
+                f"and training needs {listed(list(needed))}"
+            )
         _settle_labels(task, files, model, _trained_output(model, args))
     return task
 

@@ -64,7 +64,7 @@ def _find_roles(model: ModelFile) -> list[tuple[Value, str]]:
         raise Error(
             f"text cannot fill the inputs {listed([value.name for value in inputs])} of "
             f"'{model.name}', as it can input_ids, attention_mask, token_type_ids and "
-            "position_ids; give arrays in an .npz file"
+            "position_ids; save numbers with numpy.savez(file, NAME=array, ...), and give that file"
         )
     return roles
 
@@ -73,8 +73,8 @@ class Encoder:
     """A tokenizer, set up for the inputs of a model."""
 
     def __init__(self, model: ModelFile, tokenizer: Path | None, max_length: int | None) -> None:
-        self._tokenizer = _load_tokenizer(model, tokenizer)
         self._roles = _find_roles(model)
+        self._tokenizer = _load_tokenizer(model, tokenizer)
         fixed = next((size for value, _ in self._roles if (size := value.fixed_size(1))), None)
         self._max_length = max_length or fixed or self._default_length(model)
         if fixed and self._max_length > fixed:

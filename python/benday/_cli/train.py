@@ -16,10 +16,10 @@ from benday._checks import Error
 from benday._cli import options
 from benday._cli.arrays import is_arrays
 from benday._cli.models import OUTPUT_KEY, ModelFile, count_parameters
-from benday._cli.output import check_writable, counted, note, print_json
+from benday._cli.output import check_writable, counted, note, print_json, wants_traceback
 from benday._cli.tasks import Task, find_task
 from benday._cli.text import TextBatches
-from benday._loop import Record, describe
+from benday._loop import Record, describe, figures_of
 from benday.models import bert
 
 _BATCH_SIZE = 32
@@ -177,7 +177,7 @@ def execute(args: argparse.Namespace) -> None:
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
     except Exception:
-        if os.environ.get("BENDAY_TRACEBACK") == "1":
+        if wants_traceback():
             raise
         raise SystemExit(1) from None
 
@@ -225,7 +225,7 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
         bert.save(model.checkpoint, args.save_pretrained, weights, classes=named or None)
         note(f"wrote {args.save_pretrained}")
 
-    last = {key: value for key, value in (history or [{}])[-1].items() if key != "epoch"}
+    last = figures_of(history[-1]) if history else {}
     if args.json:
         print_json(
             {

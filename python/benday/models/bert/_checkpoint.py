@@ -134,8 +134,8 @@ def load(
         _checks.text("task", task),
         None if num_labels is None else _checks.integer("num_labels", num_labels, 1, 1 << 28),
         _PREDICTED.index(predicted),
-        bool(pooler),
-        bool(loss),
+        _checks.flag("pooler", pooler),
+        _checks.flag("loss", loss),
         None if batch_size is None else _checks.integer("batch_size", batch_size, 1),
         _checks.integer("seed", seed),
     )

@@ -47,7 +47,7 @@ def build(
     config: Config,
     task: Literal["encoder", "classification", "squad", "pretraining"] = "encoder",
     *,
-    num_labels: int = 2,
+    num_labels: int | None = None,
     predicted: Literal["all", "listed", "first"] = "all",
     pooler: bool = True,
     loss: bool = False,
@@ -61,7 +61,7 @@ def build(
     Args:
         config: With `config.training`, dropout is active wherever the model is run as it is.
         task: Decides the heads.
-        num_labels: The classes of "classification".
+        num_labels: The classes of "classification"; by default 2.
         predicted: The tokens that "pretraining" predicts: all, those that the input
             masked_lm_positions lists, or the first `mask_tokens`, as in Graphcore's data.
         pooler: Without it there is no pooler_output, and nothing about the next sentence.
@@ -71,14 +71,16 @@ def build(
         seed: Decides the initial weights.
         opset: At least 13.
     """
+    if num_labels is not None and task != "classification":
+        raise _checks.Error("num_labels is for the task 'classification'")
     given = checked_weights(weights)
     model, layout = _native.bert_build(
         checked_config(config),
         _checks.text("task", task),
-        _checks.integer("num_labels", num_labels, 1, 1 << 28),
+        2 if num_labels is None else _checks.integer("num_labels", num_labels, 1, 1 << 28),
         _checks.text("predicted", predicted),
-        bool(pooler),
-        bool(loss),
+        _checks.flag("pooler", pooler),
+        _checks.flag("loss", loss),
         None if batch_size is None else _checks.integer("batch_size", batch_size, 1),
         given,
         _checks.integer("seed", seed),
