@@ -33,7 +33,7 @@ def write_files(folder):
     classifier = bert.build(CONFIG.replace(use_token_type_ids=False), "classification")
     classifier.save(folder / "model.onnx")
     np.savez(folder / "data.npz", **BATCH)
-    for name in ["train.tsv", "valid.tsv", "held_out.tsv"]:
+    for name in ["train.tsv", "held_out.tsv"]:
         (folder / name).write_text("a dull film\tbad\na fine film\tgood\n" * 4)
 
     # A folder comes before a Hugging Face id of the same name.
