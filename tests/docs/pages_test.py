@@ -64,3 +64,16 @@ def test_compiled_samples_are_excerpts(page):
             ]
             gaps = [[p for p in pieces if p not in source] for source in sources(sample.language)]
             assert not min(gaps, key=lambda missing: len("".join(missing))), f"{page}:{sample.line}"
+
+
+def test_plugin_samples_are_the_examples_to_the_letter():
+    """A reader copies these, and examples/plugins is what is built."""
+    files = [
+        Path(folder, name).read_text("utf-8")
+        for folder, _, names in os.walk(ROOT / "examples/plugins")
+        for name in names
+        if re.fullmatch(r".*\.cc|BUILD|WORKSPACE|\.bazelrc", name)
+    ]
+    shown = [sample for sample in samples("docs/plugins.md") if sample.language not in RUN]
+    assert len(shown) > 10
+    assert [sample.line for sample in shown if not any(sample.code in file for file in files)] == []

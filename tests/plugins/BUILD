@@ -67,12 +67,5 @@ benday_pytest(
     data = [
         "//api:all_headers",
         "//docs:plugins.md",
-        "@example_plugins//:.bazelrc",
-        "@example_plugins//:WORKSPACE",
-        "@example_plugins//snake:BUILD",
-    ] + [
-        "@example_plugins//{0}:{0}{1}.cc".format(name, suffix)
-        for name in EXAMPLES
-        for suffix in ("", "_test")
     ],
 )

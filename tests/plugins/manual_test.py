@@ -1,16 +1,9 @@
-"""Holds docs/plugins.md to the examples and to the headers that Bazel offers."""
+"""Holds docs/plugins.md to the headers that Bazel offers."""
 
 import re
 from pathlib import Path
 
 PAGE = Path("docs/plugins.md").read_text()
-
-
-def test_its_code_is_the_examples_own():
-    sources = [path.read_text() for path in Path("../example_plugins").rglob("*") if path.is_file()]
-    blocks = re.findall(r"^```(?:cpp|starlark|text)\n(.*?)^```$", PAGE, re.DOTALL | re.MULTILINE)
-    assert len(blocks) > 10
-    assert [block for block in blocks if not any(block in source for source in sources)] == []
 
 
 def test_it_lists_the_public_headers():
