@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "core/base/rounding.h"
 #include "frontend/parts.h"
 #include "frontend/saved_state.h"
 
@@ -66,7 +67,7 @@ absl::StatusOr<TensorMap> PickRows(const TensorMap& data,
 // Ranks get whole units of rows, and the first ranks get any that are over.
 TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
                      int64_t unit) {
-  const int64_t units = (rows + unit - 1) / unit;
+  const int64_t units = CeilDiv(rows, unit);
   const auto start = [&](int64_t rank) {
     return std::min(rows, unit * (units / ranks.size() * rank +
                                   std::min(rank, units % ranks.size())));
@@ -93,8 +94,7 @@ absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
   }
   ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(data));
   const int64_t unit = FixedBatchSize(inputs).value_or(1);
-  const int64_t wanted =
-      batch_size.value_or((kDefaultBatchSize + unit - 1) / unit * unit);
+  const int64_t wanted = batch_size.value_or(RoundUp(kDefaultBatchSize, unit));
   if (wanted < 1) return Invalid("batch_size must be at least 1, not ", wanted);
   const int64_t size = std::min(wanted, rows);
 
@@ -110,7 +110,7 @@ absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
     }
     return absl::OkStatus();
   };
-  return Batches{std::move(for_each), (rows + size - 1) / size,
+  return Batches{std::move(for_each), CeilDiv(rows, size),
                  /*repeatable=*/true};
 }
 

@@ -33,7 +33,7 @@ struct Batches {
 // Splits tensors of equal length along their first axes, into batches for a
 // model with these `inputs`. The last may be short. By default `batch_size` is
 // 32, rounded up to a multiple of any size that the inputs fix. The result
-// shares the elements.
+// shares the elements. Refuses inputs that have their batch on another axis.
 absl::StatusOr<Batches> SplitIntoBatches(
     const std::vector<ValueInfo>& inputs, TensorMap data,
     std::optional<int64_t> batch_size = std::nullopt);

@@ -93,9 +93,8 @@ void AddStatistics(const ModelGraph& graph, Names& names) {
     Names read;
     if (IsTrainingNorm(node))
       read = {node.inputs[kMeanInput], node.inputs[kVarianceInput]};
-    for (const auto& [name, value] : node.attrs) {
-      if (const ModelGraph* inner = node.attrs.GetGraph(name))
-        AddStatistics(*inner, read);
+    for (const ModelGraph* inner : node.Subgraphs()) {
+      AddStatistics(*inner, read);
     }
     for (const std::string& name : read) {
       names.insert(TraceBack(graph, name, {"Identity", "Cast"}));

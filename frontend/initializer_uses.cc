@@ -116,16 +116,6 @@ bool Rearranges(const ModelNode& node) {
                "Tile", "Transpose", "Unsqueeze"});
 }
 
-std::vector<const ModelGraph*> Subgraphs(const ModelNode& node) {
-  std::vector<const ModelGraph*> graphs;
-  for (const auto& [name, value] : node.attrs) {
-    if (const ModelGraph* graph = node.attrs.GetGraph(name)) {
-      graphs.push_back(graph);
-    }
-  }
-  return graphs;
-}
-
 class UseFinder {
  public:
   UseFinder(const ModelGraph& graph, const std::vector<std::string>& roots)
@@ -159,7 +149,7 @@ class UseFinder {
   // The nodes of a subgraph go in front of their owner.
   void ListNodes(const ModelGraph& graph) {
     for (const ModelNode& node : graph.nodes) {
-      for (const ModelGraph* subgraph : Subgraphs(node)) ListNodes(*subgraph);
+      for (const ModelGraph* subgraph : node.Subgraphs()) ListNodes(*subgraph);
       nodes_.push_back(&node);
     }
   }
@@ -181,7 +171,7 @@ class UseFinder {
         reached_.insert(node.inputs[i]);
       }
     }
-    for (const ModelGraph* subgraph : Subgraphs(node)) {
+    for (const ModelGraph* subgraph : node.Subgraphs()) {
       for (const ValueInfo& output : subgraph->outputs) {
         reached_.insert(output.name);
       }

@@ -1,7 +1,6 @@
 #include "frontend/non_finite.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "core/base/finite.h"
 #include "core/model/model_builder.h"
 #include "frontend/model_queries.h"
 
@@ -34,21 +34,7 @@ constexpr char kUpdateAdvice[] =
     "gradient is refused";
 
 bool IsFinite(const Tensor& tensor) {
-  if (!IsFloat(tensor.dtype())) return true;
-  std::array<double, 1024> chunk;
-  const int64_t size = tensor.size();
-  for (int64_t start = 0; start < size; start += std::ssize(chunk)) {
-    const int64_t count = std::min(std::ssize(chunk), size - start);
-    CastElements(tensor.dtype(),
-                 static_cast<const char*>(tensor.data()) +
-                     start * ByteWidth(tensor.dtype()),
-                 DType::kF64, chunk.data(), count);
-    if (!std::all_of(chunk.begin(), chunk.begin() + count,
-                     [](double value) { return std::isfinite(value); })) {
-      return false;
-    }
-  }
-  return true;
+  return AllFinite(tensor.type(), tensor.data());
 }
 
 // Models use minus infinity on purpose far more often than the others.

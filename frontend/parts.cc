@@ -7,14 +7,11 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "core/base/rounding.h"
 #include "frontend/loss.h"
 
 namespace benday {
 namespace {
-
-int64_t CeilDiv(int64_t count, int64_t unit) {
-  return (count + unit - 1) / unit;
-}
 
 // Repeats rows from the start, so that the padding is valid input, and is
 // typical enough not to upset a batch's statistics.

@@ -3,7 +3,11 @@ load("//bazel:defs.bzl", "benday_library", "benday_test")
 benday_library(
     name = "vocabulary",
     srcs = ["op_builder.cc"],
-    hdrs = [":public_headers"],
+    hdrs = [
+        "macro_rules.h",
+        "regions.h",
+        ":public_headers",
+    ],
     copts = ["-fvisibility=hidden"],
     visibility = ["//:__subpackages__"],
     deps = ["//core"],

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <ranges>
 #include <string>
@@ -55,30 +54,6 @@ void NodeCopier::Copy(const Node& node, Origin origin) {
   b_.set_origin(std::move(origin));
   const Values outputs = b_.Clone(node, std::move(inputs));
   for (Value output : node.outputs()) Set(output, outputs.Get(output.index()));
-}
-
-Values EmitRepeated(
-    Builder& b, int64_t count, const Values& carried, Value index,
-    const std::function<Values(Builder&, Value, const Values&)>& body) {
-  Types types = {{DType::kI64, {}}};
-  for (Value value : carried) types.push_back(value.type());
-  const auto [region, captures] =
-      b.BuildRegion(types, [&](Builder& inner, const Values& parameters) {
-        return body(inner, parameters[0],
-                    Values(absl::MakeConstSpan(parameters).subspan(1)));
-      });
-  std::vector<Result> results = region->results();
-  for (size_t i = 0; i < results.size(); ++i) {
-    results[i].tied_to = region->parameters()[i + 1];
-  }
-  region->SetResults(std::move(results));
-  Values inputs = carried;
-  inputs.insert(inputs.end(), captures.begin(), captures.end());
-  if (index) inputs.push_back(index);
-  Values outputs = b.EmitAll(index ? op::kStage : op::kLoop, inputs,
-                             {{"count", count}}, {region});
-  outputs.resize(carried.size());
-  return outputs;
 }
 
 StepLoop::StepLoop(const PassContext& context, const Graph& flat)

@@ -33,12 +33,6 @@ class NodeCopier {
   std::map<int, Value> copies_;  // By the original's id.
 };
 
-// Emits a loop or, given an `index`, a stage. `body` gets the index and the
-// carried values, and returns the next ones.
-Values EmitRepeated(
-    Builder& b, int64_t count, const Values& carried, Value index,
-    const std::function<Values(Builder&, Value, const Values&)>& body);
-
 class StepLoop {
  public:
   StepLoop(const PassContext& context, const Graph& flat);

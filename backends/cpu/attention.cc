@@ -13,6 +13,7 @@
 #include "backends/host/random.h"
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -25,7 +26,7 @@ int64_t BlockRows(int64_t queries, int64_t keys) {
   constexpr int64_t kScores = 32 << 10;
   constexpr int64_t kFewest = 48;
   const int64_t most = std::max(kScores / keys, kFewest);
-  return host::CeilDiv(queries, host::CeilDiv(queries, most));
+  return CeilDiv(queries, CeilDiv(queries, most));
 }
 
 // Where a tensor of [B,tokens,H,width] lies among a node's inputs or outputs.
@@ -81,9 +82,9 @@ class Attention {
   Attention(const Node& node, int threads)
       : g_(node),
         block_rows_(BlockRows(g_.queries, g_.keys)),
-        blocks_(host::CeilDiv(g_.queries, block_rows_)),
+        blocks_(CeilDiv(g_.queries, block_rows_)),
         // An odd number of lines lets a column stay in the L1 cache.
-        stride_((host::CeilDiv(g_.keys, 16) | 1) * 16),
+        stride_((CeilDiv(g_.keys, 16) | 1) * 16),
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),

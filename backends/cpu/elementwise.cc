@@ -13,6 +13,7 @@
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
 #include "core/base/dtype.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -32,8 +33,8 @@ class LaneKernel {
       : lanes_(GetLaneRoutines()),
         program_(CompileLanes(lanes_, node)),
         size_(node.output().size()),
-        split_(host::CeilDiv(size_, kBlock),
-               program_.cycles_per_element * kBlock, threads),
+        split_(CeilDiv(size_, kBlock), program_.cycles_per_element * kBlock,
+               threads),
         registers_(layout_.Add<float>(program_.register_count * kBlock,
                                       split_.parts())),
         slots_(layout_.Add<float*>(std::ssize(program_.registers),

@@ -12,14 +12,12 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/scratch.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/convolution/window.h"
 
 namespace benday::cpu {
 namespace {
-
-using host::CeilDiv;
-using host::RoundUp;
 
 // Copies out what windows see, as rows of (tap, channel), with zeros for
 // padding.

@@ -5,15 +5,12 @@
 
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/threads.h"
-#include "backends/host/scratch.h"
+#include "core/base/rounding.h"
 #include "core/base/tensor.h"
 #include "oneapi/dnnl/dnnl.h"
 
 namespace benday::cpu {
 namespace {
-
-using host::CeilDiv;
-using host::RoundUp;
 
 // As measured: with so few rows, packing b costs more than it saves, and oneDNN
 // does without. On a tiny product, its call costs more than that.

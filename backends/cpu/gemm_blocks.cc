@@ -7,13 +7,10 @@
 #include <cstdint>
 
 #include "backends/cpu/simd/gemm.h"
-#include "backends/host/scratch.h"
+#include "core/base/rounding.h"
 
 namespace benday::cpu {
 namespace {
-
-using host::CeilDiv;
-using host::RoundUp;
 
 constexpr int64_t kLineFloats = 16;
 constexpr int64_t kWidestPanel = 64;

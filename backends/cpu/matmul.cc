@@ -10,6 +10,7 @@
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
 #include "core/base/dtype.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -30,7 +31,7 @@ host::MatMulGeometry GeometryOf(const Node& node) {
 // each one.
 Split SplitBatches(const host::MatMulGeometry& g, int threads) {
   const double cycles = GemmCycles(g.m, g.k, g.n);
-  const int64_t idle = host::RoundUp(g.batches(), threads) - g.batches();
+  const int64_t idle = RoundUp(g.batches(), threads) - g.batches();
   const bool even = idle * 8 <= g.batches() || !IsWorthThreads(cycles, threads);
   return {g.batches(), cycles, even ? threads : 1};
 }

@@ -17,6 +17,7 @@
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
 #include "core/base/dtype.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -24,7 +25,6 @@ namespace benday::cpu {
 namespace {
 
 using host::Advance;
-using host::CeilDiv;
 using host::Strided;
 
 Split SplitCopy(int64_t items, int64_t bytes_each, int threads) {
@@ -200,8 +200,8 @@ LaneFunction CombinerOf(const Node& scatter) {
 Kernel PrepareScatter(const Node& node, const KernelContext& context) {
   constexpr int64_t kLineFloats = kAlignment / sizeof(float);
   const host::IndexedGeometry g(node);
-  const int64_t strip = host::RoundUp(
-      CeilDiv(g.inner, CeilDiv(context.threads, g.outer)), kLineFloats);
+  const int64_t strip =
+      RoundUp(CeilDiv(g.inner, CeilDiv(context.threads, g.outer)), kLineFloats);
   const int64_t strips = CeilDiv(g.inner, strip);
   const Split split = SplitCopy(
       g.outer * strips, g.indices * strip * sizeof(float), context.threads);

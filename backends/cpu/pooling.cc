@@ -9,6 +9,7 @@
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/scratch.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/convolution/window.h"
 
@@ -69,10 +70,9 @@ Kernel PrepareBackward(const Node& node, const KernelContext& context) {
   const int64_t channels = pool.channels;
   const int64_t windows = pool.walker.window_count();
   const int64_t pixels = pool.walker.image_size();
-  const int64_t strip = host::RoundUp(
-      host::CeilDiv(channels, host::CeilDiv(context.threads, pool.images)),
-      kLineFloats);
-  const int64_t strips = host::CeilDiv(channels, strip);
+  const int64_t strip = RoundUp(
+      CeilDiv(channels, CeilDiv(context.threads, pool.images)), kLineFloats);
+  const int64_t strips = CeilDiv(channels, strip);
   const Split split(pool.images * strips,
                     2 * pool.WindowCycles() * static_cast<double>(windows),
                     context.threads);

@@ -12,13 +12,12 @@
 #include "backends/host/geometry.h"
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
 namespace benday::cpu {
 namespace {
-
-using host::CeilDiv;
 
 // Takes [outer, length, inner] to [outer, chunks(), inner].
 class Shrink {

@@ -9,6 +9,7 @@
 #include "backends/cpu/threads.h"
 #include "backends/host/random.h"
 #include "backends/host/scratch.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
 
@@ -111,7 +112,7 @@ Kernel PrepareLayerNormGrad(const Node& node, const KernelContext& context) {
   constexpr double kCyclesPerElement = 1.5;
   const int64_t size = node.input().dim(-1);
   const int64_t rows = node.input().size() / size;
-  const int64_t chunks = host::CeilDiv(rows, kChunk);
+  const int64_t chunks = CeilDiv(rows, kChunk);
   const Split split(chunks,
                     kCyclesPerElement * static_cast<double>(kChunk * size),
                     context.threads);

@@ -16,6 +16,7 @@
 #include "backends/host/ranks.h"
 #include "backends/host/report.h"
 #include "backends/host/residence.h"
+#include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/buffer_plan.h"
@@ -194,10 +195,6 @@ class BlockCompiler {
   std::map<int, size_t> constant_bases_;  // By value id.
 };
 
-int64_t Aligned(int64_t bytes) {
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
 // The arena holds those of the replicas, and then the scratch that they share.
 class HostExecutable final : public Executable {
  public:
@@ -206,9 +203,9 @@ class HostExecutable final : public Executable {
                  std::string_view measured_device)
       : graph_(*program.graph),
         replicas_(program.local_replicas()),
-        arena_stride_(Aligned(plan.arena_bytes)),
-        streaming_stride_(Aligned(plan.streaming_arena_bytes)),
-        scratch_bytes_(Aligned(compilation.scratch_bytes)),
+        arena_stride_(RoundUp(plan.arena_bytes, kAlignment)),
+        streaming_stride_(RoundUp(plan.streaming_arena_bytes, kAlignment)),
+        scratch_bytes_(RoundUp(compilation.scratch_bytes, kAlignment)),
         profile_(std::move(profile)),
         measured_device_(measured_device),
         ranks_(std::move(compilation.ranks)),

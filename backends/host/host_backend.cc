@@ -9,7 +9,6 @@
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/registry.h"
-#include "core/session/session.h"
 
 namespace benday::host {
 

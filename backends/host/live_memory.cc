@@ -14,11 +14,6 @@ namespace {
 
 using Buffer = Residence::Buffer;
 
-bool IsAlwaysLive(const Buffer& buffer) {
-  return buffer.kind == Buffer::Kind::kVariable ||
-         buffer.kind == Buffer::Kind::kConstant;
-}
-
 bool IsIn(const Buffer& buffer, int memory) {
   return buffer.memory == memory ||
          (memory >= 0 && buffer.memory == Residence::kEverywhere);
@@ -31,7 +26,7 @@ Report::Device Describe(const Residence& residence, int memory) {
   for (const Buffer& buffer : residence.buffers) {
     if (!IsIn(buffer, memory)) continue;
     const int64_t bytes = buffer.type.bytes();
-    if (IsAlwaysLive(buffer)) {
+    if (buffer.always_live()) {
       device.always_live_bytes += bytes;
     } else if (buffer.first <= buffer.last) {
       changes[std::clamp(buffer.first, 0, steps)] += bytes;
@@ -48,11 +43,11 @@ Report::Device Describe(const Residence& residence, int memory) {
 
   for (const Buffer& buffer : residence.buffers) {
     if (IsIn(buffer, memory) &&
-        (IsAlwaysLive(buffer) || (buffer.first <= device.peak_step &&
+        (buffer.always_live() || (buffer.first <= device.peak_step &&
                                   device.peak_step <= buffer.last))) {
       device.live_at_peak.push_back({buffer.name, buffer.type.ToString(),
                                      buffer.type.bytes(),
-                                     IsAlwaysLive(buffer)});
+                                     buffer.always_live()});
     }
   }
   std::ranges::stable_sort(device.live_at_peak, std::greater(),

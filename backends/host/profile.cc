@@ -17,6 +17,7 @@
 #include "core/base/status.h"
 #include "core/ir/buffer_plan.h"
 #include "core/ir/graph.h"
+#include "core/ir/op.h"
 #include "core/plugin/backend.h"
 #include "ops/vocabulary.h"
 

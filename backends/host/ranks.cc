@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "core/base/rounding.h"
 #include "ops/vocabulary.h"
 #include "patterns/replicate/vocabulary.h"
 
@@ -19,8 +20,7 @@ namespace {
 struct Piece {
   Piece(Value whole, const Communicator& ranks) {
     const int64_t all = whole.type().bytes();
-    padded = (whole.size() + ranks.size() - 1) / ranks.size() *
-             ByteWidth(whole.dtype());
+    padded = CeilDiv(whole.size(), ranks.size()) * ByteWidth(whole.dtype());
     offset = std::min(padded * ranks.rank(), all);
     bytes = std::min(padded, all - offset);
   }

@@ -9,11 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/session/session.h"
-
 namespace benday::host {
-
-using ::benday::kReportSetting;
 
 struct Report {
   // A node, once for each place that it has in the program.

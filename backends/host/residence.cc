@@ -75,8 +75,7 @@ class Walker {
       if (buffer.memory == kUndecided) {
         buffer.memory = buffer.kind == Kind::kInput ? Residence::kHost : 0;
       }
-      const bool always =
-          buffer.kind == Kind::kVariable || buffer.kind == Kind::kConstant;
+      const bool always = buffer.always_live();
       buffer.last = always ? last : std::clamp(buffer.last, 0, last);
       buffer.first = always ? 0 : std::min(buffer.first, buffer.last);
     }

@@ -30,6 +30,10 @@ struct Residence {
     int memory;
     int first;  // The steps in which it is live.
     int last;
+
+    bool always_live() const {
+      return kind == Kind::kVariable || kind == Kind::kConstant;
+    }
   };
 
   // A node that is no view. One that runs regions is followed by their steps.

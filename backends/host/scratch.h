@@ -6,17 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/base/rounding.h"
 #include "core/base/tensor.h"
 
 namespace benday::host {
-
-constexpr int64_t CeilDiv(int64_t count, int64_t unit) {
-  return (count + unit - 1) / unit;
-}
-
-constexpr int64_t RoundUp(int64_t count, int64_t unit) {
-  return CeilDiv(count, unit) * unit;
-}
 
 // Equal arrays, one for each part of a kernel's work.
 template <typename T>

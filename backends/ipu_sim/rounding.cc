@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/host/random.h"
-#include "backends/host/strided.h"
+#include "core/base/finite.h"
 #include "ops/type_rules.h"
 
 namespace benday::ipu_sim {
@@ -62,21 +62,6 @@ Kernel PrepareRound(const Node& node) {
     }
     return absl::OkStatus();
   }};
-}
-
-bool AllFinite(const TensorType& type, const void* elements) {
-  std::array<double, kBlock> block = {};
-  for (int64_t first = 0; first < type.size(); first += kBlock) {
-    const int64_t count = std::min(kBlock, type.size() - first);
-    CastElements(type.dtype,
-                 host::Advance(elements, first * ByteWidth(type.dtype)),
-                 DType::kF64, block.data(), count);
-    if (!std::all_of(block.begin(), block.begin() + count,
-                     [](double x) { return std::isfinite(x); })) {
-      return false;
-    }
-  }
-  return true;
 }
 
 Kernel PrepareTrap(const Node& node) {

@@ -8,7 +8,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "core/session/session.h"
 
 namespace benday::ipu_sim {
 namespace {

@@ -7,16 +7,13 @@
 #include <vector>
 
 #include "backends/mpi/combine.h"
+#include "core/base/rounding.h"
 
 namespace benday::mpi {
 namespace {
 
 using Buffer = Exchange::Buffer;
 using Kind = Exchange::Kind;
-
-int64_t CeilDiv(int64_t count, int64_t unit) {
-  return (count + unit - 1) / unit;
-}
 
 // Small enough that a round is still in the cache when it is summed and sent.
 int64_t RoundBytes(int ranks) {

@@ -8,6 +8,7 @@
 #include "backends/host/strided.h"
 #include "backends/reference/kernels.h"
 #include "backends/reference/wide.h"
+#include "core/base/rounding.h"
 #include "ops/vocabulary.h"
 
 namespace benday::reference {
@@ -22,7 +23,7 @@ struct Groups {
         size(node.attrs().GetInt("group_size", replicas)),
         stride(node.attrs().GetInt("group_stride", 1)),
         elements(whole.size()),
-        piece((elements + size - 1) / size),
+        piece(CeilDiv(elements, size)),
         dtype(whole.dtype()),
         width(ByteWidth(dtype)) {}
 

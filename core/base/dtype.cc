@@ -77,6 +77,13 @@ std::optional<DType> DTypeFromName(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<DType> DTypeFromLongName(std::string_view name) {
+  for (const Description& description : kDescriptions) {
+    if (description.long_name == name) return description.dtype;
+  }
+  return std::nullopt;
+}
+
 std::optional<DType> DTypeFromOnnx(int64_t code) {
   for (const Description& description : kDescriptions) {
     if (description.onnx_code == code) return description.dtype;

@@ -50,8 +50,9 @@ bool IsFourBit(DType dtype);
 std::string_view DTypeName(DType dtype);
 std::optional<DType> DTypeFromName(std::string_view name);
 
-// NumPy's name, such as "float32", for messages to users.
+// NumPy's name, such as "float32", for messages to users, and its inverse.
 std::string_view LongDTypeName(DType dtype);
+std::optional<DType> DTypeFromLongName(std::string_view name);
 
 // Conversions from and to the values of ONNX's TensorProto.DataType.
 std::optional<DType> DTypeFromOnnx(int64_t code);

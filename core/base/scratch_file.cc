@@ -16,6 +16,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/rounding.h"
+
 namespace benday {
 namespace {
 
@@ -93,8 +95,7 @@ absl::Status Transfer(Call call, Place place, Byte* memory, int64_t bytes,
 }
 
 int64_t WholePages(int64_t bytes) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  return (bytes + page - 1) / page * page;
+  return RoundUp(bytes, sysconf(_SC_PAGESIZE));
 }
 
 }  // namespace

@@ -184,6 +184,12 @@ bool Graph::EraseIfUnused(Node* node) {
   return erased;
 }
 
+bool Graph::EraseUnused() {
+  bool erased = false;
+  for (Node* node : nodes()) erased |= EraseIfUnused(node);
+  return erased;
+}
+
 void Graph::Reorder(absl::Span<Node* const> order) {
   first_ = last_ = nullptr;
   for (Node* node : order) Link(node, nullptr);

@@ -264,6 +264,9 @@ class Graph {
   // unused. Returns whether it erased anything.
   bool EraseIfUnused(Node* node);
 
+  // Does so for every node, but not inside regions.
+  bool EraseUnused();
+
   // `order` must hold each node of the graph once.
   void Reorder(absl::Span<Node* const> order);
 

@@ -30,11 +30,9 @@ void AddUnsupported(const Registry& registry, const ModelNode& node,
   if (registry.FindOp(node.OpKey()) == nullptr) {
     ops.insert(node.domain.empty() ? node.op_type : node.OpKey());
   }
-  for (const auto& [name, unused] : node.attrs) {
-    if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
-      for (const ModelNode& inner : subgraph->nodes) {
-        AddUnsupported(registry, inner, ops);
-      }
+  for (const ModelGraph* subgraph : node.Subgraphs()) {
+    for (const ModelNode& inner : subgraph->nodes) {
+      AddUnsupported(registry, inner, ops);
     }
   }
 }
@@ -111,10 +109,8 @@ int64_t SizeOf(const ModelGraph& graph) {
   int64_t size = 1 + std::ssize(graph.inputs) + std::ssize(graph.outputs) +
                  std::ssize(graph.initializers) + std::ssize(graph.nodes);
   for (const ModelNode& node : graph.nodes) {
-    for (const auto& [name, unused] : node.attrs) {
-      if (const ModelGraph* inner = node.attrs.GetGraph(name)) {
-        size += SizeOf(*inner);
-      }
+    for (const ModelGraph* inner : node.Subgraphs()) {
+      size += SizeOf(*inner);
     }
   }
   return size;

@@ -178,13 +178,20 @@ std::string ModelNode::Describe() const {
 
 std::vector<std::string> ModelNode::Reads() const {
   std::vector<std::string> reads = inputs;
-  for (const auto& [unused, value] : attrs) {
-    if (const auto* subgraph = std::get_if<Subgraph>(&value)) {
-      AddOuterReads(**subgraph, reads);
-    }
-  }
+  for (const ModelGraph* subgraph : Subgraphs())
+    AddOuterReads(*subgraph, reads);
   std::erase(reads, "");
   return reads;
+}
+
+std::vector<const ModelGraph*> ModelNode::Subgraphs() const {
+  std::vector<const ModelGraph*> subgraphs;
+  for (const auto& [unused, value] : attrs) {
+    if (const auto* subgraph = std::get_if<Subgraph>(&value)) {
+      subgraphs.push_back(subgraph->get());
+    }
+  }
+  return subgraphs;
 }
 
 const ValueInfo* ModelGraph::FindInput(std::string_view tensor) const {

@@ -64,6 +64,9 @@ struct ModelNode {
 
   // Its inputs, and what its subgraphs use from outside themselves.
   std::vector<std::string> Reads() const;
+
+  // Those that its attributes hold.
+  std::vector<const ModelGraph*> Subgraphs() const;
 };
 
 struct ModelGraph {

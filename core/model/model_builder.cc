@@ -60,10 +60,8 @@ void ModelBuilder::ReserveNames(const ModelGraph& graph) {
   }
   for (const ModelNode& node : graph.nodes) {
     taken_.insert(node.outputs.begin(), node.outputs.end());
-    for (const auto& [name, unused] : node.attrs) {
-      if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
-        ReserveNames(*subgraph);
-      }
+    for (const ModelGraph* subgraph : node.Subgraphs()) {
+      ReserveNames(*subgraph);
     }
   }
 }

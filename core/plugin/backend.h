@@ -64,6 +64,10 @@ class Backend {
       const Program& program) = 0;
 };
 
+// The executables of a backend with this setting need not fit the device, and
+// their Report() is kUnavailable until they have run as often as it needs.
+inline constexpr char kReportSetting[] = "report";
+
 struct BackendOptions {
   std::string variant;  // What follows the colon in a device "name:variant".
   int threads = 0;      // 0 for the physical cores that the process may use.

@@ -117,6 +117,11 @@ inline constexpr char kSliceModeNote[] = "__serialize_matmul_mode";
 inline constexpr char kSliceCountNote[] = "__serialize_matmul_factor";
 inline constexpr char kSlicePrecisionNote[] = "__serialize_matmul_precision";
 
+// On a product or convolution: the share of a tile that it may use, as a float,
+// and the type of its partial sums ("HALF" or "FLOAT").
+inline constexpr char kProportionNote[] = "__available_memory_proportion";
+inline constexpr char kPartialsNote[] = "__partials_type";
+
 }  // namespace benday
 
 #endif  // BENDAY_CORE_PLUGIN_STRATEGY_H_

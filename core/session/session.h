@@ -21,10 +21,6 @@
 
 namespace benday {
 
-// The executables of a backend with this setting need not fit the device, and
-// their Report() is kUnavailable until they have run as often as it needs.
-inline constexpr char kReportSetting[] = "report";
-
 struct SessionOptions {
   std::string device;  // A backend's name, then perhaps ":VARIANT".
   int threads = 0;     // 0 for the physical cores that the process may use.

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/plugin/strategy.h"
+
 namespace benday::bert {
 namespace {
-
-constexpr char kProportionNote[] = "__available_memory_proportion";
 
 // The phases between two blocks on one IPU store and load their tensors.
 constexpr int64_t kPhasesPerBlock = 4;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "core/base/finite.h"
 #include "core/session/checkpoint.h"
 #include "models/bert/checkpoint.h"
 #include "models/bert/checkpoint_names.h"
@@ -77,8 +77,7 @@ absl::Status Store(const std::string& name, const Tensor& weight, bool prefixed,
   if (!stored) return Internal("'", name, "' has no name in a checkpoint");
   ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> parts, stored->Split(weight));
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (!std::ranges::all_of(parts[i].values<float>(),
-                             [](float x) { return std::isfinite(x); })) {
+    if (!AllFinite(parts[i].type(), parts[i].data())) {
       return Invalid("'", name, "' is not finite");
     }
     const std::string& key = stored->keys[i];

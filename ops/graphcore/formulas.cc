@@ -15,10 +15,6 @@ namespace benday::graphcore {
 namespace {
 
 // Integers are scaled as f64, and truncated.
-Value AsReal(OpBuilder b, Value x) {
-  return IsFloat(x.dtype()) ? b.Widen(x) : b.Cast(x, DType::kF64);
-}
-
 Value Scale(OpBuilder b, const Node& node) {
   const Value x = node.input();
   return b.Cast(b.Mul(AsReal(b, x), node.attrs().GetFloat("scale")), x.dtype());

@@ -23,7 +23,7 @@ Window WindowOf(OpBuilder b, const Node& node) {
   const Value x = node.input(0);
   const Value offsets = node.input(1);
   const Ints sizes = node.attrs().GetInts("sizes");
-  Window window = {.axes = Axes(b, x, node.attrs().GetInts("axes")),
+  Window window = {.axes = Axes(b, node.attrs().GetInts("axes"), x.rank()),
                    .shape = x.shape()};
   const int64_t count = std::ssize(window.axes);
   if (!Require(b, count > 0 && std::ssize(sizes) == count,
@@ -114,7 +114,7 @@ Value Subsample(OpBuilder b, const Node& node) {
 
 Value Reverse(OpBuilder b, const Node& node) {
   Value x = node.input();
-  for (int64_t axis : Axes(b, x, node.attrs().GetInts("dimensions"))) {
+  for (int64_t axis : Axes(b, node.attrs().GetInts("dimensions"), x.rank())) {
     const int64_t size = x.dim(axis);
     if (size > 1) x = b.SliceAxis(x, axis, size - 1, size, -1);
   }
@@ -136,14 +136,15 @@ Values Sorted(OpBuilder b, Value x, int64_t axis, int64_t count, bool largest) {
 
 Values Sort(OpBuilder b, const Node& node) {
   const Value x = node.input();
-  const int64_t axis = Axis(b, x, node.attrs().GetInt("axis", -1));
+  const int64_t axis = Axis(b, node.attrs().GetInt("axis", -1), x.rank());
   return Sorted(b, x, axis, x.dim(axis), node.attrs().GetBool("descending"));
 }
 
 // The lower of two middle elements, and its position among the reduced ones.
 Values ReduceMedian(OpBuilder b, const Node& node) {
   const Value x = node.input();
-  Ints axes = Axes(b, x, node.attrs().GetInts("axes", AllAxes(x.rank())));
+  Ints axes =
+      Axes(b, node.attrs().GetInts("axes", AllAxes(x.rank())), x.rank());
   std::ranges::sort(axes);
   if (!Require(b, x.size() > 0, "the input must not be empty")) return {};
   Ints perm;
@@ -169,7 +170,7 @@ Values ReduceMedian(OpBuilder b, const Node& node) {
 // Without initial values, a place that no index names is 0, or 1 for a product.
 Value ScatterReduce(OpBuilder b, const Node& node) {
   const Value x = node.input(0);
-  const int64_t axis = Axis(b, x, node.attrs().GetInt("axis", -1));
+  const int64_t axis = Axis(b, node.attrs().GetInt("axis", -1), x.rank());
   std::string reduction = node.attrs().GetString("reduction", "sum");
   if (reduction == "sum") reduction = "add";
   if (!b.ok()) return {};

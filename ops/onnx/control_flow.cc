@@ -14,6 +14,7 @@
 #include "core/plugin/optimizer.h"
 #include "ops/onnx/rule.h"
 #include "ops/onnx/sequences.h"
+#include "ops/regions.h"
 
 namespace benday::onnx_ops {
 namespace {
@@ -23,36 +24,12 @@ using Closure = Builder::Closure;
 // The most iterations of a Loop that are written out one after another.
 constexpr int64_t kMaxUnrolled = 4096;
 
-Values Part(const Values& values, int64_t from,
-            int64_t to = std::numeric_limits<int64_t>::max()) {
-  to = std::clamp<int64_t>(to, 0, std::ssize(values));
-  return {values.begin() + std::clamp<int64_t>(from, 0, to),
-          values.begin() + to};
-}
-
-Values Chain(Values first, const Values& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Types TypesOf(const Values& values) {
-  Types types;
-  for (Value value : values) types.push_back(value.type());
-  return types;
-}
-
 Values ResultsOf(const Closure& closure) {
   Values values;
   for (const Result& result : closure.region->results()) {
     values.push_back(result.value);
   }
   return values;
-}
-
-Types IndexAnd(const Values& state) {
-  Types types = TypesOf(state);
-  types.insert(types.begin(), {DType::kI64, {}});
-  return types;
 }
 
 Values Call(OpBuilder b, const Closure& closure, const Values& arguments) {
@@ -343,25 +320,15 @@ Values Recur(OpBuilder b, int64_t count, const Values& initial,
   for (Value item : Part(ResultsOf(once), carried)) {
     inputs.push_back(b.Full({item.dtype(), Join({{count}, item.shape()})}, 0));
   }
-  const Closure body = b.builder().BuildRegion(
-      IndexAnd(inputs), [&](OpBuilder inner, const Values& parameters) {
-        Value index = parameters[0];
-        Values results = Call(inner, WithOwnStep(inner, once, index),
-                              Part(parameters, 0, 1 + carried));
-        for (int64_t i = carried; i < std::ssize(results); ++i) {
-          results[i] = inner.Scatter(parameters.Get(1 + i), index, results[i],
-                                     0, "assign");
-        }
-        return results;
-      });
-  if (!b.ok()) return {};
-  std::vector<Result> tied = body.region->results();
-  for (size_t i = 0; i < tied.size(); ++i) {
-    tied[i].tied_to = body.region->parameters()[i + 1];
-  }
-  body.region->SetResults(std::move(tied));
-  return b.builder().EmitAll(op::kLoop, Chain(inputs, body.captures),
-                             {{"count", count}}, {body.region});
+  const auto body = [&](OpBuilder inner, Value index, const Values& now) {
+    Values results = Call(inner, WithOwnStep(inner, once, index),
+                          Chain(index, Part(now, 0, carried)));
+    for (int64_t i = carried; i < std::ssize(results); ++i) {
+      results[i] = inner.Scatter(now.Get(i), index, results[i], 0, "assign");
+    }
+    return results;
+  };
+  return EmitRepeated(b.builder(), count, inputs, {}, body);
 }
 
 OnnxOps ControlFlowOps() {

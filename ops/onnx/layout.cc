@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/rounding.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/base/rounding.h"
 #include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 #include "ops/onnx/windows.h"

@@ -84,29 +84,8 @@ int64_t OutputCount(const Node& node) {
   return node.attrs().GetInt(kOutputCountAttribute, 1);
 }
 
-int64_t Axis(OpBuilder b, int64_t axis, int rank) {
-  if (!Require(b, axis >= -rank && axis < rank, "axis ", axis,
-               " is out of range for a tensor with ", rank, " axes")) {
-    return 0;
-  }
-  return axis < 0 ? axis + rank : axis;
-}
-
 int64_t AxisOf(OpBuilder b, const Node& node, int64_t fallback) {
   return Axis(b, node.attrs().GetInt("axis", fallback), node.input().rank());
-}
-
-Ints Axes(OpBuilder b, const Ints& axes, int rank) {
-  Ints result;
-  for (int64_t given : axes) {
-    const int64_t axis = Axis(b, given, rank);
-    if (!Require(b, std::ranges::count(result, axis) == 0, "axis ", axis,
-                 " is listed twice")) {
-      return {};
-    }
-    result.push_back(axis);
-  }
-  return result;
 }
 
 Value InputOr(OpBuilder b, const Node& node, int input, std::string_view name) {
@@ -189,10 +168,6 @@ Value FloatVector(OpBuilder b, const std::vector<double>& numbers,
                   DType dtype) {
   return b.Cast(b.Constant(Tensor::Of<double>({std::ssize(numbers)}, numbers)),
                 dtype);
-}
-
-Value AsReal(OpBuilder b, Value x) {
-  return IsFloat(x.dtype()) ? b.Widen(x) : b.Cast(x, DType::kF64);
 }
 
 Value Along(OpBuilder b, Value vector, int64_t axis, int rank) {

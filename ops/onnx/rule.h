@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/op_builder.h"  // IWYU pragma: export
+#include "ops/macro_rules.h"  // IWYU pragma: export
 
 namespace benday::onnx_ops {
 
@@ -56,11 +56,6 @@ inline constexpr int64_t kMaxExtent = int64_t{1} << 26;
 
 // Checks. Each returns whether the builder is still without error.
 
-template <typename... Parts>
-bool Require(OpBuilder b, bool condition, const Parts&... parts) {
-  if (!condition) b.Fail(parts...);
-  return b.ok();
-}
 bool RequireFloat(OpBuilder b, Value x, std::string_view what);
 bool RequireInteger(OpBuilder b, Value x, std::string_view what);
 bool RequireRank(OpBuilder b, Value x, int min, int max, std::string_view what);
@@ -76,14 +71,8 @@ bool RequireShape(OpBuilder b, Value x, const Shape& shape,
 int64_t Opset(const Node& node);
 int64_t OutputCount(const Node& node);
 
-// An axis in [-rank, rank), made non-negative. Zero after an error.
-int64_t Axis(OpBuilder b, int64_t axis, int rank);
-
 // The attribute "axis", as an axis of the first input.
 int64_t AxisOf(OpBuilder b, const Node& node, int64_t fallback);
-
-// Distinct axes, made non-negative, in the order given. Empty after an error.
-Ints Axes(OpBuilder b, const Ints& axes, int rank);
 
 // An input that old opsets give as the attribute `name`. Both is an error.
 Value InputOr(OpBuilder b, const Node& node, int input, std::string_view name);
@@ -112,16 +101,9 @@ Shape Join(std::initializer_list<Shape> parts);
 Shape WithDim(Shape shape, int64_t axis, int64_t size);
 Ints AxesFrom(int64_t first, int rank);
 
-inline int64_t CeilDiv(int64_t dividend, int64_t divisor) {
-  return (dividend / divisor) + (dividend % divisor > 0 ? 1 : 0);
-}
-
 // Formulas.
 
 Value FloatVector(OpBuilder b, const std::vector<double>& numbers, DType dtype);
-
-// Floats as at least f32, and integers as f64, for formulas over the reals.
-Value AsReal(OpBuilder b, Value x);
 
 // The elements of `vector` along one axis of a tensor whose others have size 1.
 Value Along(OpBuilder b, Value vector, int64_t axis, int rank);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/rounding.h"
 #include "ops/onnx/rule.h"
 #include "ops/onnx/windows.h"
 

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <vector>
 
+#include "core/base/rounding.h"
 #include "core/model/model.h"
 
 namespace benday::onnx_ops {

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/rounding.h"
+
 namespace benday::onnx_ops {
 namespace {
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <ranges>
 #include <string>
 #include <utility>
@@ -11,25 +10,11 @@
 #include "ops/backpropagate.h"
 #include "ops/op_builder.h"
 #include "ops/primitives/families.h"
+#include "ops/regions.h"
 #include "ops/type_rules.h"
 
 namespace benday {
 namespace {
-
-Types TypesOf(absl::Span<const Value> values) {
-  Types types;
-  for (Value value : values) types.push_back(value.type());
-  return types;
-}
-
-Values Part(const Values& values, size_t start, size_t count = -1) {
-  return Values(absl::MakeConstSpan(values).subspan(start, count));
-}
-
-Values Join(Values first, const Values& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 // The types of the results of regions that all take `arguments`.
 absl::StatusOr<Types> InferRegions(const Node& node, size_t count,
@@ -125,7 +110,7 @@ Region GradientRegion(Builder& b, const Graph& forward,
          }
          return gradients;
        }).region;
-  for (Node* node : region->nodes()) region->EraseIfUnused(node);
+  region->EraseUnused();
   return region;
 }
 
@@ -139,7 +124,7 @@ Values BranchGradient(Builder& b, const Node& node, const Cotangents& c) {
     if (c.wanted[i]) inputs.push_back(i - 1);
   }
   const Values found =
-      b.EmitAll(op::kBranch, Join(node.inputs(), Pick(c.dy, outputs)), {},
+      b.EmitAll(op::kBranch, Chain(node.inputs(), Pick(c.dy, outputs)), {},
                 {GradientRegion(b, *node.regions()[0], outputs, inputs),
                  GradientRegion(b, *node.regions()[1], outputs, inputs)});
   Values gradients(node.input_count());
@@ -147,24 +132,6 @@ Values BranchGradient(Builder& b, const Node& node, const Cotangents& c) {
     gradients[inputs[i] + 1] = found.Get(i);
   }
   return gradients;
-}
-
-// `body` maps the index and the carried values to the next ones.
-Values EmitLoop(Builder& b, int64_t count, const Values& initial,
-                const std::function<Values(OpBuilder, Value, Values)>& body) {
-  Types types = TypesOf(initial);
-  types.insert(types.begin(), {DType::kI64, {}});
-  const auto [region, captures] =
-      b.BuildRegion(types, [&](Builder& inner, const Values& parameters) {
-        return body(inner, parameters[0], Part(parameters, 1));
-      });
-  std::vector<Result> results = region->results();
-  for (size_t i = 0; i < results.size(); ++i) {
-    results[i].tied_to = region->parameters()[i + 1];
-  }
-  region->SetResults(std::move(results));
-  return b.EmitAll(op::kLoop, Join(initial, captures), {{"count", count}},
-                   {region});
 }
 
 // Replaces `loop` with one that also keeps what each run was given for the
@@ -184,8 +151,8 @@ Values RecordHistory(Builder& b, const Node& loop,
     type.shape.insert(type.shape.begin(), count);
     initial.push_back(OpBuilder(b).Full(type, 0));
   }
-  const Values outputs =
-      EmitLoop(b, count, initial, [&](OpBuilder in, Value index, Values now) {
+  const Values outputs = EmitRepeated(
+      b, count, initial, {}, [&](OpBuilder in, Value index, Values now) {
         Values histories = Part(now, carried);
         for (size_t i = 0; i < kept.size(); ++i) {
           histories[i] =
@@ -193,9 +160,9 @@ Values RecordHistory(Builder& b, const Node& loop,
         }
         now.resize(carried);
         const Values arguments =
-            Join(Join(index, now), Part(loop.inputs(), carried));
-        return Join(in.builder().Inline(*loop.regions()[0], arguments),
-                    histories);
+            Chain(Chain(index, now), Part(loop.inputs(), carried));
+        return Chain(in.builder().Inline(*loop.regions()[0], arguments),
+                     histories);
       });
   b.InsertBefore(nullptr);
   b.set_origin(origin);
@@ -232,15 +199,15 @@ Values LoopGradient(Builder& b, const Node& loop, const Cotangents& c) {
   }
   const Values histories = RecordHistory(b, loop, kept);
 
-  const Values found = EmitLoop(
-      b, count, initial, [&](OpBuilder in, Value turn, const Values& sums) {
+  const Values found = EmitRepeated(
+      b, count, initial, {}, [&](OpBuilder in, Value turn, const Values& sums) {
         const Value index = in.Sub(in.IntScalar(count - 1), turn);
-        Values arguments = Join(index, loop.inputs());
+        Values arguments = Chain(index, loop.inputs());
         for (size_t i = 0; i < kept.size(); ++i) {
           arguments[kept[i] + 1] = in.Gather(histories[i], index, 0);
         }
         Values next = in.builder().Inline(
-            *step, Join(arguments, Part(sums, 0, outputs.size())));
+            *step, Chain(arguments, Part(sums, 0, outputs.size())));
         for (size_t i = outputs.size(); i < next.size(); ++i) {
           next[i] = in.Add(sums[i], next[i]);
         }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "core/base/rounding.h"
 #include "ops/op_builder.h"
 #include "ops/primitives/families.h"
 #include "ops/type_rules.h"
@@ -69,9 +70,7 @@ absl::StatusOr<Types> InferCollective(const Node& node) {
   if (node.is(op::kReplicaIndex)) return Types{{DType::kI64, {}}};
   const Value x = node.input();
   const auto piece_of = [&](const TensorType& whole) {
-    return TensorType{
-        whole.dtype,
-        {whole.size() / members + (whole.size() % members != 0 ? 1 : 0)}};
+    return TensorType{whole.dtype, {CeilDiv(whole.size(), members)}};
   };
   if (node.is(op::kAllReduce)) return Types{x.type()};
   if (!node.is(op::kAllGather)) return Types{piece_of(x.type())};

@@ -10,6 +10,7 @@
 
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "ops/regions.h"
 #include "patterns/step.h"
 #include "patterns/step_loop.h"
 
@@ -131,7 +132,7 @@ absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
   }
   ABSL_RETURN_IF_ERROR(builder.status());
   graph.SetResults(std::move(results));
-  for (Node* node : graph.nodes()) graph.EraseIfUnused(node);
+  graph.EraseUnused();
   return true;
 }
 

@@ -70,7 +70,7 @@ absl::StatusOr<bool> Differentiate(Program& program,
                    "' has no gradient: it does not lead to the loss");
   }
   // Rules give the gradient of every input, needed or not.
-  for (Node* node : graph.nodes()) graph.EraseIfUnused(node);
+  graph.EraseUnused();
   return true;
 }
 

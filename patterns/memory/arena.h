@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "core/base/rounding.h"
 #include "core/base/tensor.h"
 
 namespace benday {
@@ -19,7 +20,7 @@ class Arena {
   int64_t size() const { return size_; }
 
   int64_t Allocate(int64_t bytes) {
-    bytes = Aligned(bytes);
+    bytes = RoundUp(bytes, kAlignment);
     if (bytes == 0) return 0;
     if (auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
       const auto [room, offset] = *fit;
@@ -34,17 +35,13 @@ class Arena {
 
   void Free(int64_t offset, int64_t bytes) {
     if (bytes == 0) return;
-    int64_t end = offset + Aligned(bytes);
+    int64_t end = offset + RoundUp(bytes, kAlignment);
     if (holes_.contains(end)) end += RemoveHole(end);
     offset = AbsorbHoleBefore(offset);
     AddHole(offset, end - offset);
   }
 
  private:
-  static int64_t Aligned(int64_t bytes) {
-    return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-  }
-
   void AddHole(int64_t offset, int64_t bytes) {
     holes_[offset] = bytes;
     by_size_.emplace(bytes, offset);

@@ -51,7 +51,7 @@ class ActivationOffloader {
       graph_.SetInput(use.user, use.index, loaded);
     }
     if (stored_.empty()) return false;
-    for (Node* node : graph_.nodes()) graph_.EraseIfUnused(node);
+    graph_.EraseUnused();
     return true;
   }
 

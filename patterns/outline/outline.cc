@@ -129,7 +129,7 @@ class Extractor {
     for (const auto [offset, index] : results_) {
       region_->AddResult({outputs[offset][index]});
     }
-    for (Node* node : region_->nodes()) region_->EraseIfUnused(node);
+    region_->EraseUnused();
     return absl::OkStatus();
   }
 
@@ -163,12 +163,6 @@ class Extractor {
   // By the ids of what each run passes.
   std::map<std::vector<int>, Value> parameters_;
 };
-
-absl::StatusOr<bool> RemoveDeadNodes(Graph& graph) {
-  bool changed = false;
-  for (Node* node : graph.nodes()) changed |= graph.EraseIfUnused(node);
-  return changed;
-}
 
 // Puts a mark on each running sum that waits for a call. A backend would
 // otherwise fuse the additions into the last one, and so keep every term.
@@ -217,7 +211,7 @@ absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
                         ForEachGraph(*program.graph, HasModelCalls));
   if (!threshold && !has_calls) return false;
   ABSL_ASSIGN_OR_RETURN(bool changed,
-                        ForEachGraph(*program.graph, RemoveDeadNodes));
+                        ForEachGraph(*program.graph, &Graph::EraseUnused));
   Peaks peaks;
   if (has_calls) {
     const Sequence sequence(*program.graph, peaks);

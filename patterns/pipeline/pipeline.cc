@@ -12,6 +12,7 @@
 
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "ops/regions.h"
 #include "patterns/pipeline/routes.h"
 #include "patterns/step.h"
 #include "patterns/step_loop.h"

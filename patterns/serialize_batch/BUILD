@@ -9,6 +9,7 @@ benday_library(
     deps = [
         "//ops:vocabulary",
         "//ops/convolution:window",
+        "//ops/graphcore:vocabulary",
         "//ops/ordering:vocabulary",
         "//patterns/serialize_matmul:vocabulary",
     ],

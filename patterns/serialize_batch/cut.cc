@@ -9,13 +9,12 @@
 #include <utility>
 
 #include "ops/convolution/vocabulary.h"
+#include "ops/graphcore/vocabulary.h"
 #include "ops/ordering/vocabulary.h"
 #include "patterns/serialize_matmul/vocabulary.h"
 
 namespace benday {
 namespace {
-
-constexpr op::Key kL1Loss = "l1_loss";  // Of ops/graphcore.
 
 bool IsOneOf(const Node& node, std::initializer_list<op::Key> keys) {
   return std::ranges::count(keys, node.op()) > 0;
@@ -86,7 +85,7 @@ std::optional<int64_t> OutputAxis(const Node& node, int64_t axis,
     return std::ranges::find(perm, axis) - perm.begin();
   }
   if (node.is(op::kBroadcast)) return axis + y.rank() - x.rank();
-  if (node.is(kL1Loss)) return attrs.GetBool("total") ? Cut::kSummed : axis;
+  if (node.is(op::kL1Loss)) return attrs.GetBool("total") ? Cut::kSummed : axis;
 
   bool kept =
       IsOneOf(node, {op::kStopGradient, op::kCheckRange, op::kCheckFinite});

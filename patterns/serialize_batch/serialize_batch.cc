@@ -62,7 +62,7 @@ class BatchSlicer {
     std::vector<Result> results = graph_.results();
     for (Result& result : results) result.value = Whole(result.value);
     graph_.SetResults(std::move(results));
-    for (Node* node : graph_.nodes()) graph_.EraseIfUnused(node);
+    graph_.EraseUnused();
     return absl::OkStatus();
   }
 

@@ -16,7 +16,6 @@
 namespace benday {
 namespace {
 
-constexpr char kPartialsNote[] = "__partials_type";
 constexpr const char* kTransposeFlags[] = {"transpose_a", "transpose_b"};
 
 // One of the three sizes of a product.

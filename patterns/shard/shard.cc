@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/rounding.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/plugin.h"
@@ -68,7 +69,7 @@ class Sharder {
           differing.contains(whole.name())) {
         continue;
       }
-      const int64_t size = (whole.size() - 1) / program_.replicas + 1;
+      const int64_t size = CeilDiv(whole.size(), program_.replicas);
       const Value piece =
           graph_.ReplaceParameter(whole, {whole.dtype(), {size}});
       b_.InsertBefore(graph_.first_node());

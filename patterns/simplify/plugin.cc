@@ -9,7 +9,7 @@ namespace benday::simplify {
 namespace {
 
 bool Clean(Graph& graph) {
-  const bool removed = RemoveDeadCode(graph);
+  const bool removed = graph.EraseUnused();
   return MergeCommonSubexpressions(graph) || removed;
 }
 

@@ -1,4 +1,4 @@
-// Removes nodes that nothing reads, and nodes that repeat an earlier one.
+// Removes nodes that repeat an earlier one.
 
 #include <algorithm>
 #include <map>
@@ -12,12 +12,6 @@
 #include "patterns/simplify/rules.h"
 
 namespace benday::simplify {
-
-bool RemoveDeadCode(Graph& graph) {
-  bool changed = false;
-  for (Node* node : graph.nodes()) changed |= graph.EraseIfUnused(node);
-  return changed;
-}
 
 bool MergeCommonSubexpressions(Graph& graph) {
   std::map<std::pair<std::vector<int>, const OpDef*>, std::vector<const Node*>>

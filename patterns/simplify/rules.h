@@ -20,8 +20,7 @@ void AddIndexingRules(Rules& rules);
 // Move a slice in front of the op that it reads, so that less is computed.
 void AddHoistingRules(Rules& rules);
 
-// Each works on one graph, and returns whether it changed.
-bool RemoveDeadCode(Graph& graph);
+// Works on one graph, and returns whether it changed.
 bool MergeCommonSubexpressions(Graph& graph);
 
 }  // namespace benday::simplify

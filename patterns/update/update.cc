@@ -52,7 +52,7 @@ class UpdateBuilder {
     results_.push_back({.value = b_.Add(Step(), 1), .tied_to = Step()});
     ABSL_RETURN_IF_ERROR(builder_.status());
     graph_.SetResults(std::move(results_));
-    for (Node* node : graph_.nodes()) graph_.EraseIfUnused(node);
+    graph_.EraseUnused();
     return absl::OkStatus();
   }
 

@@ -178,9 +178,8 @@ bert::WeightSource ToWeightSource(nb::handle weights) {
 }
 
 DType ToFloatType(const std::string& name) {
-  for (DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
-    if (LongDTypeName(dtype) == name) return dtype;
-  }
+  const std::optional<DType> dtype = DTypeFromLongName(name);
+  if (dtype && IsFloat(*dtype)) return *dtype;
   Check(Invalid("a type must be float16, bfloat16, float32 or float64, not '",
                 name, "'"));
   return DType::kF32;

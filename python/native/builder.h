@@ -30,9 +30,6 @@ absl::Status CheckNoSeeds(const ModelGraph& graph);
 void DropCapturedInputs(
     ModelNode& node, const std::function<bool(const std::string&)>& is_outer);
 
-// A copy of the elements of an array.
-Tensor ToTensor(const std::string& name, nanobind::handle array);
-
 // Adds to the class Model, which must be bound already.
 void BindModelEditing(nanobind::module_& module);
 void BindSchemas(nanobind::module_& module);

@@ -181,10 +181,8 @@ absl::Status CheckNoSeeds(const ModelGraph& graph) {
           "session::setRandomSeed instead. It is given to ",
           node.Describe());
     }
-    for (const auto& [name, unused] : node.attrs) {
-      if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
-        ABSL_RETURN_IF_ERROR(CheckNoSeeds(*subgraph));
-      }
+    for (const ModelGraph* subgraph : node.Subgraphs()) {
+      ABSL_RETURN_IF_ERROR(CheckNoSeeds(*subgraph));
     }
   }
   return absl::OkStatus();

@@ -80,13 +80,6 @@ nb::tuple InDialect(const Model& model, bool training, bool strided_groups) {
 
 }  // namespace
 
-Tensor ToTensor(const std::string& name, nb::handle array) {
-  nb::dict named;
-  named[ToText(name)] = array;
-  const BorrowedTensors given(named);
-  return Check(given.tensors().begin()->second.Clone());
-}
-
 void BindModelEditing(nb::module_& module) {
   nb::borrow<nb::class_<Model>>(module.attr("Model"))
       .def("copy", [](const Model& self) { return self; })

@@ -37,12 +37,8 @@ std::optional<DType> StorageTypeOf(nb::handle array) {
   const nb::object type = nb::getattr(array, "dtype", nb::none());
   std::string name;
   if (!nb::try_cast(nb::getattr(type, "name", nb::none()), name)) return {};
-  for (const DType dtype :
-       {DType::kF8E4M3FN, DType::kF8E4M3FNUZ, DType::kF8E5M2,
-        DType::kF8E5M2FNUZ, DType::kF8E8M0, DType::kI4, DType::kU4}) {
-    if (LongDTypeName(dtype) == name) return dtype;
-  }
-  return std::nullopt;
+  const std::optional<DType> dtype = DTypeFromLongName(name);
+  return dtype && IsStorageOnly(*dtype) ? dtype : std::nullopt;
 }
 
 // Null if the package ml_dtypes is not installed.
@@ -132,6 +128,13 @@ BorrowedTensors::BorrowedTensors(nb::handle mapping) {
       tensor = Tensor::Borrow({*stored, tensor.shape()}, tensor.data());
     }
   }
+}
+
+Tensor ToTensor(const std::string& name, nb::handle array) {
+  nb::dict named;
+  named[ToText(name)] = array;
+  const BorrowedTensors given(named);
+  return Check(given.tensors().begin()->second.Clone());
 }
 
 nb::object ToArray(Tensor tensor) {

@@ -71,6 +71,9 @@ class BorrowedTensors {
   TensorMap tensors_;
 };
 
+// A copy of the elements of an array.
+Tensor ToTensor(const std::string& name, nb::handle array);
+
 // A NumPy array that shares the elements.
 nb::object ToArray(Tensor tensor);
 

@@ -21,7 +21,6 @@
 #include <vector>
 
 #include "python/native/bindings.h"
-#include "python/native/builder.h"
 
 namespace benday::python {
 namespace {
@@ -47,11 +46,7 @@ Enum ToEnum(nb::handle text, const Names& names) {
 }
 
 DType ToDType(const std::string& name) {
-  constexpr int64_t kOnnxCodes = 32;
-  for (int64_t code = 0; code < kOnnxCodes; ++code) {
-    const std::optional<DType> dtype = DTypeFromOnnx(code);
-    if (dtype && LongDTypeName(*dtype) == name) return *dtype;
-  }
+  if (const auto dtype = DTypeFromLongName(name)) return *dtype;
   throw nb::value_error(name.c_str());
 }
 

@@ -45,10 +45,8 @@ nb::dict ToPlain(const Attributes& attrs) {
 }
 
 void AddModelNode(const ModelNode& node, nb::list& list) {
-  for (const auto& [name, unused] : node.attrs) {
-    if (const ModelGraph* subgraph = node.attrs.GetGraph(name)) {
-      for (const ModelNode& inner : subgraph->nodes) AddModelNode(inner, list);
-    }
+  for (const ModelGraph* subgraph : node.Subgraphs()) {
+    for (const ModelNode& inner : subgraph->nodes) AddModelNode(inner, list);
   }
   list.append(nb::make_tuple(ToText(node.op_type), ToText(node.name),
                              ToTexts(node.inputs), ToTexts(node.outputs),

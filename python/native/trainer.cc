@@ -97,11 +97,7 @@ void BindBuilder(nb::module_& module) {
            })
       .def("constant",
            [](BuilderHandle& self, nb::handle value) {
-             nb::dict named;
-             named["constant"] = value;
-             const BorrowedTensors given(named);
-             return self.Get().Constant(
-                 Check(given.tensors().begin()->second.Clone()));
+             return self.Get().Constant(ToTensor("constant", value));
            })
       .def("op",
            [](BuilderHandle& self, const std::string& op_type, Strings inputs,

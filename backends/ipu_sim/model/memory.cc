@@ -27,11 +27,6 @@ constexpr int64_t kRoundBytes = 24;
 
 constexpr size_t kListedTensors = 100;
 
-bool IsAlwaysLive(const Buffer& buffer) {
-  return buffer.kind == Buffer::Kind::kVariable ||
-         buffer.kind == Buffer::Kind::kConstant;
-}
-
 // The host sends a whole input before the first step.
 int FirstStep(const Buffer& buffer) {
   return buffer.kind == Buffer::Kind::kInput ? 0 : buffer.first;
@@ -71,7 +66,7 @@ class Mapper {
     std::vector<std::vector<const Mapped*>> ends(costs_.size());
     MapBuffers();
     for (const Mapped& mapped : mapped_) {
-      if (IsAlwaysLive(*mapped.buffer) || costs_.empty()) {
+      if (mapped.buffer->always_live() || costs_.empty()) {
         Add(mapped.spread, mapped.first_tile, 1);
       } else {
         starts[FirstStep(*mapped.buffer)].push_back(&mapped);
@@ -155,7 +150,7 @@ class Mapper {
            usage.scratch});
     }
     for (const auto& [buffer, spread, first_tile] : mapped_) {
-      const bool always = IsAlwaysLive(*buffer);
+      const bool always = buffer->always_live();
       if (!always && (step < FirstStep(*buffer) || step > buffer->last))
         continue;
       live.push_back(

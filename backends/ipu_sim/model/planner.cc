@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/rounding.h"
+
 namespace benday::ipu_sim {
 namespace {
 

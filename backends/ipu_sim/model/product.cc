@@ -5,13 +5,12 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "core/base/rounding.h"
+#include "core/plugin/strategy.h"
 #include "ops/convolution/window.h"
 
 namespace benday::ipu_sim {
 namespace {
-
-constexpr char kProportionNote[] = "__available_memory_proportion";
-constexpr char kPartialsNote[] = "__partials_type";
 
 // A batch axis that only one operand has lengthens that operand's matrices.
 Product MatMulProduct(const Node& node) {

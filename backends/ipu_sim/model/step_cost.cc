@@ -13,6 +13,7 @@
 #include "backends/ipu_sim/model/planner.h"
 #include "backends/ipu_sim/model/product.h"
 #include "backends/ipu_sim/model/vector_cost.h"
+#include "core/base/rounding.h"
 #include "core/ir/alias_analysis.h"
 #include "core/ir/builder.h"
 #include "core/ir/rewrite.h"

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/base/rounding.h"
 #include "core/base/tensor_type.h"
 
 namespace benday::ipu_sim {
@@ -24,8 +25,6 @@ inline constexpr double kRefillCycles = 20;
 
 // A tensor is not cut into smaller pieces.
 inline constexpr int64_t kGrainBytes = 128;
-
-inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The chip has no 64-bit types.
 inline int64_t ChipWidth(DType dtype) {

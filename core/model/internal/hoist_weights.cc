@@ -39,9 +39,8 @@ class Hoister {
     for (std::string& name : DefinedNames(graph))
       defined_.insert(std::move(name));
     for (const ModelNode& node : graph.nodes) {
-      for (const auto& [name, value] : node.attrs) {
-        if (const ModelGraph* subgraph = node.attrs.GetGraph(name))
-          Count(*subgraph);
+      for (const ModelGraph* subgraph : node.Subgraphs()) {
+        Count(*subgraph);
       }
     }
   }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/rounding.h"
 #include "core/base/scratch_file.h"
 #include "core/plugin/optimizer.h"
 
@@ -39,7 +40,7 @@ absl::StatusOr<Tensor> CloneSparsely(const Tensor& tensor) {
 }  // namespace
 
 int64_t VariableLayout::PieceSize(const Tensor& variable) const {
-  return (variable.size() + shards - 1) / shards;
+  return CeilDiv(variable.size(), shards);
 }
 
 int64_t VariableLayout::Bytes(const Tensor& variable) const {
@@ -79,8 +80,8 @@ absl::Status VariableStore::AddWeight(std::string name, Tensor value) {
 
 std::pair<int64_t, int64_t> VariableStore::OffsetAndBytes(
     const TensorType& whole) const {
-  const int64_t padded = (whole.size() + ranks_->size() - 1) / ranks_->size() *
-                         ByteWidth(whole.dtype);
+  const int64_t padded =
+      CeilDiv(whole.size(), ranks_->size()) * ByteWidth(whole.dtype);
   const int64_t offset = std::min(padded * ranks_->rank(), whole.bytes());
   return {offset, std::min(padded, whole.bytes() - offset)};
 }
@@ -92,7 +93,7 @@ absl::Status VariableStore::KeepOwnPieces(TensorMap& state,
         whole.size() < std::max<int64_t>(storage.min_sharded, 2)) {
       continue;
     }
-    const int64_t size = (whole.size() - 1) / ranks_->size() + 1;
+    const int64_t size = CeilDiv(whole.size(), ranks_->size());
     ABSL_ASSIGN_OR_RETURN(Tensor piece, Tensor::Zeros({whole.dtype(), {size}}));
     const auto [offset, bytes] = OffsetAndBytes(whole.type());
     CopySparsely(static_cast<const char*>(whole.data()) + offset,
