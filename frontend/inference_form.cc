@@ -20,11 +20,12 @@ using Names = std::set<std::string>;
 constexpr size_t kMeanInput = 3;
 constexpr size_t kVarianceInput = 4;
 
-// Before opset 14, having further outputs is what selects training mode.
+// Before opset 14, further outputs select training mode; before 7, is_test=0.
 bool IsTrainingNorm(const ModelNode& node) {
   return IsOp(&node, {"BatchNormalization"}) &&
          node.inputs.size() > kVarianceInput &&
-         (node.attrs.GetBool("training_mode") || node.outputs.size() > 1);
+         (node.attrs.GetBool("training_mode") || node.outputs.size() > 1 ||
+          !node.attrs.GetBool("is_test", true));
 }
 
 Names UsedTensors(const ModelGraph& graph) {

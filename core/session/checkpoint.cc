@@ -32,6 +32,21 @@ struct Stored {
   int64_t end;
 };
 
+// The library would turn any number into an integer, whether it fits or not.
+absl::StatusOr<Ints> ParseCounts(const std::string& name, const Json& entry,
+                                 const char* field) {
+  Ints counts;
+  for (const Json& item : entry.at(field).get_ref<const Json::array_t&>()) {
+    if (!item.is_number_unsigned() ||
+        !std::in_range<int64_t>(item.get<uint64_t>())) {
+      return Invalid("the ", field, " of '", name,
+                     "' must be whole numbers from 0 to 2^63 - 1");
+    }
+    counts.push_back(item.get<int64_t>());
+  }
+  return counts;
+}
+
 // Throws Json::exception if a field is missing or of the wrong type.
 absl::StatusOr<Stored> ParseEntry(const std::string& name, const Json& entry) {
   const auto dtype_name = entry.at("dtype").get<std::string>();
@@ -40,14 +55,15 @@ absl::StatusOr<Stored> ParseEntry(const std::string& name, const Json& entry) {
   if (!dtype) {
     return Unsupported("'", name, "' has the unsupported type ", dtype_name);
   }
-  const Json& offsets = entry.at("data_offsets");
-  Stored stored = {name,
-                   {*dtype, entry.at("shape").get<Shape>()},
-                   offsets.at(0).get<int64_t>(),
-                   offsets.at(1).get<int64_t>()};
+  ABSL_ASSIGN_OR_RETURN(const Shape shape, ParseCounts(name, entry, "shape"));
+  ABSL_ASSIGN_OR_RETURN(const Ints offsets,
+                        ParseCounts(name, entry, "data_offsets"));
+  if (offsets.size() != 2) {
+    return Invalid("'", name, "' must have two data_offsets");
+  }
+  Stored stored = {name, {*dtype, shape}, offsets[0], offsets[1]};
   ABSL_RETURN_IF_ERROR(stored.type.Validate());
-  if (stored.begin < 0 || stored.end < stored.begin ||
-      stored.end - stored.begin != stored.type.bytes()) {
+  if (stored.end - stored.begin != stored.type.bytes()) {
     return Invalid("the size of '", name, "' contradicts its shape");
   }
   return stored;

@@ -1,6 +1,7 @@
 #include "core/session/session.h"
 
 #include <filesystem>
+#include <fstream>
 #include <limits>
 #include <memory>
 #include <string>
@@ -125,6 +126,19 @@ TEST(CheckpointTest, KeepsTensorsAndRefusesATruncatedFile) {
   for (auto size = std::filesystem::file_size(path); size-- > 0;) {
     std::filesystem::resize_file(path, size);
     EXPECT_TRUE(FailsWith(ReadCheckpoint(path), "truncated")) << size;
+  }
+}
+
+TEST(CheckpointTest, RefusesSizesThatAreNoCounts) {
+  const std::string path = testing::TempDir() + "odd.safetensors";
+  for (const char* size :
+       {"1.5", "-1", "-9.3e18", "true", "9223372036854775808"}) {
+    const std::string header = absl::StrCat(
+        R"({"w":{"dtype":"U8","data_offsets":[0,1],"shape":[)", size, "]}}");
+    std::string length(8, '\0');
+    length[0] = static_cast<char>(header.size());
+    std::ofstream(path) << length << header << 'x';
+    EXPECT_TRUE(FailsWith(ReadCheckpoint(path), "whole numbers")) << size;
   }
 }
 

@@ -63,6 +63,11 @@ int64_t Extent(const Node& product, int side, int64_t axis) {
 
 absl::Status CheckSlices(const Node& product, const Dimension& dimension,
                          int64_t slices) {
+  constexpr int64_t kMaxSlices = 1 << 16;  // Each becomes several nodes.
+  if (slices > kMaxSlices) {
+    return Invalid("a product can have ", kMaxSlices, " slices at most, not ",
+                   slices);
+  }
   const int side = dimension.axes[0] != 0 ? 0 : 1;
   const int64_t extent = Extent(product, side, dimension.axes[side]);
   if (slices > 0 && extent % slices == 0) return absl::OkStatus();

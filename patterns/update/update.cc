@@ -42,6 +42,7 @@ class UpdateBuilder {
       MoveAfter(result.value, "");
       result.value = CheckFinite(result.value, "the loss");
     }
+    ABSL_RETURN_IF_ERROR(CheckNoneIsAssigned(trained));
     for (const ClipGroup& group : training_.clip_groups) {
       ABSL_RETURN_IF_ERROR(Clip(group, trained));
     }
@@ -171,6 +172,20 @@ class UpdateBuilder {
       results_.push_back(
           {.value = updated[i],
            .tied_to = i == 0 ? each.weight : inputs.state[i - 1]});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckNoneIsAssigned(const std::vector<Trained>& trained) const {
+    std::vector<bool> assigned(graph_.parameters().size());
+    for (const Result& result : results_) {
+      if (result.tied_to) assigned[result.tied_to.index()] = true;
+    }
+    for (const Trained& each : trained) {
+      if (!assigned[each.weight.index()]) continue;
+      return Invalid("'", each.weight.name(),
+                     "' cannot train, since the model ",
+                     "updates it too, as a running statistic; freeze it");
     }
     return absl::OkStatus();
   }

@@ -22,6 +22,11 @@ constexpr std::string_view kModels[] = {
     R"(g (float[1,1,2,2] x) => (y) <float[1,1,1,1] w = {1}> {
       y = Conv<pads = [67108864,0,67108864,0]>(x, w)
     })",
+    // A statistic that looks like a weight to the trainer.
+    R"(g (float[3,2] x) => (y) <float[2] s = {1,2}, float[2] m = {0,1}> {
+      v = Abs(s)
+      y = BatchNormalization<training_mode = 1>(x, s, s, m, v)
+    })",
     // A rule that went on after its builder had failed.
     R"(g (int64[1099511627776] x) => (y) {
       y = TfIdfVectorizer<mode = "TF", min_gram_length = 2,
@@ -45,7 +50,11 @@ constexpr std::string_view kTexts[] = {
       y = shard(x) replicas=9223372036854775807
       return y
     })",
-    // A macro that expands without bounds.
+    // Ops that expand without bounds.
+    R"(graph(x: f32[0,2], w: f32[2,3]) {
+      y = sliced_matmul(x, w) cut="m" slices=4611686018427387904
+      return y
+    })",
     R"(graph(x: f32[3]) {
       y = onnx.Split(x) output_count=60000000
       return y

@@ -13,7 +13,7 @@ from onnx import numpy_helper, parser
 
 import benday
 from benday import _native
-from benday._runner import load_model
+from benday._loading import load_model
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests/ops"))
