@@ -44,11 +44,38 @@ std::string ListStockLosses() {
   return ListNames(names);
 }
 
+// If `joined` is Concat(1 - p, p), the Sigmoid that gives p.
+const ModelNode* SigmoidOfPair(const ModelBuilder& builder,
+                               const ModelNode* joined) {
+  if (!IsOp(joined, {"Concat"}) || joined->inputs.size() != 2) return nullptr;
+  const ModelGraph& graph = builder.model().graph;
+  const ModelNode* rest = graph.FindProducer(joined->inputs[0]);
+  const ModelNode* sigmoid = graph.FindProducer(joined->inputs[1]);
+  if (!IsOp(rest, {"Sub"}) || rest->inputs.size() != 2 ||
+      rest->inputs[1] != joined->inputs[1] || !IsOp(sigmoid, {"Sigmoid"})) {
+    return nullptr;
+  }
+  const Initializer* one = graph.FindInitializer(rest->inputs[0]);
+  const bool is_one = one != nullptr && one->tensor.has_data() &&
+                      one->tensor.size() == 1 && one->tensor.DoubleAt(0) == 1;
+  return is_one ? sigmoid : nullptr;
+}
+
 // Makes `loss` read the logits behind the probabilities that it was given.
-void BypassActivation(const ModelBuilder& builder, ModelNode& loss) {
+void BypassActivation(ModelBuilder& builder, ModelNode& loss) {
   const ModelGraph& graph = builder.model().graph;
   const ModelNode* last = graph.FindProducer(
       TraceBack(graph, loss.inputs[0], {"Identity", "Cast"}));
+  if (const ModelNode* sigmoid = SigmoidOfPair(builder, last)) {
+    // The softmax of (0, z) is that pair, and so is the sigmoid of (-z, z).
+    const std::string z = sigmoid->inputs[0];
+    const Attributes axis = last->attrs;
+    const std::string other = loss.op_type == loss_op::kCrossEntropy
+                                  ? builder.Op("Sub", {z, z})
+                                  : builder.Op("Neg", {z});
+    loss.inputs[0] = builder.Op("Concat", {other, z}, axis);
+    return;
+  }
   if (!IsOp(last, {"Softmax", "LogSoftmax", "Sigmoid"})) return;
   loss.inputs[0] = last->inputs[0];
   if (loss.op_type == loss_op::kCrossEntropy && last->op_type != "Sigmoid") {

@@ -28,6 +28,10 @@ Tensor TakeTensor(Initializer& initializer) {
 absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
                                          const std::string& output) {
   if (output.empty()) {
+    // A classifier may give the class first, which has no gradient.
+    for (const ValueInfo& info : graph.outputs) {
+      if (IsFloat(info.dtype.value_or(DType::kF32))) return info.name;
+    }
     return graph.outputs.empty() ? std::string() : graph.outputs[0].name;
   }
   if (HasTensor(graph, output)) return output;

@@ -71,6 +71,26 @@ def test_cross_entropy_of_probabilities():
     assert_matches("cross_entropy", functional.cross_entropy, batch)
 
 
+@pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy"])
+def test_two_classes_as_scikit_learn_exports_them(loss):
+    model = parse(
+        """(float[n, 4] x) => (int64[n] label, float[n, 2] y) {
+            z = MatMul(x, weight) p = Sigmoid(z) q = Sub(unity, p) y = Concat<axis = 1>(q, p)
+            label = ArgMax<axis = 1, keepdims = 0>(y)}""",
+        {"weight": normal(4, 1), "unity": np.float32(1)},
+    )
+    x, labels = normal(7, 4, scale=9), np.arange(7) % 2
+    weight = torch.tensor(normal(4, 1), requires_grad=True)
+    expected = functional.binary_cross_entropy_with_logits(
+        (torch.tensor(x) @ weight)[:, 0], torch.tensor(labels).float()
+    )
+    expected.backward()
+    batch = {"x": x, "labels": labels if loss == "cross_entropy" else np.eye(2)[labels]}
+    trainer = make_trainer(model, loss=loss)
+    assert_close(trainer.gradients(batch), {"weight": weight.grad.numpy()}, 1e-4)
+    assert trainer.step(batch) == pytest.approx(expected.item(), rel=1e-5)
+
+
 def test_cross_entropy_without_counted_labels_is_zero():
     trainer = make_trainer(linear_model())
     batch = {"x": normal(3, 4), "labels": np.full(3, -100)}
