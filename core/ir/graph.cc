@@ -116,6 +116,7 @@ Value Graph::AddConstant(const Tensor& tensor) {
 Node* Graph::AddNode(Node node, absl::Span<const TensorType> output_types,
                      Node* before) {
   node.id_ = node_count();
+  had_regions_ |= !node.regions_.empty();
   Node* added = &nodes_.emplace_back(std::move(node));
   for (int i = 0; i < added->input_count(); ++i) {
     added->inputs_[i].data_->uses.push_back({added, i});

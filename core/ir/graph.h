@@ -15,6 +15,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -233,6 +234,9 @@ class Graph {
   // The nodes in order. A snapshot, so the graph may change during a loop.
   std::vector<Node*> nodes() const;
 
+  // False only if no node owns a region.
+  bool may_have_regions() const { return had_regions_; }
+
   // Bounds on id(), which erased values and nodes keep.
   int value_count() const { return static_cast<int>(values_.size()); }
   int node_count() const { return static_cast<int>(nodes_.size()); }
@@ -276,8 +280,12 @@ class Graph {
   void Unlink(Node* node);
   static void DropUse(Value value, Use use);
 
-  std::deque<Value::Data> values_;
-  std::deque<Node> nodes_;
+  // Passes mostly go in the order of creation, which this keeps in memory.
+  std::pmr::monotonic_buffer_resource value_memory_;
+  std::pmr::monotonic_buffer_resource node_memory_;
+  std::pmr::deque<Value::Data> values_{&value_memory_};
+  std::pmr::deque<Node> nodes_{&node_memory_};
+  bool had_regions_ = false;
   Node* first_ = nullptr;
   Node* last_ = nullptr;
   Values parameters_;

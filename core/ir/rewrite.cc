@@ -98,6 +98,7 @@ class Rewriter {
 
 void CollectGraphs(Graph& graph, std::set<const Graph*>& seen,
                    std::vector<Region>& order) {
+  if (!graph.may_have_regions()) return;
   for (const Node* node : graph.nodes()) {
     for (const Region& region : node->regions()) {
       if (!seen.insert(region.get()).second) continue;
