@@ -16,5 +16,6 @@ dependencies:
   - pytest
   - hypothesis
   - tqdm
+  - markdown-it-py
   - ruff
   - mypy
