@@ -137,6 +137,19 @@ void AddControlFlowCases(std::vector<Case>& cases) {
     q = add(p, n)
     s = sin(q)
     return s into x })";
+  // The products are kept, and w's terms are summed after the loop; u's are
+  // not.
+  const std::string matrices = "x: f64[2,5], w: f64[5,5], u: f64[5,1]";
+  const std::string recurrence = "graph(i: i64[], " + matrices + R"() {
+    p = matmul(x, w) transpose_b=1
+    s = sin(p)
+    q = matmul(s, u)
+    r = mul(s, q)
+    return r into x })";
+  for (const std::string count : {"0", "1", "3"}) {
+    cases.push_back(
+        {matrices, "y = loop(x, w, u) count=" + count + " " + recurrence});
+  }
   cases.insert(cases.end(),
                {{pair, "y = call(x, w) " + product},
                 {pair, "y = branch(bool[]{1}, x, w) " + product + sine},

@@ -259,13 +259,25 @@ Values BatchNormalization(OpBuilder b, const Node& node) {
   Value bias = operand(2);
   Value mean = operand(3);
   Value variance = operand(4);
-  const auto normalize = [&](Value centered, Value spread) {
-    Value gain = b.Mul(scale, InverseDeviation(b, node, spread));
-    return b.Cast(b.Add(b.Mul(centered, gain), bias), node.input().dtype());
+  const auto gain_for = [&](Value spread) {
+    return b.Mul(scale, InverseDeviation(b, node, spread));
   };
-  if (!UsesBatchStatistics(node)) return normalize(b.Sub(x, mean), variance);
+  const auto normalize = [&](Value centered, Value gain, Value shift) {
+    return b.Cast(b.Add(b.Mul(centered, gain), shift), node.input().dtype());
+  };
+  if (!UsesBatchStatistics(node)) {
+    return normalize(b.Sub(x, mean), gain_for(variance), bias);
+  }
 
-  const Moments batch = MomentsOf(b, x, axes);
+  // The mean gets its gradient through the bias, by a term that is zero. That
+  // saves summing a whole image for it; the variance does not depend on it.
+  const Value batch_mean = b.ReduceMean(x, axes);
+  const Value fixed_mean = b.StopGradient(batch_mean);
+  const Value centered = b.Sub(x, fixed_mean);
+  const Value batch_variance = b.ReduceMean(b.Square(centered), axes);
+  const Value gain = gain_for(batch_variance);
+  const Value shift =
+      b.Sub(bias, b.Mul(b.Sub(batch_mean, fixed_mean), b.StopGradient(gain)));
   const double momentum = node.attrs().GetFloat("momentum", 0.9F);
   const auto like = [&](int input, Value value) {
     Value given = node.input(input);
@@ -279,14 +291,14 @@ Values BatchNormalization(OpBuilder b, const Node& node) {
     }
     return next;
   };
-  Value estimate = batch.variance;
+  Value estimate = batch_variance;
   if (node.attrs().GetBool("unbiased") && x.size() > mean.size()) {
     estimate = b.Mul(estimate, static_cast<double>(x.size()) /
                                    static_cast<double>(x.size() - mean.size()));
   }
-  return {normalize(batch.centered, batch.variance),
-          update(3, mean, batch.mean), update(4, variance, estimate),
-          like(3, batch.mean), like(4, batch.variance)};
+  return {normalize(centered, gain, shift), update(3, mean, batch_mean),
+          update(4, variance, estimate), like(3, batch_mean),
+          like(4, batch_variance)};
 }
 
 Value MeanVarianceNormalization(OpBuilder b, const Node& node) {
