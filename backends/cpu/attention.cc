@@ -193,7 +193,8 @@ class Attention {
   }
 
   void Multiply(const Block& block, const Product& product, Areas later) const {
-    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part), later);
+    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part),
+              {.later = later});
   }
 
   // What to add to the scores. A mask without rows is spread out in `scores`.

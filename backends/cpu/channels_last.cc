@@ -28,27 +28,43 @@ int64_t MovedAxis(int64_t axis, int rank) {
   return axis == 1 ? rank - 1 : axis - 1;
 }
 
-// Such a convolution is a product of the pixels with the filters.
+// Such a convolution is a product of some of the pixels with the filters.
 bool IsPointwise(const Node& node) {
   return node.attrs().GetInt("groups") == 1 &&
          std::ranges::all_of(*WindowOf(node), [](const WindowAxis& axis) {
-           return axis.kernel == 1 && axis.stride == 1 &&
-                  axis.count() == axis.size;
+           return axis.kernel == 1 && axis.before == 0 && axis.after == 0;
          });
 }
 
 Value AsProduct(OpBuilder b, const Node& node, const Values& inputs,
                 const Shape& shape) {
+  const Window window = *WindowOf(node);
+  const Shape image = ConvShapesOf(node).x;
+  Shape seen = Field(window, &WindowAxis::count);
+  seen.insert(seen.begin(), image[0]);
+  seen.push_back(image[1]);
+  Ints steps = Field(window, &WindowAxis::stride);
+  steps.insert(steps.begin(), 1);
+  steps.push_back(1);
+  const Ints starts(steps.size());
+  const bool sees_all = seen == MovedLast(image);
+
   const auto pixels = [&](Value x) {
     return b.Reshape(x, {x.size() / x.dim(-1), x.dim(-1)});
   };
+  Value first = inputs[0];
+  if (!sees_all && !node.is(op::kConvInputGrad)) {
+    first = b.Slice(first, starts, seen, steps);
+  }
   const Value second = inputs[1];
   if (node.is(op::kConvFilterGrad)) {
-    return b.Reshape(b.MatMul(pixels(second), pixels(inputs[0]), true), shape);
+    return b.Reshape(b.MatMul(pixels(second), pixels(first), true), shape);
   }
   const Value filters = b.Reshape(second, {second.dim(0), second.dim(1)});
-  return b.Reshape(
-      b.MatMul(pixels(inputs[0]), filters, false, node.is(op::kConv)), shape);
+  const Value product =
+      b.MatMul(pixels(first), filters, false, node.is(op::kConv));
+  if (sees_all || node.is(op::kConv)) return b.Reshape(product, shape);
+  return b.Unslice(b.Reshape(product, seen), starts, shape, steps);
 }
 
 class Layouts {

@@ -11,6 +11,7 @@
 #include "backends/cpu/filter_gradient.h"
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/tap_products.h"
 #include "backends/host/scratch.h"
 #include "core/base/status.h"
 #include "oneapi/dnnl/dnnl.hpp"
@@ -172,8 +173,16 @@ class Convolution {
   Call convolve_;
 };
 
-bool HasOwnKernel(const Node& node) {
-  return node.is(op::kConvFilterGrad) && node.attrs().GetInt("groups") == 1;
+// Null where oneDNN's kernel is the one to use.
+decltype(&PrepareFilterGradient) OwnKernel(const Node& node) {
+  if (!node.is(op::kConvFilterGrad)) {
+    return SuitsTapProducts(node) ? PrepareTapProducts : nullptr;
+  }
+  const int64_t groups = node.attrs().GetInt("groups");
+  if (groups == 1) return PrepareFilterGradient;
+  const bool depthwise =
+      node.output().dim(0) == groups && node.output().dim(1) == 1;
+  return depthwise ? PrepareDepthwiseGradient : nullptr;
 }
 
 // oneDNN fills tables and writes code in proportion to these sizes, before
@@ -199,14 +208,14 @@ bool Supports(const Node& node) {
     return false;
   }
   try {
-    return HasOwnKernel(node) || static_cast<bool>(Describe(node));
+    return OwnKernel(node) != nullptr || static_cast<bool>(Describe(node));
   } catch (const dnnl::error&) {
     return false;
   }
 }
 
 absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
-  if (HasOwnKernel(node)) return PrepareFilterGradient(node, context);
+  if (const auto own = OwnKernel(node)) return own(node, context);
   try {
     return KernelOf<Convolution>(node, context);
   } catch (const dnnl::error& error) {

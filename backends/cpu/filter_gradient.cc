@@ -7,7 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
+#include "absl/types/span.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
@@ -19,18 +22,37 @@
 namespace benday::cpu {
 namespace {
 
+// Too short for a call of memcpy to pay.
+template <typename Size>
+void CopyFew(const float* from, Size size, float* to) {
+  constexpr int64_t kQuad = 4;
+  if (size < kQuad) {
+    for (int64_t i = 0; i < kQuad - 1 && i < size; ++i) to[i] = from[i];
+    return;
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < size; i += kQuad) {
+    const int64_t at = std::min<int64_t>(i, size - kQuad);
+    std::memcpy(to + at, from + at, kQuad * sizeof(float));
+  }
+}
+
 // Copies out what windows see, as rows of (tap, channel), with zeros for
 // padding.
 class Patcher {
  public:
-  Patcher(const Window& window, int64_t channels) : channels_(channels) {
+  Patcher(const Window& window, int64_t channels, int64_t panel_columns)
+      : channels_(channels), panel_columns_(panel_columns) {
     std::ranges::copy_backward(window, axes_.end());
   }
+
+  // The elements of x from a window's first tap to its last, if it is flat.
+  int64_t Reach() const { return axes_[1].span() * axes_[2].size * channels_; }
 
   // For `rows` windows from `first`, counted over all images, and `count`
   // columns from `column`.
   void Copy(const float* x, int64_t first, int64_t rows, int64_t column,
-            int64_t count, float* patches, int64_t stride) const {
+            int64_t count, float* panels) const {
     const auto& [depth, height, width] = axes_;
     // Along the last axis, undilated taps are adjacent in x.
     const int64_t run = (width.dilation == 1 ? width.kernel : 1) * channels_;
@@ -39,8 +61,10 @@ class Patcher {
       const int64_t begin = (first + row) % width.count();
       const int64_t end = std::min(width.count(), begin + rows - row);
       const int64_t plane = line / height.count();
+      float* panel = panels + row * panel_columns_;
+      int64_t filled = 0;
       for (int64_t from = column; from < column + count;) {
-        const int64_t size = std::min(run - from % run, column + count - from);
+        int64_t left = std::min(run - from % run, column + count - from);
         const int64_t tap = from / channels_;
         const int64_t z = depth.Position(plane % depth.count(),
                                          tap / width.kernel / height.kernel);
@@ -51,55 +75,85 @@ class Patcher {
         const int64_t pixel =
             ((plane / depth.count() * depth.size + z) * height.size + y) *
             width.size;
-        CopyAlongLine(inside ? x + pixel * channels_ : x,
-                      inside ? width.size * channels_ : 0,
-                      width.Position(begin, tap % width.kernel) * channels_ +
-                          from % channels_,
-                      end - begin, size,
-                      patches + row * stride + (from - column), stride);
-        from += size;
+        const absl::Span<const float> source(
+            inside ? x + pixel * channels_ : x,
+            inside ? width.size * channels_ : 0);
+        int64_t start = width.Position(begin, tap % width.kernel) * channels_ +
+                        from % channels_;
+        for (from += left; left > 0;) {
+          const int64_t size = std::min(left, panel_columns_ - filled);
+          if (size == kLineFloats) {
+            CopyAlongLine(source, start, end - begin, WholeLine(),
+                          panel + filled);
+          } else {
+            CopyAlongLine(source, start, end - begin, size, panel + filled);
+          }
+          start += size;
+          left -= size;
+          if ((filled += size) == panel_columns_) {
+            filled = 0;
+            panel += rows * panel_columns_;
+          }
+        }
       }
       row += end - begin;
     }
   }
 
  private:
+  using WholeLine = std::integral_constant<int64_t, kLineFloats>;
+
   // `size` elements for each of `windows` neighbours, the first from `start` in
-  // a line of the image that has `limit` elements.
-  void CopyAlongLine(const float* line, int64_t limit, int64_t start,
-                     int64_t windows, int64_t size, float* to,
-                     int64_t stride) const {
-    for (; windows > 0;
-         --windows, start += axes_.back().stride * channels_, to += stride) {
-      const int64_t low = std::clamp<int64_t>(-start, 0, size);
-      const int64_t high = std::clamp(limit - start, low, size);
-      if (high - low < size) std::fill_n(to, size, 0.0F);
+  // a line of the image.
+  template <typename Size>
+  void CopyAlongLine(absl::Span<const float> line, int64_t start,
+                     int64_t windows, Size size, float* to) const {
+    const int64_t step = axes_.back().stride * channels_;
+    const int64_t stride = panel_columns_;
+    const int64_t limit = std::ssize(line);
+    for (; windows > 0; --windows, start += step, to += stride) {
+      if (start >= 0 && start + size <= limit) [[likely]] {
+        CopyFew(line.data() + start, size, to);
+        continue;
+      }
+      std::fill_n(to, int64_t{size}, 0.0F);
+      const int64_t low = std::max<int64_t>(-start, 0);
+      const int64_t high = std::min<int64_t>(limit - start, size);
       if (high > low)
-        std::copy(line + (start + low), line + (start + high), to + low);
+        CopyFew(line.data() + (start + low), high - low, to + low);
     }
   }
 
   std::array<WindowAxis, kMaxSpatialAxes> axes_;
   int64_t channels_;
+  int64_t panel_columns_;
 };
+
+// Consecutive elements, in rows that the strips of a product can share out.
+Area Stretch(const float* data, int64_t begin, int64_t end) {
+  constexpr int64_t kRow = Prefetches::kPieceFloats;
+  if (begin >= end) return {};
+  return {data + begin, kRow, CeilDiv(end - begin, kRow), kRow};
+}
 
 class FilterGradient {
  public:
   FilterGradient(const Node& node, int threads)
-      : patcher_(*WindowOf(node), node.output().dim(1)),
-        filters_(node.output().dim(0)),
+      : filters_(node.output().dim(0)),
         channels_(node.output().dim(1)),
         columns_(node.output().size() / filters_),
         windows_(node.input(1).size() / filters_),
+        image_size_(node.input(0).size()),
+        // Few filters leave room in the L2 cache for the pixels too.
+        depth_(std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
         shares_(Shares(threads)),
-        width_(BlockWidth(CeilDiv(threads, shares_))),
-        blocks_(CeilDiv(columns_, width_)),
-        gemm_(filters_, kDepth, width_, /*transposed_a=*/true, /*threads=*/1),
-        products_(shares_ * blocks_,
-                  GemmCycles(filters_, windows_ / shares_, width_), threads),
+        products_(shares_, GemmCycles(filters_, windows_ / shares_, columns_),
+                  threads),
+        gemm_(filters_, depth_, columns_, /*transposed_a=*/true,
+              shares_ == 1 ? threads : 1),
+        patcher_(*WindowOf(node), channels_, gemm_.panel_columns()),
         rows_(filters_, static_cast<double>(shares_ * columns_), threads),
         sums_(layout_.Add<float>(filters_ * columns_, shares_)),
-        patches_(layout_.Add<float>(kDepth * width_, products_.parts())),
         gemm_scratch_(
             layout_.Add<float>(gemm_.scratch_size(), products_.parts())) {}
 
@@ -107,9 +161,7 @@ class FilterGradient {
 
   void Run(const KernelArgs& args) const {
     products_.Share([&](int part, int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        SumBlock(args, part, task / blocks_, task % blocks_ * width_);
-      }
+      for (int64_t share = begin; share < end; ++share) Sum(args, part, share);
     });
     rows_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t filter = begin; filter < end; ++filter) Finish(args, filter);
@@ -117,45 +169,51 @@ class FilterGradient {
   }
 
  private:
-  static constexpr int64_t kDepth = 256;  // Windows in a block.
-
   // Threads divide the windows if each can afford sums of its own, and
-  // otherwise the columns.
+  // otherwise share each product.
   int64_t Shares(int threads) const {
     constexpr int64_t kMaxSums = 1 << 20;
-    return std::clamp<int64_t>(
-        std::min(kMaxSums / (filters_ * columns_), windows_ / kDepth), 1,
-        threads);
+    constexpr int64_t kMaxEach = 8;
+    const int64_t each =
+        std::min(kMaxSums / (filters_ * columns_), windows_ / depth_) / threads;
+    return threads == 1 || each == 0 ? 1 : std::min(each, kMaxEach) * threads;
   }
 
-  // A block of patches stays in the L2 cache beside its packed copy.
-  int64_t BlockWidth(int64_t threads) const {
-    constexpr int64_t kWidest = 256;
-    return RoundUp(
-        CeilDiv(columns_, RoundUp(CeilDiv(columns_, kWidest), threads)), 16);
+  // Roughly the part of x that these windows are the first to see.
+  Area NewPixels(const float* x, int64_t begin, int64_t end) const {
+    const auto at = [&](int64_t window) {
+      return std::min(image_size_,
+                      window * (image_size_ / windows_) + patcher_.Reach());
+    };
+    return Stretch(x, at(begin), at(end));
   }
 
-  void SumBlock(const KernelArgs& args, int part, int64_t share,
-                int64_t column) const {
-    const int64_t count = std::min(width_, columns_ - column);
+  void Sum(const KernelArgs& args, int part, int64_t share) const {
+    const auto* x = args.in<float>(0);
+    const auto* dy = args.in<float>(1);
     const int64_t begin = windows_ * share / shares_;
     const int64_t end = windows_ * (share + 1) / shares_;
-    const int64_t depth = CeilDiv(end - begin, CeilDiv(end - begin, kDepth));
-    float* patches = patches_.In(args.scratch, part);
-    float* sums = sums_.In(args.scratch, share) + column;
+    const int64_t depth = CeilDiv(end - begin, CeilDiv(end - begin, depth_));
+    float* sums = sums_.In(args.scratch, share);
     for (int64_t first = begin; first < end; first += depth) {
       const int64_t rows = std::min(depth, end - first);
-      patcher_.Copy(args.in<float>(0), first, rows, column, count, patches,
-                    width_);
+      const auto copy = [&](int64_t column, int64_t columns, float* panels) {
+        patcher_.Copy(x, first, rows, column, columns, panels);
+      };
+      const PanelSource patches = copy;
+      const int64_t next = first + rows;
+      const int64_t next_end = std::min(next + depth, windows_);
       gemm_.Run({.m = filters_,
                  .k = rows,
-                 .n = count,
-                 .a = {args.in<float>(1) + first * filters_, filters_, true},
-                 .b = {patches, width_},
+                 .n = columns_,
+                 .a = {dy + first * filters_, filters_, true},
                  .c = sums,
                  .c_stride = columns_,
                  .addend = {first > begin ? sums : nullptr, columns_}},
-                gemm_scratch_.In(args.scratch, part));
+                gemm_scratch_.In(args.scratch, part),
+                {.source = &patches,
+                 .later = {NewPixels(x, next, next_end),
+                           Stretch(dy, next * filters_, next_end * filters_)}});
     }
   }
 
@@ -173,20 +231,19 @@ class FilterGradient {
   }
 
   decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
-  Patcher patcher_;
   int64_t filters_;
   int64_t channels_;
   int64_t columns_;
   int64_t windows_;  // Of all images.
+  int64_t image_size_;
+  int64_t depth_;  // The most windows in one product.
   int64_t shares_;
-  int64_t width_;
-  int64_t blocks_;
-  Gemm gemm_;
   Split products_;
+  Gemm gemm_;
+  Patcher patcher_;
   Split rows_;
   host::ScratchLayout layout_;
   host::ScratchArray<float> sums_;
-  host::ScratchArray<float> patches_;
   host::ScratchArray<float> gemm_scratch_;
 };
 

@@ -12,6 +12,9 @@ namespace benday::cpu {
 // For an f32 conv_filter_grad with one group and the channels last.
 Kernel PrepareFilterGradient(const Node& node, const KernelContext& context);
 
+// For one with a single channel and a single filter in each group.
+Kernel PrepareDepthwiseGradient(const Node& node, const KernelContext& context);
+
 }  // namespace benday::cpu
 
 #endif  // BENDAY_BACKENDS_CPU_FILTER_GRADIENT_H_

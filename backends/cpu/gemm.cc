@@ -56,9 +56,11 @@ Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads)
                   kAlignment / sizeof(float))) {}
 
 void Gemm::Run(const Product& product, float* scratch,
-               absl::Span<const Area> later) const {
-  if (OneDnnWins(product)) return RunOneDnn(product, scratch);
-  RunPasses(product, scratch, later);
+               const ProductHooks& hooks) const {
+  if (hooks.source == nullptr && hooks.sink == nullptr && OneDnnWins(product)) {
+    return RunOneDnn(product, scratch);
+  }
+  RunPasses(product, scratch, hooks);
 }
 
 void Gemm::RunOneDnn(const Product& product, float* scratch) const {
@@ -85,8 +87,8 @@ void Gemm::RunOneDnn(const Product& product, float* scratch) const {
 }
 
 void Gemm::RunPasses(const Product& product, float* scratch,
-                     absl::Span<const Area> later) const {
-  if (product.k <= kMaxDepth) return RunPass(product, scratch, nullptr, later);
+                     const ProductHooks& hooks) const {
+  if (product.k <= kMaxDepth) return RunPass(product, scratch, hooks);
   const int64_t depth =
       RoundUp(CeilDiv(product.k, CeilDiv(product.k, kMaxDepth)), 16);
   Product pass = product;
@@ -94,19 +96,18 @@ void Gemm::RunPasses(const Product& product, float* scratch,
     pass.k = std::min(depth, product.k - first);
     pass.a = product.a.From(0, first);
     pass.b = product.b.From(first, 0);
-    RunPass(pass, scratch, nullptr, {});
+    RunPass(pass, scratch, {});
     pass.bias = nullptr;
     pass.addend = {pass.c, pass.c_stride};
   }
 }
 
-void Gemm::RunPass(const Product& pass, float* scratch, const ProductSink* sink,
-                   absl::Span<const Area> later) const {
+void Gemm::RunPass(const Product& pass, float* scratch,
+                   const ProductHooks& hooks) const {
   if (pass.m == 0 || pass.n == 0) return;
-  const Blocking blocking(pass.m, pass.k, pass.n, threads_,
-                          routines_.panel_columns);
+  const Blocking blocking(pass.m, pass.k, pass.n, threads_, panel_columns());
   const auto multiplier = [&](int part) {
-    return BlockMultiplier(routines_, pass, blocking, sink, later,
+    return BlockMultiplier(routines_, pass, blocking, hooks,
                            scratch + part * part_scratch_size_);
   };
   if (threads_ == 1) return multiplier(0).Compute(0, blocking.items());

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 
-#include "absl/types/span.h"
 #include "backends/cpu/gemm_blocks.h"  // IWYU pragma: export
 #include "backends/cpu/simd/gemm.h"    // IWYU pragma: export
 
@@ -24,22 +23,17 @@ class Gemm {
   // In floats.
   int64_t scratch_size() const { return part_scratch_size_ * threads_; }
 
-  // `later` is memory that the caller reads next.
-  void Run(const Product& product, float* scratch,
-           absl::Span<const Area> later = {}) const;
+  int64_t panel_columns() const { return routines_.panel_columns; }
 
-  // For a product without a c, whose k is at most kMaxDepth.
   void Run(const Product& product, float* scratch,
-           const ProductSink& sink) const {
-    RunPass(product, scratch, &sink, {});
-  }
+           const ProductHooks& hooks = {}) const;
 
  private:
   void RunOneDnn(const Product& product, float* scratch) const;
   void RunPasses(const Product& product, float* scratch,
-                 absl::Span<const Area> later) const;
-  void RunPass(const Product& pass, float* scratch, const ProductSink* sink,
-               absl::Span<const Area> later) const;
+                 const ProductHooks& hooks) const;
+  void RunPass(const Product& pass, float* scratch,
+               const ProductHooks& hooks) const;
 
   GemmRoutines routines_;
   int threads_;

@@ -12,7 +12,6 @@
 namespace benday::cpu {
 namespace {
 
-constexpr int64_t kLineFloats = 16;
 constexpr int64_t kWidestPanel = 64;
 constexpr int64_t kMaxBandStrips = 128;
 constexpr int64_t kMaxWidth = 512;
@@ -20,19 +19,6 @@ constexpr int64_t kMaxWidth = 512;
 // A transposed a is packed when first needed, in whole cache lines.
 constexpr int64_t kGroupStrips = 8;
 constexpr int64_t kGroupRows = kGroupStrips * kStripRows;
-
-// The floats in a block of b: the rest of the cache holds the next block, a and
-// c.
-int64_t BlockSize() {
-  static const int64_t size = [] {
-    constexpr int64_t kSmallest = 256 << 10;
-    constexpr int64_t kLargest = 2 << 20;
-    const int64_t cache_bytes = std::clamp<int64_t>(
-        sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
-    return cache_bytes / 4 / int64_t{sizeof(float)};
-  }();
-  return size;
-}
 
 // Whether `depth` rows are so few and so close that packing would not pay.
 bool IsCompact(const Matrix& matrix, int64_t depth) {
@@ -46,6 +32,17 @@ int64_t StripStride(int64_t depth) {
 }
 
 }  // namespace
+
+int64_t BlockSize() {
+  static const int64_t size = [] {
+    constexpr int64_t kSmallest = 256 << 10;
+    constexpr int64_t kLargest = 2 << 20;
+    const int64_t cache_bytes = std::clamp<int64_t>(
+        sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
+    return cache_bytes / 4 / int64_t{sizeof(float)};
+  }();
+  return size;
+}
 
 Blocking::Blocking(int64_t m, int64_t k, int64_t n, int threads,
                    int64_t panel_columns) {
@@ -84,15 +81,13 @@ int64_t BlockMultiplier::ScratchSize(int64_t m, int64_t k, int64_t n,
 BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
                                  const Product& product,
                                  const Blocking& blocking,
-                                 const ProductSink* sink,
-                                 absl::Span<const Area> later, float* scratch)
+                                 const ProductHooks& hooks, float* scratch)
     : routines_(routines),
       product_(product),
       blocking_(blocking),
-      sink_(sink),
-      later_(later),
+      hooks_(hooks),
       packs_a_(product.a.transposed && !IsCompact(product.a, product.k)),
-      packs_b_(product.b.transposed ||
+      packs_b_(hooks.source != nullptr || product.b.transposed ||
                product.n % routines.panel_columns != 0 ||
                product.m > 8 * kStripRows || !IsCompact(product.b, product.k)),
       prefetches_((product.m + product.n) * product.k + product.m * product.n >
@@ -134,7 +129,11 @@ void BlockMultiplier::Enter(int64_t band, int64_t block) {
     return;
   }
   if (packs_b_) {
-    if (block != block_) routines_.pack_b(part_.b, part_.k, part_.n, b_panels_);
+    if (block != block_ && hooks_.source != nullptr) {
+      (*hooks_.source)(block* blocking_.width, part_.n, b_panels_);
+    } else if (block != block_) {
+      routines_.pack_b(part_.b, part_.k, part_.n, b_panels_);
+    }
     part_.b = {b_panels_, routines_.panel_columns};
   }
   block_ = block;
@@ -160,8 +159,9 @@ void BlockMultiplier::PrefetchA(int64_t strip, Prefetches& prefetches) const {
   if (!packs_a_) {
     const int64_t row = next * kStripRows;
     if (part_.a.transposed) return;
-    prefetches.Add(part_.a.From(row, 0).First(
-        std::min(kStripRows, part_.m - row), part_.k));
+    // Backwards, or it would compete with this strip for the same cache sets.
+    prefetches.strip = {part_.a.From(row, part_.k - 1).data, part_.a.stride,
+                        -kLineFloats};
     return;
   }
   const int64_t group = strip / kGroupStrips + 1;
@@ -171,7 +171,8 @@ void BlockMultiplier::PrefetchA(int64_t strip, Prefetches& prefetches) const {
                        .First(std::min(kGroupRows, part_.m - row), part_.k)
                        .Share(strip % kGroupStrips, kGroupStrips));
   } else if ((packed_groups_ >> (next / kGroupStrips) & 1) != 0) {
-    prefetches.Add({a_strips_ + next * strip_stride_, 0, 1, strip_stride_});
+    prefetches.strip = {a_strips_ + next * strip_stride_, kLineFloats,
+                        kStripRows * kLineFloats};
   }
 }
 
@@ -179,7 +180,7 @@ void BlockMultiplier::ComputeStrip(int64_t strip) {
   Product rows = part_.From(strip * kStripRows, 0);
   rows.m = std::min(rows.m, kStripRows);
   if (packs_a_) rows.a = PackedA(strip);
-  if (sink_ != nullptr) {
+  if (hooks_.sink != nullptr) {
     rows.c = sink_rows_;
     rows.c_stride = blocking_.width;
   }
@@ -191,20 +192,21 @@ void BlockMultiplier::ComputeStrip(int64_t strip) {
     PrefetchA(strip, prefetches);
     prefetches.Add(next_block_.Share(strip, blocking_.strips));
   }
-  if (prefetches_ || !later_.empty()) {
+  if (prefetches_ || !hooks_.later.empty()) {
     prefetches.written[0] = {rows.c, rows.c_stride};
-    for (size_t i = 0; sink_ != nullptr && i < sink_->written.size(); ++i) {
-      prefetches.written[i] = sink_->written[i].From(row, column);
+    for (size_t i = 0;
+         hooks_.sink != nullptr && i < hooks_.sink->written.size(); ++i) {
+      prefetches.written[i] = hooks_.sink->written[i].From(row, column);
     }
   }
-  for (const Area& area : later_) {
+  for (const Area& area : hooks_.later) {
     prefetches.Add(area.Share(block_ * blocking_.strips + strip,
                               blocking_.blocks * blocking_.strips));
   }
   routines_.multiply(rows, routines_.panel_columns * (packs_b_ ? rows.k : 1),
                      prefetches);
-  if (sink_ != nullptr) {
-    sink_->take(row, column, {rows.c, rows.c_stride, rows.m, rows.n});
+  if (hooks_.sink != nullptr) {
+    hooks_.sink->take(row, column, {rows.c, rows.c_stride, rows.m, rows.n});
   }
 }
 

@@ -27,6 +27,23 @@ struct ProductSink {
   std::array<Matrix, 3> written;  // What it writes at the same positions.
 };
 
+// Writes some columns of b as panels of [k, panel_columns], so that b need not
+// exist.
+using PanelSource =
+    absl::FunctionRef<void(int64_t column, int64_t columns, float* panels)>;
+
+// What a caller may add to a product. Its k is at most kMaxDepth if it has a
+// source or a sink.
+struct ProductHooks {
+  const PanelSource* source = nullptr;
+  const ProductSink* sink = nullptr;
+  absl::Span<const Area> later;  // What the caller reads next.
+};
+
+// The floats in a block of b: the rest of the cache holds the next block, a and
+// c.
+int64_t BlockSize();
+
 // An item of work is one strip of one block, in the order band, block, strip.
 struct Blocking {
   // `k` is at most kMaxDepth.
@@ -46,10 +63,10 @@ class BlockMultiplier {
   static int64_t ScratchSize(int64_t m, int64_t k, int64_t n,
                              bool transposed_a);
 
-  // All must outlive it. `later` is what the caller reads next.
+  // All must outlive it.
   BlockMultiplier(const GemmRoutines& routines, const Product& product,
-                  const Blocking& blocking, const ProductSink* sink,
-                  absl::Span<const Area> later, float* scratch);
+                  const Blocking& blocking, const ProductHooks& hooks,
+                  float* scratch);
 
   void Compute(int64_t begin, int64_t end);
 
@@ -65,8 +82,7 @@ class BlockMultiplier {
   const GemmRoutines& routines_;
   const Product& product_;
   const Blocking& blocking_;
-  const ProductSink* sink_;
-  absl::Span<const Area> later_;
+  const ProductHooks& hooks_;
   bool packs_a_;
   bool packs_b_;
   bool prefetches_;

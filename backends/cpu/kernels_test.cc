@@ -142,7 +142,7 @@ Cases Products() {
       {0, 3, 2},       {3, 0, 2},       {3, 2, 0},      {1, 1, 1},
       {7, 5, 19},      {1, 300, 129},   {131, 33, 1},   {32, 64, 128},
       {53, 517, 70},   {139, 141, 290}, {1039, 130, 9}, {100, 90, 130},
-      {50, 1100, 160}, {800, 30, 32}};
+      {50, 1100, 160}, {800, 30, 32},   {110, 700, 75}};
   Cases cases;
   for (const bool ta : {false, true}) {
     for (const bool tb : {false, true}) {
@@ -215,10 +215,11 @@ Cases Attention() {
 Cases Windows() {
   Cases cases;
   // The batch, channels, filters, groups and the side of an image.
-  const std::vector<Ints> sizes = {{0, 2, 2, 1, 6},    {1, 1, 1, 1, 5},
-                                   {2, 3, 17, 1, 9},   {2, 6, 4, 2, 7},
-                                   {1, 19, 19, 19, 8}, {3, 21, 35, 1, 19},
-                                   {1, 130, 150, 1, 5}};
+  const std::vector<Ints> sizes = {
+      {0, 2, 2, 1, 6},     {1, 1, 1, 1, 5},    {2, 3, 17, 1, 9},
+      {2, 6, 4, 2, 7},     {1, 19, 19, 19, 8}, {3, 21, 35, 1, 19},
+      {1, 130, 150, 1, 5}, {5, 16, 8, 1, 23},  {3, 8, 8, 8, 21},
+      {3, 259, 70, 1, 6},  {5, 19, 256, 1, 10}};
   for (const auto& [kernel, window] :
        {std::pair{
             Ints{1, 1},
@@ -229,6 +230,8 @@ Cases Windows() {
          "strides=[2,3] dilations=[2,1] pads_before=[2,0] pads_after=[0,3]"},
         {{1, 1},
          "strides=[2,2] dilations=[1,1] pads_before=[0,1] pads_after=[0,0]"},
+        {{1, 1},
+         "strides=[2,3] dilations=[1,1] pads_before=[0,0] pads_after=[0,0]"},
         {{4}, "strides=[2] dilations=[1] pads_before=[3] pads_after=[0]"},
         {{2, 1, 2},
          "strides=[3,4,2] dilations=[1,1,2] pads_before=[0,0,1] "

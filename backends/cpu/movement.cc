@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -173,16 +174,26 @@ Kernel PrepareGather(const Node& node, const KernelContext& context) {
                                 row_bytes + kRowOverheadBytes, context.threads);
   return {[=](const KernelArgs& args) {
     split.Share([&](int, int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t row = g.RowOf(args.in<int64_t>(1)[i % g.indices]);
-        void* to = Advance(args.outputs[0], i * row_bytes);
-        if (row < 0) {
-          std::memset(to, 0, row_bytes);
-          continue;
+      // With a constant size, single elements need no calls.
+      const auto copy = [&](auto bytes) {
+        const auto* indices = args.in<int64_t>(1);
+        const void* table =
+            Advance(args.inputs[0], begin / g.indices * g.rows * bytes);
+        void* to = Advance(args.outputs[0], begin * bytes);
+        for (int64_t i = begin, index = begin % g.indices; i < end; ++i) {
+          if (const int64_t row = g.RowOf(indices[index]); row >= 0) {
+            std::memcpy(to, Advance(table, row * bytes), bytes);
+          } else {
+            std::memset(to, 0, bytes);
+          }
+          to = Advance(to, bytes);
+          if (++index < g.indices) continue;
+          index = 0;
+          table = Advance(table, g.rows * bytes);
         }
-        const int64_t from = i / g.indices * g.rows + row;
-        std::memcpy(to, Advance(args.inputs[0], from * row_bytes), row_bytes);
-      }
+      };
+      using OneFloat = std::integral_constant<int64_t, sizeof(float)>;
+      row_bytes == OneFloat() ? copy(OneFloat()) : copy(row_bytes);
     });
     return absl::OkStatus();
   }};
@@ -207,6 +218,8 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
       g.outer * strips, g.indices * strip * sizeof(float), context.threads);
   const Placer copy(Strided({node.output().size()}, {1}), DType::kF32,
                     context.threads);
+  const bool adds_elements =
+      g.inner == 1 && node.attrs().GetString("combine", "add") == "add";
   return {[=, combine = CombinerOf(node)](const KernelArgs& args) {
     if (args.inputs[0] != args.outputs[0]) {
       copy.Run(args.inputs[0], args.outputs[0]);
@@ -220,9 +233,13 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
           if (row < 0) continue;
           float* to =
               args.out<float>() + (outer * g.rows + row) * g.inner + column;
-          combine(
-              args.in<float>(2) + (outer * g.indices + i) * g.inner + column,
-              to, nullptr, to, std::min(strip, g.inner - column));
+          const float* update =
+              args.in<float>(2) + (outer * g.indices + i) * g.inner + column;
+          if (adds_elements) {
+            *to += *update;
+          } else {
+            combine(update, to, nullptr, to, std::min(strip, g.inner - column));
+          }
         }
       }
     });

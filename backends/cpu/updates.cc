@@ -167,7 +167,7 @@ class ProductUpdate {
                .n = n_,
                .a = {args.in<float>(0), transpose_a_ ? m_ : k_, transpose_a_},
                .b = {args.in<float>(1), transpose_b_ ? k_ : n_, transpose_b_}},
-              static_cast<float*>(args.scratch), sink);
+              static_cast<float*>(args.scratch), {.sink = &sink});
   }
 
  private:

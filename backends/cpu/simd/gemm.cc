@@ -22,34 +22,45 @@ namespace benday::cpu::HWY_NAMESPACE {
 namespace {
 
 // The terms of a sum between one prefetch and the next.
-constexpr int64_t kBeat = 16;
+constexpr int64_t kBeat = kLineFloats;
 
-// Walks through the pieces in a given number of beats.
+// Walks through the next strip during the first tile, and then the pieces.
 class Prefetcher {
  public:
-  Prefetcher(const Prefetches& prefetches, int64_t beats)
-      : pieces_(prefetches.pieces()),
-        step_((prefetches.count() << kFractionBits) / (beats + 1)) {}
+  Prefetcher(const Prefetches& prefetches, int64_t depth)
+      : strip_(prefetches.strip),
+        strip_beats_(strip_.data != nullptr ? depth / kBeat : 0),
+        piece_(prefetches.pieces()),
+        end_(piece_ + prefetches.count()) {}
 
   HWY_INLINE void Beat() {
-    const float* piece = pieces_[position_ >> kFractionBits];
-    position_ += step_;
+    if (strip_beats_ > 0) {
+      --strip_beats_;
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < kStripRows; ++i) {
+        hwy::Prefetch(strip_.data + i * strip_.row_step);
+      }
+      strip_.data += strip_.line_step;
+    } else if (piece_ != end_) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < Prefetches::kPieceFloats; i += kLineFloats) {
-      hwy::Prefetch(piece + i);
+      for (int64_t i = 0; i < Prefetches::kPieceFloats; i += kLineFloats) {
+        hwy::Prefetch(*piece_ + i);
+      }
+      ++piece_;
     }
   }
 
  private:
-  static constexpr int kFractionBits = 16;
-
-  const float* const* pieces_;
-  int64_t step_;
-  int64_t position_ = 0;
+  Prefetches::Strip strip_;
+  int64_t strip_beats_;
+  const float* const* piece_;
+  const float* const* end_;
 };
 
 // The common layouts have code in which their strides are constants.
-enum class Layout : uint8_t { kAny, kPackedB, kBothPacked };
+enum class Layout : uint8_t { kAny, kPackedB, kBothPacked, kScattered };
+
+using Rows = std::array<const float*, kStripRows>;
 
 template <int kRows, int kVectors>
 using Sums = std::array<std::array<Vec, kVectors>, kRows>;
@@ -68,7 +79,8 @@ HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 template <int kRows, int kVectors, Layout kLayout>
 HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* b,
                                          int64_t panel_stride,
-                                         Prefetcher& prefetcher) {
+                                         Prefetcher& prefetcher,
+                                         const Rows& rows = {}) {
   const bool a_transposed = kLayout == Layout::kAny
                                 ? strip.a.transposed
                                 : kLayout == Layout::kBothPacked;
@@ -79,6 +91,7 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* b,
   const int64_t b_step =
       kLayout == Layout::kAny ? strip.b.stride : kTileColumns;
   const float* a = strip.a.data;
+  int64_t term = 0;
 
   Sums<kRows, kVectors> sums;
 #pragma GCC unroll 6
@@ -95,11 +108,16 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* b,
     }
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
-      const Vec factor = Splat(a[i * a_row_step]);
+      const Vec factor = Splat(
+          kLayout == Layout::kScattered ? rows[i][term] : a[i * a_row_step]);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j) Accumulate(factor, row[j], sums[i][j]);
     }
-    a += a_step;
+    if constexpr (kLayout == Layout::kScattered) {
+      ++term;
+    } else {
+      a += a_step;
+    }
     b += b_step;
   };
   int64_t left = strip.k;
@@ -184,8 +202,7 @@ HWY_NOINLINE void MultiplyEdge(const Product& strip, const float* b,
 template <int kRows, Layout kLayout>
 HWY_NOINLINE void MultiplyStrip(const Product& strip, int64_t panel_stride,
                                 const Prefetches& prefetches) {
-  const int64_t tiles = (strip.n + kTileColumns - 1) / kTileColumns;
-  Prefetcher prefetcher(prefetches, tiles * (strip.k / kBeat));
+  Prefetcher prefetcher(prefetches, strip.k);
   const float* b = strip.b.data;
   int64_t column = 0;
   if constexpr (kRows * kTileVectors <= 4) {
@@ -207,6 +224,24 @@ HWY_NOINLINE void MultiplyStrip(const Product& strip, int64_t panel_stride,
   }
   if (column < strip.n) {
     MultiplyEdge<kRows, kTileVectors>(strip, b, column, prefetcher);
+  }
+}
+
+void MultiplyScattered(const ScatteredStrip& strip,
+                       const Prefetches& prefetches) {
+  Prefetcher prefetcher(prefetches, strip.k);
+  const Rows rows = strip.a;
+  for (int64_t column = 0; column < strip.n; column += kTileColumns) {
+    const auto sums = SumTile<kStripRows, kTileVectors, Layout::kScattered>(
+        {.k = strip.k}, strip.panels + column * strip.k, 0, prefetcher, rows);
+#pragma GCC unroll 6
+    for (int i = 0; i < kStripRows; ++i) {
+      float* c = strip.c[i] + column;
+#pragma GCC unroll 4
+      for (int j = 0; j < kTileVectors; ++j) {
+        Whole::Store(Whole::Load(c + j * kLanes) + sums[i][j], c + j * kLanes);
+      }
+    }
   }
 }
 
@@ -233,7 +268,7 @@ void Multiply(const Product& strip, int64_t panel_stride,
 }  // namespace
 
 GemmRoutines MakeGemmRoutines() {
-  return {kTileColumns, PackA, PackB, Multiply, Transpose};
+  return {kTileColumns, PackA, PackB, Multiply, MultiplyScattered, Transpose};
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 #ifndef BENDAY_BACKENDS_CPU_SIMD_GEMM_H_
 #define BENDAY_BACKENDS_CPU_SIMD_GEMM_H_
 
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/simd/matrix.h"  // IWYU pragma: export
@@ -11,6 +12,15 @@ namespace benday::cpu {
 
 // The rows of c that are computed together.
 inline constexpr int64_t kStripRows = 6;
+
+// c += a b, for rows of a and c that may lie anywhere, and whole panels of b.
+struct ScatteredStrip {
+  int64_t k;
+  int64_t n;
+  const float* panels;
+  std::array<const float*, kStripRows> a;
+  std::array<float*, kStripRows> c;
+};
 
 struct GemmRoutines {
   int64_t panel_columns;
@@ -28,6 +38,9 @@ struct GemmRoutines {
   // read in whole vectors, and has its panels `panel_stride` apart.
   void (*multiply)(const Product& strip, int64_t panel_stride,
                    const Prefetches& prefetches);
+
+  void (*multiply_scattered)(const ScatteredStrip& strip,
+                             const Prefetches& prefetches);
 
   // to[j][i] = from[i][j], for any elements of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows,

@@ -8,6 +8,8 @@
 
 namespace benday::cpu {
 
+inline constexpr int64_t kLineFloats = 16;  // In a line of the cache.
+
 // Rows as they lie in memory.
 struct Area {
   // The rows that make up one of `count` equal shares.
@@ -80,7 +82,7 @@ class Prefetches {
  public:
   static constexpr int64_t kPieceFloats = 64;
 
-  Prefetches() { pieces_[0] = nullptr; }
+  Prefetches() {}  // NOLINT(*-use-equals-default): leaves the pieces unset.
 
   // What does not fit is left to be fetched on demand.
   void Add(const Area& area) {
@@ -98,8 +100,16 @@ class Prefetches {
 
   int64_t count() const { return count_; }
 
-  // The first can be read even if there are none.
   const float* const* pieces() const { return pieces_.data(); }
+
+  // The next strip of a, which comes first. It has a line for each of its rows
+  // in each kLineFloats terms. Listing those as pieces would cost too much.
+  struct Strip {
+    const float* data = nullptr;
+    int64_t row_step = 0;
+    int64_t line_step = 0;
+  };
+  Strip strip;
 
   // What is written at the places of the strip's results. Each tile claims its
   // own lines of these as it starts.

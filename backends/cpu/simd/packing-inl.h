@@ -23,7 +23,6 @@ namespace benday::cpu::HWY_NAMESPACE {
 inline constexpr int kTileVectors =
     kLanes >= 16 ? 4 : 2;  // By the register count.
 inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
-inline constexpr int64_t kLineFloats = 16;
 
 // A line that another core has read must be claimed before it can be written,
 // which a plain prefetch does not do.

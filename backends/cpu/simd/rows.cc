@@ -248,6 +248,24 @@ void LayerNormGrad(const float* x, const float* scale, Moments moments,
   });
 }
 
+void AddProducts(const float* x, int64_t x_stride, const float* z, int64_t rows,
+                 float* sums, int64_t size) {
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    const auto add = [=](int64_t row, Vec sum) HWY_ATTR {
+      return hn::MulAdd(part.Load(x + row * x_stride + i),
+                        part.Load(z + row * size + i), sum);
+    };
+    Vec even = Zero();
+    Vec odd = Zero();
+    for (int64_t row = 0; row + 1 < rows; row += 2) {
+      even = add(row, even);
+      odd = add(row + 1, odd);
+    }
+    if (rows % 2 != 0) even = add(rows - 1, even);
+    part.Store(part.Load(sums + i) + (even + odd), sums + i);
+  });
+}
+
 void ClaimMaximum(const float* x, const float* y, float* pending, float* dx,
                   int64_t size) {
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
@@ -294,6 +312,7 @@ RowRoutines MakeRowRoutines() {
           .cross_entropy_grad = CrossEntropyGrad,
           .layer_norm = LayerNorm,
           .layer_norm_grad = LayerNormGrad,
+          .add_products = AddProducts,
           .claim_maximum = ClaimMaximum,
           .random = Random,
           .dropout = Dropout};
