@@ -1,6 +1,6 @@
-// Convolutions on oneDNN, for images whose channels are last. Filters change at
-// every step, so each run first reorders them into the layout that oneDNN
-// wants.
+// Convolutions of images whose channels are last, mostly on oneDNN. Filters
+// change at every step, so each run first reorders them into the layout that
+// oneDNN wants.
 
 #include <algorithm>
 #include <cstddef>

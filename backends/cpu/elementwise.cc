@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <set>
 #include <string_view>
+#include <vector>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/lane_program.h"
@@ -27,6 +28,26 @@ using Sink = LaneProgram::Sink;
 // the next block of each tensor while it computes this one.
 constexpr int64_t kBlock = 256;
 
+// A source that repeats one short row, such as a bias. Each thread writes the
+// row out once, with a block's length to spare, and every block points into it.
+struct RepeatedRow {
+  Source source;
+  int64_t period;
+  host::ScratchArray<float> copies;
+};
+
+// 0 if it is not worth writing out.
+int64_t PeriodOf(const Source& source) {
+  constexpr int64_t kLongest = 4096;
+  const host::Strided& map = source.map;
+  if (source.dtype != DType::kF32 || map.rank() != 2 || map.strides()[0] != 0 ||
+      map.shape()[1] > kLongest) {
+    return 0;
+  }
+  const int64_t period = map.shape()[1];
+  return map.shape()[0] * period >= 4 * (period + kBlock) ? period : 0;
+}
+
 class LaneKernel {
  public:
   LaneKernel(const Node& node, int threads)
@@ -38,14 +59,30 @@ class LaneKernel {
         registers_(layout_.Add<float>(program_.register_count * kBlock,
                                       split_.parts())),
         slots_(layout_.Add<float*>(std::ssize(program_.registers),
-                                   split_.parts())) {}
+                                   split_.parts())) {
+    for (const Source& source : program_.sources) {
+      if (const int64_t period = PeriodOf(source); period > 0) {
+        rows_.push_back({source, period,
+                         layout_.Add<float>(period + kBlock, split_.parts())});
+      } else {
+        others_.push_back(source);
+      }
+    }
+  }
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
-    split_.Share([&](int part, int64_t first_block, int64_t end_block) {
-      RunPart(args, part, first_block * kBlock,
-              std::min(end_block * kBlock, size_));
+    if (split_.parts() == 1) {
+      SetUp(args, 0);
+      return RunRange(args, 0, 0, size_);
+    }
+    split_.Share([&](int part, Claims& claims) {
+      SetUp(args, part);
+      while (claims.Next()) {
+        RunRange(args, part, claims.begin() * kBlock,
+                 std::min(claims.end() * kBlock, size_));
+      }
     });
   }
 
@@ -70,15 +107,22 @@ class LaneKernel {
            });
   }
 
-  void RunPart(const KernelArgs& args, int part, int64_t begin,
-               int64_t end) const {
+  void SetUp(const KernelArgs& args, int part) const {
     float** slots = slots_.In(args.scratch, part);
     float* registers = registers_.In(args.scratch, part);
     for (size_t slot = 0; slot < program_.registers.size(); ++slot) {
       slots[slot] = registers + program_.registers[slot] * kBlock;
     }
     SetUniforms(args, slots);
+    for (const auto& [source, period, copies] : rows_) {
+      source.map.Read(sizeof(float), MemoryOf(source, args), 0, period + kBlock,
+                      copies.In(args.scratch, part));
+    }
+  }
 
+  void RunRange(const KernelArgs& args, int part, int64_t begin,
+                int64_t end) const {
+    float** slots = slots_.In(args.scratch, part);
     // A bit for each of the first outputs. Any others go through registers.
     uint64_t in_place = 0;
     const size_t sinks = program_.sinks.size();
@@ -93,7 +137,10 @@ class LaneKernel {
 
     for (int64_t first = begin; first < end; first += kBlock) {
       const int64_t count = std::min(kBlock, end - first);
-      for (const Source& source : program_.sources) {
+      for (const auto& [source, period, copies] : rows_) {
+        slots[source.slot] = copies.In(args.scratch, part) + first % period;
+      }
+      for (const Source& source : others_) {
         Load(source, MemoryOf(source, args), first, count, slots[source.slot]);
       }
       for (size_t i = 0; i < sinks; ++i) {
@@ -158,6 +205,8 @@ class LaneKernel {
   host::ScratchLayout layout_;
   host::ScratchArray<float> registers_;
   host::ScratchArray<float*> slots_;
+  std::vector<RepeatedRow> rows_;
+  std::vector<Source> others_;
 };
 
 }  // namespace

@@ -63,6 +63,10 @@ Cases Elementwise() {
         "", absl::StrCat("x = reshape(", special, ") shape=[13,1] y = ", op,
                          "(x, ", special, ")")));
   }
+  Expand(cases,
+         GraphOf("x: f32[$0,$1], g: f32[$1], z: f32[$1]",
+                 "p = mul(x, g) y = add(p, z)"),
+         {{700, 3}, {2500, 67}, {9, 1031}});
   for (const char* op : {"and", "or", "xor"}) {
     Expand(cases,
            GraphOf("x: bool[$0,$1], z: bool[$0,1]",

@@ -81,6 +81,15 @@ HWY_INLINE void TransposeQuads(const float* from, int64_t from_stride,
 inline HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
                                        int64_t rows, int64_t columns, float* to,
                                        int64_t to_stride) {
+  // Partial stores are slow on some processors.
+  if (rows * columns <= 4 * kLanes) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        to[j * to_stride + i] = from[i * from_stride + j];
+      }
+    }
+    return;
+  }
   std::array<Vec, kLanes> square;
   for (int64_t i = 0; i < kLanes; ++i) {
     square[i] =
