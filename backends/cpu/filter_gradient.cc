@@ -27,7 +27,7 @@ template <typename Size>
 void CopyFew(const float* from, Size size, float* to) {
   constexpr int64_t kQuad = 4;
   if (size < kQuad) {
-    for (int64_t i = 0; i < kQuad - 1 && i < size; ++i) to[i] = from[i];
+    std::copy_n(from, int64_t{size}, to);
     return;
   }
 #pragma GCC unroll 4
@@ -90,7 +90,8 @@ class Patcher {
           }
           start += size;
           left -= size;
-          if ((filled += size) == panel_columns_) {
+          filled += size;
+          if (filled == panel_columns_) {
             filled = 0;
             panel += rows * panel_columns_;
           }

@@ -153,8 +153,9 @@ Value ResizeAxis(OpBuilder b, Value x, const Method& method,
   }
   if (unchanged) return x;
   if (stretch.from == 0) return b.Fail("cannot resize an empty axis");
-  Value y = method.mode == "nearest" ? Pick(b, x, method, stretch, sources)
-                                     : Blend(b, x, method, stretch, sources);
+  // Nothing would bound the width of an empty result's filter.
+  const bool picks = method.mode == "nearest" || stretch.to == 0;
+  Value y = (picks ? Pick : Blend)(b, x, method, stretch, sources);
   if (method.transform != "tf_crop_and_resize") return y;
   Value beyond = b.Cast(b.IntVector(outside), DType::kBool);
   return b.Select(Along(b, beyond, stretch.axis, x.rank()),

@@ -27,6 +27,10 @@ constexpr std::string_view kModels[] = {
       v = Abs(s)
       y = BatchNormalization<training_mode = 1>(x, s, s, m, v)
     })",
+    // An endless filter for an empty result.
+    R"(g (float[4] x) => (y) <float[1] s = {1e-30}> {
+      y = Resize<mode = "cubic", antialias = 1>(x, , s)
+    })",
     // A rule that went on after its builder had failed.
     R"(g (int64[1099511627776] x) => (y) {
       y = TfIdfVectorizer<mode = "TF", min_gram_length = 2,
