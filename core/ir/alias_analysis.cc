@@ -80,6 +80,10 @@ bool AliasAnalysis::CanOverwrite(Value output, Value victim) const {
     return false;
   }
   const OpDef& def = node.def();
+  // Without a search, which each of a wide node's inputs would repeat.
+  if (!def.elementwise && !def.may_overwrite) {
+    return LastUse(root) < Position(node);
+  }
   for (int i = 0; i < node.input_count(); ++i) {
     const Value input = node.input(i);
     if (Root(input) != root) continue;

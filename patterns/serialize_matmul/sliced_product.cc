@@ -63,7 +63,7 @@ int64_t Extent(const Node& product, int side, int64_t axis) {
 
 absl::Status CheckSlices(const Node& product, const Dimension& dimension,
                          int64_t slices) {
-  constexpr int64_t kMaxSlices = 1 << 16;  // Each becomes several nodes.
+  constexpr int64_t kMaxSlices = 1 << 12;  // Each becomes several nodes.
   if (slices > kMaxSlices) {
     return Invalid("a product can have ", kMaxSlices, " slices at most, not ",
                    slices);
