@@ -146,9 +146,9 @@ void AddControlFlowCases(std::vector<Case>& cases) {
     q = matmul(s, u)
     r = mul(s, q)
     return r into x })";
-  for (const std::string count : {"0", "1", "3"}) {
-    cases.push_back(
-        {matrices, "y = loop(x, w, u) count=" + count + " " + recurrence});
+  for (const char* count : {"0", "1", "3"}) {
+    cases.push_back({matrices, absl::StrCat("y = loop(x, w, u) count=", count,
+                                            " ", recurrence)});
   }
   cases.insert(cases.end(),
                {{pair, "y = call(x, w) " + product},
