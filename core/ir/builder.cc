@@ -50,6 +50,10 @@ Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
   }
   Node node(*def, std::move(inputs), std::move(attrs), std::move(regions),
             origin_);
+  const bool shared = IsShared(node);
+  if (const Node* twin = shared ? FindShared(node) : nullptr) {
+    return twin->outputs();
+  }
   // The source already names a model's op, but not what it expands to.
   const bool named = def->is_macro() && !origin_.source.empty();
   const auto fail = [&](const absl::Status& error) {
@@ -78,7 +82,42 @@ Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
       return fail(status);
     }
   }
+  if (shared && types->size() == 1 && types->front().rank() == 0) {
+    return AddShared(std::move(node), *types)->outputs();
+  }
   return graph_.AddNode(std::move(node), *types, before_)->outputs();
+}
+
+bool Builder::IsShared(const Node& node) const {
+  const auto is_early_scalar = [this](Value input) {
+    return input && input.rank() == 0 &&
+           (input.producer() == nullptr || shared_.contains(input.producer()));
+  };
+  return shares_scalars_ && node.input_count() > 0 && node.regions().empty() &&
+         !shared_.contains(before_) &&
+         std::ranges::all_of(node.inputs(), is_early_scalar);
+}
+
+const Node* Builder::FindShared(const Node& node) const {
+  const Value least_used = std::ranges::min(
+      node.inputs(), {}, [](Value input) { return input.uses().size(); });
+  for (const Use& use : least_used.uses()) {
+    const Node* other = use.user;
+    if (shared_.contains(other) && &other->def() == &node.def() &&
+        other->inputs() == node.inputs() && other->attrs() == node.attrs() &&
+        other->origin().placement == node.origin().placement) {
+      return other;
+    }
+  }
+  return nullptr;
+}
+
+Node* Builder::AddShared(Node node, const Types& types) {
+  last_shared_ = graph_.AddNode(
+      std::move(node), types,
+      last_shared_ != nullptr ? last_shared_->next() : graph_.first_node());
+  shared_.insert(last_shared_);
+  return last_shared_;
 }
 
 Value Builder::Emit(std::string_view op, Values inputs, Attributes attrs) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -84,6 +85,12 @@ class Builder {
   // New nodes go in front of `node`, or to the end if it is null.
   void InsertBefore(Node* node) { before_ = node; }
 
+  // From now on, an op on scalars that follows from parameters and constants
+  // alone is emitted once for each placement, at the start of the graph. This
+  // keeps a formula that is repeated for each weight from swelling the graph.
+  // No such node may be erased or moved while the builder is in use.
+  void ShareScalars() { shares_scalars_ = true; }
+
   const Origin& origin() const { return origin_; }
   void set_origin(Origin origin) { origin_ = std::move(origin); }
 
@@ -119,6 +126,9 @@ class Builder {
 
  private:
   Value Capture(Value value);
+  bool IsShared(const Node& node) const;
+  const Node* FindShared(const Node& node) const;
+  Node* AddShared(Node node, const Types& types);
   absl::StatusOr<Tensor> Compute(Value value, bool specialize);
   absl::StatusOr<Tensor> ComputeLeaf(Value value, bool specialize);
   absl::StatusOr<std::vector<Tensor>> ComputeByDecomposing(
@@ -130,6 +140,10 @@ class Builder {
   absl::Status status_;
   Node* before_ = nullptr;
   Origin origin_;
+
+  bool shares_scalars_ = false;
+  Node* last_shared_ = nullptr;
+  std::set<const Node*> shared_;
 
   // For the builder of a region.
   Builder* parent_ = nullptr;

@@ -107,6 +107,29 @@ TEST(BuilderTest, CapturesOuterValuesOnce) {
   EXPECT_TRUE(IsOk(Verify(*closure.region)));
 }
 
+TEST(BuilderTest, SharesScalarsWhereverTheyAreEmitted) {
+  const auto graph = Parse(R"(graph(rate: f32[], x: f32[2]) {
+    y = exp(x)
+    return y })");
+  const Value rate = graph->parameters()[0];
+  const Value x = graph->parameters()[1];
+  Node* exp = graph->first_node();
+  Builder b(TestRegistry(), *graph);
+  b.ShareScalars();
+  const auto formula = [&] {
+    return b.Emit("mul", {b.Emit("exp", {rate}), rate});
+  };
+  const Value at_end = formula();
+  b.InsertBefore(exp);
+  EXPECT_EQ(formula(), at_end);
+  b.Emit("mul", {x, formula()});
+  EXPECT_NE(b.Emit("exp", {x}), b.Emit("exp", {x}));
+  b.set_origin({.placement = {.device = 1}});
+  EXPECT_NE(formula(), at_end);
+  EXPECT_TRUE(IsOk(b.status()));
+  EXPECT_TRUE(IsOk(Verify(*graph)));
+}
+
 TEST(BuilderTest, EvaluatesOnlyWhatConstantsDecide) {
   const auto graph = Parse(R"(graph(variable w: i64[3]) {
     i = iota() size=3

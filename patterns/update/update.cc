@@ -30,7 +30,9 @@ class UpdateBuilder {
         training_(training),
         optimizer_(optimizer),
         builder_(registry, graph),
-        b_(builder_) {}
+        b_(builder_) {
+    builder_.ShareScalars();
+  }
 
   absl::Status Run() {
     std::vector<Trained> trained = TakeGradients();
