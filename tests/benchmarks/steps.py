@@ -23,8 +23,12 @@ import peers
 import benday
 
 
-def load(folder, options):
-    batch, (kind, settings) = pickle.loads((folder / "job").read_bytes())
+def read_job(folder):
+    return pickle.loads((folder / "job").read_bytes())
+
+
+def load(folder, options, job=None):
+    batch, (kind, settings) = job or read_job(folder)
     trainer = benday.Trainer(
         folder / "model.onnx",
         loss="result",
@@ -75,8 +79,9 @@ def resident_bytes():
 
 
 def memory(folder, options):
+    job = read_job(folder)  # The batch is the caller's.
     before = resident_bytes()
-    trainer, batch = load(folder, options)
+    trainer, batch = load(folder, options, job)
     planned = trainer.plan(batch).peak_bytes
     for _ in range(2):
         trainer.step(batch)
