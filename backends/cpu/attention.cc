@@ -1,10 +1,11 @@
 // Attention and its gradient, one head and one block of queries at a time. The
-// block's probabilities live only in scratch, and the gradient recomputes them.
+// gradient recomputes the block's probabilities, unless they were kept.
 
 #include <algorithm>
 #include <cstdint>
 
 #include "absl/types/span.h"
+#include "backends/cpu/attention_ops.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
@@ -40,14 +41,14 @@ struct Place {
 
 struct Geometry {
   explicit Geometry(const Node& node)
-      : packed(node.is(kPackedAttention) || node.is(kPackedAttentionGrad)),
-        is_gradient(node.is(op::kAttentionGrad) ||
-                    node.is(kPackedAttentionGrad)),
+      : packed(HasPackedParts(node)),
+        is_gradient(IsAttentionGrad(node)),
+        keeps(node.attrs().GetBool("keeps")),
         batches(node.input(0).dim(0)),
         queries(node.input(0).dim(1)),
         heads(node.input(0).dim(-2)),
         keys(node.input(packed ? 0 : 1).dim(1)),
-        mask(packed ? 1 : 3),
+        mask(MaskInput(node)),
         key(mask + 1),
         q(PartOf(node, 0)),
         k(PartOf(node, 1)),
@@ -63,6 +64,7 @@ struct Geometry {
 
   bool packed;
   bool is_gradient;
+  bool keeps;
   int64_t batches;
   int64_t queries;
   int64_t heads;
@@ -83,8 +85,7 @@ class Attention {
       : g_(node),
         block_rows_(BlockRows(g_.queries, g_.keys)),
         blocks_(CeilDiv(g_.queries, block_rows_)),
-        // An odd number of lines lets a column stay in the L1 cache.
-        stride_((CeilDiv(g_.keys, 16) | 1) * 16),
+        stride_(ScoreStride(g_.keys)),
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),
@@ -211,31 +212,51 @@ class Attention {
     return {scores, stride_};
   }
 
+  int64_t KeptOffset(const Block& block) const {
+    return FirstScore(block, 0) / g_.keys * stride_;
+  }
+
+  // The block's kept probabilities, if any.
+  Area Kept(const Block& block) const {
+    if (!g_.keeps) return {};
+    const float* all = g_.is_gradient ? block.args.in<float>(g_.key + 2)
+                                      : block.args.out<float>(1);
+    return Stretch(all, KeptOffset(block),
+                   KeptOffset(block) + block.rows * stride_);
+  }
+
+  float* Scores(const Block& block) const {
+    return probabilities_.In(block.args.scratch, block.part);
+  }
+
   // Before dropout.
-  float* Probabilities(const Block& block, Areas later) const {
-    float* p = probabilities_.In(block.args.scratch, block.part);
+  const float* Probabilities(const Block& block, Areas later) const {
+    float* scores = Scores(block);
     Multiply(block,
              {.m = block.rows,
               .k = g_.q.width,
               .n = g_.keys,
               .a = In(block, g_.q),
               .b = In(block, g_.k).Transposed(),
-              .c = p,
+              .c = scores,
               .c_stride = stride_,
               .scale = scale_,
-              .addend = Mask(block, p)},
+              .addend = Mask(block, scores)},
              later);
-    rows_.softmax(p, p, {block.rows, g_.keys, stride_}, zero_masked_rows_);
+    float* p = g_.keeps ? block.args.out<float>(1) + KeptOffset(block) : scores;
+    rows_.softmax(scores, p, {block.rows, g_.keys, stride_}, zero_masked_rows_);
     return p;
   }
 
-  void Drop(const Block& block, float* scores) const {
-    if (ratio_ == 0) return;
+  // Returns `from` if there is no dropout, and else `to`.
+  const float* Drop(const Block& block, const float* from, float* to) const {
+    if (ratio_ == 0) return from;
     const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
-    for (int64_t row = 0; row < block.rows; ++row, scores += stride_) {
-      rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_, scores,
-                    scores, g_.keys);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_,
+                    from + row * stride_, to + row * stride_, g_.keys);
     }
+    return to;
   }
 
   // The block's rows of an output are scale * scores * an input's key rows.
@@ -273,15 +294,14 @@ class Attention {
   }
 
   void Forward(const Block& block, const Block& next) const {
-    float* p =
-        Probabilities(block, {ColdIn(block, g_.v), ColdOut(block, g_.y)});
-    Drop(block, p);
-    WeighKeyRows(block, p, 1, g_.v, g_.y,
-                 {ColdIn(next, g_.q), ColdIn(next, g_.k)});
+    const float* p = Probabilities(block, {ColdIn(block, g_.v), Kept(block)});
+    WeighKeyRows(block, Drop(block, p, Scores(block)), 1, g_.v, g_.y,
+                 {ColdIn(next, g_.q), ColdIn(next, g_.k), ColdOut(next, g_.y)});
   }
 
+  // Each product fetches what a later one is the first to touch.
   void Backward(const Block& block, const Block& next) const {
-    float* p = Probabilities(block, {ColdIn(block, g_.y), ColdIn(block, g_.v)});
+    const float* p = g_.keeps ? Kept(block).data : Probabilities(block, {});
     float* slopes = slopes_.In(block.args.scratch, block.part);
     Multiply(block,
              {.m = block.rows,
@@ -291,14 +311,17 @@ class Attention {
               .b = In(block, g_.v).Transposed(),
               .c = slopes,
               .c_stride = stride_},
-             {ColdOut(block, g_.q)});
-    Drop(block, slopes);
+             {Kept(block), ColdOut(block, g_.v)});
+    Drop(block, slopes, slopes);
     rows_.softmax_grad(p, slopes, slopes, {block.rows, g_.keys, stride_});
-    Drop(block, p);
-    WeighKeyRows(block, slopes, scale_, g_.k, g_.q, {ColdOut(block, g_.k)});
-    AddToKeyRows(block, slopes, scale_, g_.q, g_.k, {ColdOut(block, g_.v)});
-    AddToKeyRows(block, p, 1, g_.y, g_.v,
-                 {ColdIn(next, g_.q), ColdIn(next, g_.k)});
+    AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.v,
+                 {ColdIn(block, g_.k), ColdOut(block, g_.q)});
+    WeighKeyRows(block, slopes, scale_, g_.k, g_.q,
+                 {ColdIn(block, g_.q), ColdOut(block, g_.k)});
+    AddToKeyRows(block, slopes, scale_, g_.q, g_.k,
+                 {ColdIn(next, g_.y), ColdIn(next, g_.v),
+                  g_.keeps ? Area() : ColdIn(next, g_.q),
+                  g_.keeps ? Area() : ColdIn(next, g_.k)});
   }
 
   RowRoutines rows_ = GetRowRoutines();
@@ -329,7 +352,7 @@ void AddAttentionKernels(Registry& registry) {
   for (const op::Key key : {op::kAttention, op::kAttentionGrad}) {
     AddWideningKernel(registry, key, KernelOf<Attention>, HasF32Elements);
   }
-  for (const op::Key key : {kPackedAttention, kPackedAttentionGrad}) {
+  for (const op::Key key : {kAttention, kAttentionGrad}) {
     AddKernel(registry, key, KernelOf<Attention>);
   }
 }

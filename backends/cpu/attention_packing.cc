@@ -3,12 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string>
-#include <utility>
 
+#include "backends/cpu/attention_ops.h"
 #include "backends/cpu/kernels.h"
 #include "core/base/status.h"
-#include "core/ir/op.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
 #include "ops/op_builder.h"
@@ -16,57 +14,10 @@
 namespace benday::cpu {
 namespace {
 
-constexpr int kParts = 3;
-constexpr int kPartAxis = 2;
+constexpr int kParts = kAttentionParts;
 
 Shape PackedShape(const Shape& part) {
   return {part[0], part[1], kParts, part[2], part[3]};
-}
-
-Shape PartShape(const Shape& packed) {
-  return {packed[0], packed[1], packed[3], packed[4]};
-}
-
-absl::StatusOr<Types> Infer(const Node& node) {
-  const Value x = node.input(0);
-  if (x.rank() != 5 || x.dim(kPartAxis) != kParts || x.size() == 0 ||
-      x.dtype() != DType::kF32) {
-    return Invalid("takes f32[B,S,3,H,D], not ", x.type().ToString());
-  }
-  const TensorType part = {x.dtype(), PartShape(x.shape())};
-  const Shape scores = {x.dim(0), x.dim(3), x.dim(1), x.dim(1)};
-  const Value mask = node.input(1);
-  if (mask.dtype() != x.dtype() || mask.rank() != 4 ||
-      BroadcastShapes(mask.shape(), scores) != scores ||
-      node.input(2).type() != TensorType{DType::kI64}) {
-    return Invalid("takes a mask for ", ShapeToString(scores), " and a key");
-  }
-  if (node.is(kPackedAttention)) return Types{part};
-  if (node.input(3).type() != part) {
-    return Invalid("the gradient is not ", part.ToString());
-  }
-  return Types{x.type()};
-}
-
-Value Decomposed(OpBuilder b, const Node& node) {
-  const Value x = node.input(0);
-  Shape sizes = x.shape();
-  sizes[kPartAxis] = 1;
-  Values inputs;
-  for (int64_t i = 0; i < kParts; ++i) {
-    const Value part = b.Emit(op::kSlice, x,
-                              {{"starts", Ints{0, 0, i, 0, 0}},
-                               {"sizes", sizes},
-                               {"steps", Ints(sizes.size(), 1)}});
-    inputs.push_back(b.Reshape(part, PartShape(sizes)));
-  }
-  inputs.insert(inputs.end(), node.inputs().begin() + 1, node.inputs().end());
-  if (node.is(kPackedAttention)) {
-    return b.Emit(op::kAttention, inputs, node.attrs());
-  }
-  Values parts = b.builder().EmitAll(op::kAttentionGrad, inputs, node.attrs());
-  for (Value& part : parts) part = b.Reshape(part, sizes);
-  return b.Emit(op::kConcat, parts, {{"axis", kPartAxis}});
 }
 
 // Whether the axes before `axis` are the tokens of `q`.
@@ -112,14 +63,7 @@ Values PackedInputs(OpBuilder b, const Node& attention) {
 Value PackForward(OpBuilder b, const Node& attention) {
   const Values inputs = PackedInputs(b, attention);
   if (inputs.empty()) return {};
-  return b.Emit(kPackedAttention, inputs, attention.attrs());
-}
-
-Value BeforeReshapes(Value value) {
-  while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
-    value = value.producer()->input();
-  }
-  return value;
+  return b.Emit(kAttention, inputs, attention.attrs());
 }
 
 Value PackBackward(OpBuilder b, const Node& concat) {
@@ -138,7 +82,7 @@ Value PackBackward(OpBuilder b, const Node& concat) {
   const Values inputs = PackedInputs(b, *gradient);
   if (inputs.empty()) return {};
   b.builder().set_origin(gradient->origin());
-  return b.Reshape(b.Emit(kPackedAttentionGrad, inputs, gradient->attrs()),
+  return b.Reshape(b.Emit(kAttentionGrad, inputs, gradient->attrs()),
                    concat.output().shape());
 }
 
@@ -149,16 +93,7 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 
 }  // namespace
 
-void AddPackedAttention(Registry& registry) {
-  for (const auto& [key, inputs] :
-       {std::pair{kPackedAttention, 3}, {kPackedAttentionGrad, 4}}) {
-    registry.AddOp({.key = std::string(key),
-                    .inputs = {inputs},
-                    .attributes = "scale:float ratio:float? stream:int? "
-                                  "offset:int? zero_masked_rows:int?",
-                    .infer = Infer,
-                    .decompose = Decomposed});
-  }
+void AddAttentionPacking(Registry& registry) {
   registry.AddPass({"cpu_pack_attention", Stage::kBackend, 10, Run, kBackend});
 }
 

@@ -130,13 +130,6 @@ class Patcher {
   int64_t panel_columns_;
 };
 
-// Consecutive elements, in rows that the strips of a product can share out.
-Area Stretch(const float* data, int64_t begin, int64_t end) {
-  constexpr int64_t kRow = Prefetches::kPieceFloats;
-  if (begin >= end) return {};
-  return {data + begin, kRow, CeilDiv(end - begin, kRow), kRow};
-}
-
 class FilterGradient {
  public:
   FilterGradient(const Node& node, int threads)

@@ -3,7 +3,6 @@
 // longer than reading it back.
 
 #include <algorithm>
-#include <cstdint>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -16,9 +15,8 @@ namespace benday::cpu {
 namespace {
 
 bool IsWorthRepeating(const Node& node) {
-  constexpr int64_t kSmallestBytes = 8 << 20;
   return node.is(op::kGelu) && node.origin().role == Role::kForward &&
-         node.output().type().bytes() >= kSmallestBytes &&
+         node.output().type().bytes() >= kLargeActivationBytes &&
          std::ranges::any_of(node.input().uses(), [](const Use& use) {
            return use.user != nullptr && use.user->is(op::kGeluGrad);
          });

@@ -12,12 +12,16 @@
 namespace benday::cpu {
 namespace {
 
+// In floats. It stays in the L3 cache from one pass to the next.
+constexpr int64_t kLargestCachedResult = 4 << 20;
+
 // As measured: with so few rows, packing b costs more than it saves, and oneDNN
 // does without. On a tiny product, its call costs more than that.
 bool OneDnnWins(const Product& p) {
   constexpr int64_t kFew = 16;
   constexpr int64_t kMinTerms = 1 << 18;
-  return p.m <= kFew && !p.a.transposed && (p.m + 8) * p.k * p.n >= kMinTerms;
+  return p.m <= kFew && !p.a.transposed && p.factor.data == nullptr &&
+         (p.m + 8) * p.k * p.n >= kMinTerms;
 }
 
 // Writes the terms that the product is added to. Returns whether there are any.
@@ -48,12 +52,27 @@ double GemmCycles(int64_t m, int64_t k, int64_t n) {
          static_cast<double>(n) / kTermsPerCycle;
 }
 
+bool CanSink(int64_t m, int64_t k, int64_t n) {
+  return k <= kMaxDepth || m <= kLargestCachedResult / std::max<int64_t>(n, 1);
+}
+
 Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads)
     : routines_(GetGemmRoutines()),
       threads_(IsWorthThreads(GemmCycles(m, k, n), threads) ? threads : 1),
       part_scratch_size_(
           RoundUp(BlockMultiplier::ScratchSize(m, k, n, transposed_a),
                   kAlignment / sizeof(float))) {}
+
+// The terms of a weight's gradient are rows of both factors. Few long rows are
+// packed faster than many short pieces, each of which is on a page of its own.
+int64_t Gemm::PassDepth(const Product& product) const {
+  constexpr int64_t kShallowest = 256;
+  constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
+  const int64_t size = std::max<int64_t>(product.m * product.n, 1);
+  if (!product.a.transposed || size > kLargestCachedResult) return kMaxDepth;
+  return std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
+                    kShallowest, kMaxDepth);
+}
 
 void Gemm::Run(const Product& product, float* scratch,
                const ProductHooks& hooks) const {
@@ -88,15 +107,18 @@ void Gemm::RunOneDnn(const Product& product, float* scratch) const {
 
 void Gemm::RunPasses(const Product& product, float* scratch,
                      const ProductHooks& hooks) const {
-  if (product.k <= kMaxDepth) return RunPass(product, scratch, hooks);
+  const int64_t most = PassDepth(product);
+  if (product.k <= most || hooks.source != nullptr) {
+    return RunPass(product, scratch, hooks);
+  }
   const int64_t depth =
-      RoundUp(CeilDiv(product.k, CeilDiv(product.k, kMaxDepth)), 16);
+      RoundUp(CeilDiv(product.k, CeilDiv(product.k, most)), kLineFloats);
   Product pass = product;
   for (int64_t first = 0; first < product.k; first += depth) {
     pass.k = std::min(depth, product.k - first);
     pass.a = product.a.From(0, first);
     pass.b = product.b.From(first, 0);
-    RunPass(pass, scratch, {});
+    RunPass(pass, scratch, first + depth < product.k ? ProductHooks() : hooks);
     pass.bias = nullptr;
     pass.addend = {pass.c, pass.c_stride};
   }

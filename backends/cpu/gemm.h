@@ -13,6 +13,9 @@ namespace benday::cpu {
 // The rough cost of a product.
 double GemmCycles(int64_t m, int64_t k, int64_t n);
 
+// Whether a product of this size may be given a sink.
+bool CanSink(int64_t m, int64_t k, int64_t n);
+
 // A plan for products of at most [m,k] by [k,n]. With one thread, it may be run
 // from within a Split. The bits of a result do not depend on which thread
 // computes it.
@@ -24,6 +27,10 @@ class Gemm {
   int64_t scratch_size() const { return part_scratch_size_ * threads_; }
 
   int64_t panel_columns() const { return routines_.panel_columns; }
+
+  // A product with more terms takes several passes. It then needs a c for the
+  // sums so far even if it has a sink, and may not have a factor.
+  int64_t PassDepth(const Product& product) const;
 
   void Run(const Product& product, float* scratch,
            const ProductHooks& hooks = {}) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "backends/cpu/simd/gemm.h"
 #include "core/base/rounding.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr int64_t kWidestPanel = 64;
 constexpr int64_t kMaxBandStrips = 128;
 constexpr int64_t kMaxWidth = 512;
+constexpr int64_t kSliceColumns = 32;
 
 // A transposed a is packed when first needed, in whole cache lines.
 constexpr int64_t kGroupStrips = 8;
@@ -75,7 +77,7 @@ int64_t BlockMultiplier::ScratchSize(int64_t m, int64_t k, int64_t n,
   const int64_t width = RoundUp(std::min(n, kMaxWidth), kWidestPanel);
   const int64_t strips = std::min(CeilDiv(m, kStripRows), kMaxBandStrips);
   return std::min(depth * width, std::max(BlockSize(), depth * kWidestPanel)) +
-         kStripRows * width + (transposed_a ? strips * StripStride(depth) : 0);
+         kGroupRows * width + (transposed_a ? strips * StripStride(depth) : 0);
 }
 
 BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
@@ -95,7 +97,7 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       strip_stride_(StripStride(product.k)),
       b_panels_(scratch),
       sink_rows_(b_panels_ + blocking.width * product.k),
-      a_strips_(sink_rows_ + blocking.width * kStripRows) {}
+      a_strips_(sink_rows_ + blocking.width * kGroupRows) {}
 
 void BlockMultiplier::Compute(int64_t begin, int64_t end) {
   while (begin < end) {
@@ -103,8 +105,11 @@ void BlockMultiplier::Compute(int64_t begin, int64_t end) {
     Enter(part / blocking_.blocks, part % blocking_.blocks);
     const int64_t first = part * blocking_.strips;
     const int64_t last = std::min(end - first, CeilDiv(part_.m, kStripRows));
-    for (int64_t strip = begin - first; strip < last; ++strip) {
-      ComputeStrip(strip);
+    const int64_t whole = part_.m / kStripRows;
+    for (int64_t strip = begin - first; strip < last;) {
+      const int64_t stop = std::min(
+          {last, RoundUp(strip + 1, kGroupStrips), std::max(whole, strip + 1)});
+      ComputeStrips(std::exchange(strip, stop), stop);
     }
     begin = first + blocking_.strips;
   }
@@ -128,13 +133,15 @@ void BlockMultiplier::Enter(int64_t band, int64_t block) {
     block_ = -1;
     return;
   }
-  if (packs_b_) {
-    if (block != block_ && hooks_.source != nullptr) {
+  if (packs_b_ && block != block_) {
+    const Area needed = part_.b.First(part_.k, part_.n);
+    if (hooks_.source != nullptr) {
       (*hooks_.source)(block* blocking_.width, part_.n, b_panels_);
-    } else if (block != block_) {
+    } else if (prefetches_ && needed.data != next_block_.data) {
+      block_is_pending_ = true;
+    } else {
       routines_.pack_b(part_.b, part_.k, part_.n, b_panels_);
     }
-    part_.b = {b_panels_, routines_.panel_columns};
   }
   block_ = block;
   const Product next =
@@ -142,8 +149,7 @@ void BlockMultiplier::Enter(int64_t band, int64_t block) {
   next_block_ = next.b.First(next.k, next.n);
 }
 
-Matrix BlockMultiplier::PackedA(int64_t strip) {
-  const int64_t group = strip / kGroupStrips;
+void BlockMultiplier::PackGroup(int64_t group) {
   if ((packed_groups_ >> group & 1) == 0) {
     packed_groups_ |= uint64_t{1} << group;
     const int64_t row = group * kGroupRows;
@@ -151,63 +157,106 @@ Matrix BlockMultiplier::PackedA(int64_t strip) {
                      part_.k, a_strips_ + group * kGroupStrips * strip_stride_,
                      strip_stride_);
   }
-  return {a_strips_ + strip * strip_stride_, kStripRows, true};
 }
 
-void BlockMultiplier::PrefetchA(int64_t strip, Prefetches& prefetches) const {
-  const int64_t next = (strip + 1) * kStripRows < part_.m ? strip + 1 : 0;
+void BlockMultiplier::PrefetchA(int64_t begin, int64_t end,
+                                Prefetches& prefetches) const {
+  const int64_t next = end * kStripRows < part_.m ? end : 0;
   if (!packs_a_) {
-    const int64_t row = next * kStripRows;
     if (part_.a.transposed) return;
     // Backwards, or it would compete with this strip for the same cache sets.
-    prefetches.strip = {part_.a.From(row, part_.k - 1).data, part_.a.stride,
-                        -kLineFloats};
+    const auto last_of = [&](int64_t strip) {
+      return part_.a.From(strip * kStripRows, part_.k - 1).data;
+    };
+    prefetches.strips = {last_of(begin + 1), last_of(next),
+                         kStripRows * part_.a.stride, part_.a.stride,
+                         -kLineFloats};
     return;
   }
-  const int64_t group = strip / kGroupStrips + 1;
+  const int64_t group = begin / kGroupStrips + 1;
   if (const int64_t row = group * kGroupRows;
       row < part_.m && (packed_groups_ >> group & 1) == 0) {
+    const int64_t first = (group - 1) * kGroupStrips;
     prefetches.Add(part_.a.From(row, 0)
                        .First(std::min(kGroupRows, part_.m - row), part_.k)
-                       .Share(strip % kGroupStrips, kGroupStrips));
-  } else if ((packed_groups_ >> (next / kGroupStrips) & 1) != 0) {
-    prefetches.strip = {a_strips_ + next * strip_stride_, kLineFloats,
-                        kStripRows * kLineFloats};
+                       .Shares(begin - first, end - first, kGroupStrips));
+    return;
   }
+  const bool is_packed = (packed_groups_ >> (next / kGroupStrips) & 1) != 0;
+  prefetches.strips = {a_strips_ + (begin + 1) * strip_stride_,
+                       is_packed ? a_strips_ + next * strip_stride_ : nullptr,
+                       strip_stride_, kLineFloats, kStripRows * kLineFloats};
 }
 
-void BlockMultiplier::ComputeStrip(int64_t strip) {
-  Product rows = part_.From(strip * kStripRows, 0);
-  rows.m = std::min(rows.m, kStripRows);
-  if (packs_a_) rows.a = PackedA(strip);
-  if (hooks_.sink != nullptr) {
-    rows.c = sink_rows_;
-    rows.c_stride = blocking_.width;
-  }
-
-  const int64_t row = (band_ * blocking_.strips + strip) * kStripRows;
-  const int64_t column = block_ * blocking_.width;
-  Prefetches prefetches;
-  if (prefetches_) {
-    PrefetchA(strip, prefetches);
-    prefetches.Add(next_block_.Share(strip, blocking_.strips));
-  }
-  if (prefetches_ || !hooks_.later.empty()) {
-    prefetches.written[0] = {rows.c, rows.c_stride};
-    for (size_t i = 0;
-         hooks_.sink != nullptr && i < hooks_.sink->written.size(); ++i) {
-      prefetches.written[i] = hooks_.sink->written[i].From(row, column);
+void BlockMultiplier::ComputeStrips(int64_t begin, int64_t end) {
+  if (packs_a_) PackGroup(begin / kGroupStrips);
+  if (std::exchange(block_is_pending_, false)) {
+    // Nothing has fetched this block, so it is packed a slice at a time, while
+    // the slice before is in use.
+    const int64_t slice = RoundUp(kSliceColumns, routines_.panel_columns);
+    for (int64_t column = 0;; column += slice) {
+      const int64_t left = part_.n - column;
+      routines_.pack_b(part_.b.From(0, column), part_.k, std::min(left, slice),
+                       b_panels_ + column * part_.k);
+      if (left <= slice)
+        return Multiply(begin, end, column, left, PlanPrefetches(begin, end));
+      Prefetches prefetches;
+      prefetches.claims = true;
+      prefetches.Add(part_.b.From(0, column + slice)
+                         .First(part_.k, std::min(left - slice, slice)));
+      Multiply(begin, end, column, slice, std::move(prefetches));
     }
   }
+  Multiply(begin, end, 0, part_.n, PlanPrefetches(begin, end));
+}
+
+Prefetches BlockMultiplier::PlanPrefetches(int64_t begin, int64_t end) const {
+  Prefetches prefetches;
+  prefetches.claims = prefetches_ || !hooks_.later.empty();
+  if (prefetches_) {
+    PrefetchA(begin, end, prefetches);
+    prefetches.Add(next_block_.Shares(begin, end, blocking_.strips));
+  }
   for (const Area& area : hooks_.later) {
-    prefetches.Add(area.Share(block_ * blocking_.strips + strip,
-                              blocking_.blocks * blocking_.strips));
+    const int64_t done = block_ * blocking_.strips;
+    prefetches.Add(area.Shares(done + begin, done + end,
+                               blocking_.blocks * blocking_.strips));
   }
-  routines_.multiply(rows, routines_.panel_columns * (packs_b_ ? rows.k : 1),
-                     prefetches);
-  if (hooks_.sink != nullptr) {
-    hooks_.sink->take(row, column, {rows.c, rows.c_stride, rows.m, rows.n});
+  return prefetches;
+}
+
+void BlockMultiplier::Multiply(int64_t begin, int64_t end, int64_t first_column,
+                               int64_t columns, Prefetches&& prefetches) {
+  Product rows = part_.From(begin * kStripRows, first_column);
+  rows.m = std::min(rows.m, (end - begin) * kStripRows);
+  rows.n = columns;
+  Spacing spacing = {kStripRows * (rows.a.transposed ? 1 : rows.a.stride),
+                     routines_.panel_columns};
+  if (packs_a_) {
+    rows.a = {a_strips_ + begin * strip_stride_, kStripRows, true};
+    spacing.strips = strip_stride_;
   }
+  if (packs_b_) {
+    rows.b = {b_panels_ + first_column * rows.k, routines_.panel_columns};
+    spacing.panels *= rows.k;
+  }
+  if (hooks_.sink == nullptr) {
+    return routines_.multiply(rows, spacing, prefetches);
+  }
+
+  const int64_t row = (band_ * blocking_.strips + begin) * kStripRows;
+  const int64_t column = block_ * blocking_.width + first_column;
+  if (packs_a_ && packs_b_ && rows.m >= kStripRows &&
+      rows.n % routines_.panel_columns == 0) {
+    return hooks_.sink->multiply(row, column, rows, spacing, prefetches);
+  }
+  rows.c = sink_rows_;
+  rows.c_stride = blocking_.width;
+  for (const Matrix& written : hooks_.sink->written) {
+    prefetches.Add(written.From(row, column).First(rows.m, rows.n));
+  }
+  routines_.multiply(rows, spacing, prefetches);
+  hooks_.sink->take(row, column, {rows.c, rows.c_stride, rows.m, rows.n});
 }
 
 }  // namespace benday::cpu

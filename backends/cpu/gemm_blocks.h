@@ -20,10 +20,17 @@ namespace benday::cpu {
 // Longer sums take several passes over c.
 inline constexpr int64_t kMaxDepth = 1024;
 
-// Takes each finished piece of a product while it is in the L1 cache, so that c
-// need not exist.
+// Takes each finished piece of a product while it is in the L1 cache, in place
+// of c.
 struct ProductSink {
   absl::FunctionRef<void(int64_t row, int64_t column, const Area& values)> take;
+
+  // Computes and takes whole strips of whole panels, whose factors are both
+  // packed.
+  absl::FunctionRef<void(int64_t row, int64_t column, const Product& product,
+                         Spacing spacing, const Prefetches& prefetches)>
+      multiply;
+
   std::array<Matrix, 3> written;  // What it writes at the same positions.
 };
 
@@ -33,7 +40,7 @@ using PanelSource =
     absl::FunctionRef<void(int64_t column, int64_t columns, float* panels)>;
 
 // What a caller may add to a product. Its k is at most kMaxDepth if it has a
-// source or a sink.
+// source.
 struct ProductHooks {
   const PanelSource* source = nullptr;
   const ProductSink* sink = nullptr;
@@ -75,9 +82,15 @@ class BlockMultiplier {
   Product PartOf(int64_t band, int64_t block) const;
 
   void Enter(int64_t band, int64_t block);
-  void ComputeStrip(int64_t strip);
-  Matrix PackedA(int64_t strip);
-  void PrefetchA(int64_t strip, Prefetches& prefetches) const;
+
+  void PackGroup(int64_t group);
+
+  // These take strips of one group.
+  void ComputeStrips(int64_t begin, int64_t end);
+  void PrefetchA(int64_t begin, int64_t end, Prefetches& prefetches) const;
+  Prefetches PlanPrefetches(int64_t begin, int64_t end) const;
+  void Multiply(int64_t begin, int64_t end, int64_t first_column,
+                int64_t columns, Prefetches&& prefetches);
 
   const GemmRoutines& routines_;
   const Product& product_;
@@ -94,6 +107,7 @@ class BlockMultiplier {
   int64_t band_ = -1;
   int64_t block_ = -1;
   Product part_;
+  bool block_is_pending_ = false;  // It is still to be packed.
   Area next_block_;
   uint64_t packed_groups_ = 0;  // A bit for each group of the band's strips.
 };

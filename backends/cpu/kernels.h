@@ -28,20 +28,27 @@ inline constexpr std::string_view kFused = "cpu.fused";
 // a tensor of its own size, or one of each. May overwrite that tensor.
 inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
 
+// matmul_mul(a, b, factor), with matmul's attributes: the product times a
+// tensor of its own size, which it may overwrite.
+inline constexpr std::string_view kMatMulMul = "cpu.matmul_mul";
+
+// Whether a product may become one.
+bool TakesFactor(const Node& product);
+
+// gelu_and_slope(x) -> y, dy/dx, with gelu's attribute, for f32.
+inline constexpr std::string_view kGeluAndSlope = "cpu.gelu_and_slope";
+
 // matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
 // attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
 // is the product of two matrices and is never stored.
 inline constexpr std::string_view kMatMulUpdate = "cpu.matmul_update";
 
-// packed_attention(x: [B,S,3,H,D], mask, key) -> [B,S,H,D], and
-// packed_attention_grad(x, mask, key, dy) -> dx: attention, with its
-// attributes, on the q, k and v that one projection leaves side by side.
-inline constexpr std::string_view kPackedAttention = "cpu.packed_attention";
-inline constexpr std::string_view kPackedAttentionGrad =
-    "cpu.packed_attention_grad";
-
 // sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
 inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
+
+// From this size, an activation is worth computing again for the backward pass,
+// if that is cheap. It would have left the caches by then.
+inline constexpr int64_t kLargeActivationBytes = 8 << 20;
 
 inline bool IsF32(const Node& node) {
   return node.output().dtype() == DType::kF32;
@@ -65,6 +72,13 @@ inline const Node* SourceOf(const Node& node, int input, std::string_view op,
     user = reshape;
   }
   return nullptr;
+}
+
+inline Value BeforeReshapes(Value value) {
+  while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
+    value = value.producer()->input();
+  }
+  return value;
 }
 
 // For a class with Code(node, threads), scratch_bytes() and Run(args).
@@ -104,10 +118,14 @@ void AddChannelsLast(Registry& registry);
 // The pass that drops large outputs of GELU until the backward pass needs them.
 void AddGeluRepeating(Registry& registry);
 
+// The passes that make the ops of attention_ops.h.
+void AddAttentionKeeping(Registry& registry);
+void AddAttentionPacking(Registry& registry);
+
 // Each adds an op above, and the passes that make it.
 void AddFusion(Registry& registry);
+void AddGeluSlopes(Registry& registry);
 void AddMatMulFolding(Registry& registry);
-void AddPackedAttention(Registry& registry);
 void AddSumFolding(Registry& registry);
 void AddUpdateFolding(Registry& registry);
 

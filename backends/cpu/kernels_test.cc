@@ -209,8 +209,8 @@ Cases Attention() {
   }
   Expand(cases,
          GraphOf("x: f32[2,$0,3,2,$1], dy: f32[2,$0,2,$1], m: f32[2,1,1,$0]",
-                 R"(y = cpu.packed_attention(x, m, i64[]{3}) scale=0.4 ratio=0.2
-        dx = cpu.packed_attention_grad(x, m, i64[]{3}, dy) scale=0.4 ratio=0.2)",
+                 R"(y = cpu.attention(x, m, i64[]{3}) scale=0.4 ratio=0.2
+        dx = cpu.attention_grad(x, m, i64[]{3}, dy) scale=0.4 ratio=0.2)",
                  "y, dx"),
          {{1, 1}, {21, 16}, {211, 5}});
   return cases;
@@ -286,6 +286,18 @@ Cases Updates() {
   return cases;
 }
 
+Cases GeluSlopes() {
+  Cases cases;
+  Expand(cases,
+         GraphOf("x: f32[2,$0,$2], dy: f32[2,$0,$1], w: f32[$1,$2]",
+                 R"(h = add(x, x) y, slope = cpu.gelu_and_slope(h)
+        t, other = cpu.gelu_and_slope(x) tanh=1
+        dx = cpu.matmul_mul(dy, w, slope))",
+                 "y, t, other, dx"),
+         {{0, 2, 2}, {1, 1, 1}, {3, 300, 200}, {131, 260, 301}});
+  return cases;
+}
+
 Cases ProductUpdates() {
   Cases cases;
   Expand(cases,
@@ -294,9 +306,12 @@ Cases ProductUpdates() {
                  R"(v = abs(m) k = abs(f32[]{0.7}) u = transpose(x) perm=[1,0]
         w1 = cpu.matmul_update(u, t, w, a, b, k) update="sgd_update" transpose_b=1
         w2, m2 = cpu.matmul_update(x, z, w, m, a, b, k, a, b, k) update="momentum_update" transpose_a=1
-        w3, m3, v3 = cpu.matmul_update(x, z, w, m, v, a, b, k, a, b, k, k, a, k) update="adam_update" transpose_a=1)",
-                 "w1, w2, m2, w3, m3, v3"),
-         {{1, 1, 1}, {7, 5, 19}, {203, 130, 530}});
+        w3, m3, v3 = cpu.matmul_update(x, z, w, m, v, a, b, k, a, b, k, k, a, k) update="adam_update" transpose_a=1
+        w4, m4 = cpu.matmul_update(x, z, w, m, f32[]{1}, f32[]{0}, k, f32[]{1}, f32[]{0}, a) update="momentum_update" transpose_a=1
+        w5, m5 = cpu.matmul_update(x, z, w, m, a, b, k, a, b, k) update="momentum_ahead_update" transpose_a=1
+        w6 = cpu.matmul_update(x, z, w, a, b, k) update="sgd_update" transpose_a=1)",
+                 "w1, w2, m2, w3, m3, v3, w4, m4, w5, m5, w6"),
+         {{1, 1, 1}, {7, 5, 19}, {203, 130, 530}, {53, 1100, 140}});
   return cases;
 }
 
@@ -358,7 +373,7 @@ Cases Halves(const char* type) {
 Cases AllCases() {
   Cases all;
   for (const auto family : {Elementwise, Movement, Rows, Products, Attention,
-                            Windows, Updates, ProductUpdates}) {
+                            Windows, Updates, GeluSlopes, ProductUpdates}) {
     for (const std::string& text : family()) all.push_back(text);
   }
   return all;
@@ -396,6 +411,7 @@ TEST(CpuKernelsTest, Elementwise) { ExpectMatches(Elementwise(), 2e-6); }
 TEST(CpuKernelsTest, Movement) { ExpectMatches(Movement(), 1e-5); }
 TEST(CpuKernelsTest, Rows) { ExpectMatches(Rows(), 5e-5); }
 TEST(CpuKernelsTest, Products) { ExpectMatches(Products(), 5e-5); }
+TEST(CpuKernelsTest, GeluSlopes) { ExpectMatches(GeluSlopes(), 5e-5); }
 TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }

@@ -1,4 +1,4 @@
-// Kernels for matmul and cpu.matmul_add.
+// Kernels for matmul, cpu.matmul_add and cpu.matmul_mul.
 
 #include <cstdint>
 
@@ -42,6 +42,7 @@ struct Operands {
   float* c;
   const float* bias = nullptr;
   const float* addend = nullptr;
+  const float* factor = nullptr;
 };
 
 class BatchedGemm {
@@ -73,7 +74,8 @@ class BatchedGemm {
             .c = x.c + batch * g_.m * g_.n,
             .c_stride = g_.n,
             .bias = x.bias,
-            .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0)};
+            .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
+            .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
   }
 
   host::MatMulGeometry g_;
@@ -87,13 +89,16 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   const BatchedGemm gemm(node, context.threads, layout);
   int bias = 0;
   int addend = 0;
-  for (int i = 2; i < node.input_count(); ++i) {
+  const int factor = node.is(kMatMulMul) ? 2 : 0;
+  for (int i = 2; factor == 0 && i < node.input_count(); ++i) {
     (node.input(i).size() == node.output().size() ? addend : bias) = i;
   }
   const auto run = [=](const KernelArgs& args) {
+    const auto if_given = [&](int i) {
+      return i > 0 ? args.in<float>(i) : nullptr;
+    };
     gemm.Run({args.in<float>(0), args.in<float>(1), args.out<float>(),
-              bias > 0 ? args.in<float>(bias) : nullptr,
-              addend > 0 ? args.in<float>(addend) : nullptr},
+              if_given(bias), if_given(addend), if_given(factor)},
              args.scratch);
     return absl::OkStatus();
   };
@@ -105,6 +110,7 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
 void AddMatMulKernels(Registry& registry) {
   AddWideningKernel(registry, op::kMatMul, Prepare, IsF32);
   AddKernel(registry, kMatMulAdd, Prepare);
+  AddKernel(registry, kMatMulMul, Prepare);
 }
 
 }  // namespace benday::cpu

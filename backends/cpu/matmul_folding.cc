@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "core/base/status.h"
 #include "core/ir/op.h"
@@ -66,6 +67,21 @@ Value Decomposed(OpBuilder b, const Node& node) {
   return sum;
 }
 
+absl::StatusOr<Types> InferMul(const Node& node) {
+  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
+  if (node.input(kFirstTerm).type() != product || !TakesFactor(node)) {
+    return Invalid("takes sums of at most ", kMaxDepth,
+                   " terms, and a factor of ", product.ToString());
+  }
+  return Types{product};
+}
+
+Value DecomposedMul(OpBuilder b, const Node& node) {
+  return b.Mul(
+      b.Emit(op::kMatMul, {node.input(0), node.input(1)}, node.attrs()),
+      node.input(kFirstTerm));
+}
+
 Value FoldInto(OpBuilder b, const Node& add, int input) {
   const Node* product = SourceOf(add, input, op::kMatMul, /*sole=*/true);
   if (product == nullptr) {
@@ -98,15 +114,28 @@ Value FoldAdd(OpBuilder b, const Node& add) {
 
 }  // namespace
 
+// A first pass over the result would overwrite the factor.
+bool TakesFactor(const Node& product) {
+  return !product.attrs().GetBool("transpose_a") &&
+         product.input(0).dim(-1) <= kMaxDepth;
+}
+
 void AddMatMulFolding(Registry& registry) {
+  const auto is_term = [](const Node&, int, int input) {
+    return input >= kFirstTerm;
+  };
+  registry.AddOp({.key = std::string(kMatMulMul),
+                  .inputs = {kFirstTerm + 1},
+                  .attributes = "transpose_a:int? transpose_b:int?",
+                  .infer = InferMul,
+                  .decompose = DecomposedMul,
+                  .may_overwrite = is_term});
   registry.AddOp({.key = std::string(kMatMulAdd),
                   .inputs = {kFirstTerm + 1, kFirstTerm + 2},
                   .attributes = "transpose_a:int? transpose_b:int?",
                   .infer = Infer,
                   .decompose = Decomposed,
-                  .may_overwrite = [](const Node&, int, int input) {
-                    return input >= kFirstTerm;
-                  }});
+                  .may_overwrite = is_term});
   registry.AddPass({.name = "cpu_fold_adds",
                     .stage = Stage::kBackend,
                     .order = 10,

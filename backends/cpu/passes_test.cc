@@ -69,9 +69,9 @@ TEST(PackAttentionTest, CopiesNothingAroundOneProjection) {
                        SlicedAttention(0, 8, 16, "a, b, c"), R"(
     graph(x: f32[2,5,24], m: f32[1,1,1,5], key: i64[], dy: f32[2,5,2,4]) {
       p = reshape(x) shape=[2,5,3,2,4]
-      y = cpu.packed_attention(p, m, key) scale=0.5
+      y = cpu.attention(p, m, key) scale=0.5
       r = reshape(x) shape=[2,5,3,2,4]
-      d = cpu.packed_attention_grad(r, m, key, dy) scale=0.5
+      d = cpu.attention_grad(r, m, key, dy) scale=0.5
       dx = reshape(d) shape=[2,5,24]
       return y, dx })",
                        "cpu"));
@@ -83,6 +83,66 @@ TEST(PackAttentionTest, KeepsTheResultsOfEveryOrder) {
                                   SlicedAttention(0, 8, 16, "a, c, b"),
                                   SlicedAttention(0, 8, 15, "a, b, c")}) {
     EXPECT_TRUE(MatchesReference(text, {.device = "cpu"}));
+  }
+}
+
+// Attention over `tokens`, and its gradient with this scale.
+std::string AttentionPair(int tokens, double scale, bool keeps = false) {
+  return absl::Substitute(
+      R"(graph(q: f32[2,$0,2,16], k: f32[2,$0,2,16], m: f32[1,1,1,$0],
+               key: i64[]) {
+      y$2 = $3attention(q, k, k, m, key) scale=0.5 ratio=0.25 $4
+      dq, dk, dv = $3attention_grad(q, k, k, m, key, y$2) scale=$1 ratio=0.25 $4
+      return dq, dk, dv })",
+      tokens, scale, keeps ? ", kept" : "", keeps ? "cpu." : "",
+      keeps ? "keeps=1" : "");
+}
+
+TEST(KeepAttentionTest, HandsShortRowsOfProbabilitiesToTheGradient) {
+  const std::string kept = AttentionPair(37, 0.5, /*keeps=*/true);
+  EXPECT_TRUE(
+      Rewrites({"cpu_keep_attention"}, AttentionPair(37, 0.5), kept, "cpu"));
+  EXPECT_TRUE(MatchesReference(AttentionPair(37, 0.5), {.device = "cpu"}));
+  EXPECT_TRUE(MatchesReference(kept, {.device = "cpu"}));
+}
+
+TEST(KeepAttentionTest, LeavesLongRowsAndAnotherAttentionsGradient) {
+  for (const std::string& text :
+       {AttentionPair(49, 0.5), AttentionPair(37, 0.25)}) {
+    EXPECT_TRUE(Rewrites({"cpu_keep_attention"}, text, text, "cpu"));
+  }
+}
+
+constexpr char kGeluHeader[] =
+    "graph(x: f32[256,256], dy: f32[256,8], w: f32[8,256]) {";
+
+TEST(ShareGeluTest, KeepsTheSlopeInPlaceOfTheInput) {
+  const std::string header = kGeluHeader;
+  EXPECT_TRUE(Rewrites({"cpu_share_gelu"}, header + R"(
+      h = gelu(x) dh = matmul(dy, w) dx = gelu_grad(x, dh) return h, dx })",
+                       header + R"(
+      h, slope = cpu.gelu_and_slope(x) dx = cpu.matmul_mul(dy, w, slope)
+      return h, dx })",
+                       "cpu"));
+}
+
+TEST(ShareGeluTest, SharesWithARepeatedGeluThatComesLater) {
+  const std::string header = kGeluHeader;
+  EXPECT_TRUE(Rewrites({"cpu_share_gelu"}, header + R"(
+      h = gelu(x) dh = matmul(dy, w) dx = gelu_grad(x, dh) again = gelu(x)
+      return h, dx, again })",
+                       header + R"(
+      h = gelu(x) again, slope = cpu.gelu_and_slope(x)
+      dx = cpu.matmul_mul(dy, w, slope) return h, dx, again })",
+                       "cpu"));
+}
+
+TEST(ShareGeluTest, LeavesAnotherFormulaAndAnInputThatIsReadElsewhere) {
+  for (const char* rest :
+       {"h = gelu(x) tanh=1 return h, dx }", "h = gelu(x) return h, dx, x }"}) {
+    const std::string text = absl::StrCat(
+        kGeluHeader, "dh = matmul(dy, w) dx = gelu_grad(x, dh) ", rest);
+    EXPECT_TRUE(Rewrites({"cpu_share_gelu"}, text, text, "cpu"));
   }
 }
 

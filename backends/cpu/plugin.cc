@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "backends/cpu/attention_ops.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/host_backend.h"
@@ -91,11 +92,14 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
 
 void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, Create});
+  AddAttentionOps(registry);
+  AddAttentionKeeping(registry);
+  AddAttentionPacking(registry);
   AddChannelsLast(registry);
   AddFusion(registry);
   AddGeluRepeating(registry);
+  AddGeluSlopes(registry);
   AddMatMulFolding(registry);
-  AddPackedAttention(registry);
   AddSumFolding(registry);
   AddUpdateFolding(registry);
   AddAttentionKernels(registry);

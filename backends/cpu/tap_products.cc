@@ -172,7 +172,8 @@ class TapProducts {
       more = gather(next);
       Prefetches prefetches;
       for (const float* a : next.a) prefetches.Add({a, 0, more, depth_});
-      if (share < shares) prefetches.Add(next_filters.Share(share, shares));
+      if (share < shares)
+        prefetches.Add(next_filters.Shares(share, share + 1, shares));
       routines_.multiply_scattered(strip, prefetches);
     }
   }

@@ -48,6 +48,12 @@ int64_t DepthOf(const Node& node) {
                                                                      : -1;
 }
 
+bool HasFoldableFactors(const Node& node) {
+  const int64_t depth = DepthOf(node);
+  return depth >= 1 && CanSink(node.input(0).size() / depth, depth,
+                               node.input(1).size() / depth);
+}
+
 absl::StatusOr<Types> Infer(const Node& node) {
   const auto* update = std::ranges::find(
       kUpdates, node.attrs().GetString("update"), &UpdateOp::key);
@@ -56,8 +62,9 @@ absl::StatusOr<Types> Infer(const Node& node) {
     return Invalid("takes two factors and the other f32 inputs of an update");
   }
   const int64_t depth = DepthOf(node);
-  if (depth < 1 || depth > kMaxDepth) {
-    return Invalid("takes matrices that share a side of 1 to ", kMaxDepth);
+  if (!HasFoldableFactors(node)) {
+    return Invalid("takes matrices that share a side, of at most ", kMaxDepth,
+                   " if their product is large");
   }
   const int64_t size =
       node.input(0).size() / depth * (node.input(1).size() / depth);
@@ -91,8 +98,8 @@ Values Fold(Builder& b, const Node& update) {
   constexpr int64_t kSmallest = 64 << 10;
   const Node* product = SourceOf(update, 1, op::kMatMul, /*sole=*/true);
   if (product == nullptr || !AreF32(update.inputs()) ||
-      !AreF32(update.outputs()) || DepthOf(*product) < 1 ||
-      DepthOf(*product) > kMaxDepth || product->output().size() < kSmallest) {
+      !AreF32(update.outputs()) || !HasFoldableFactors(*product) ||
+      product->output().size() < kSmallest) {
     return {};
   }
   Values inputs = update.inputs();

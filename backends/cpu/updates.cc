@@ -16,6 +16,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/threads.h"
+#include "backends/host/scratch.h"
 #include "core/base/status.h"
 #include "optimizers/vocabulary.h"
 
@@ -41,7 +42,7 @@ class SubnormalsAreZero {
   unsigned previous_ = _mm_getcsr();
 };
 
-auto RoutineFor(std::string_view key) {
+UpdateRoutine RoutineFor(std::string_view key) {
   const UpdateRoutines routines = GetUpdateRoutines();
   if (key == op::kSgdUpdate) return routines.sgd;
   if (key == op::kMomentumUpdate) return routines.momentum;
@@ -107,7 +108,7 @@ class Update {
     {
       // A subnormal f16 is a normal f32, and is converted outside this scope.
       const SubnormalsAreZero scope;
-      routine_(run);
+      routine_.run(run);
     }
     for (int i = 0; i < tensors_; ++i) {
       if (!IsHalf(output_types_[i])) continue;
@@ -117,7 +118,7 @@ class Update {
   }
 
   LaneRoutines lanes_ = GetLaneRoutines();
-  void (*routine_)(const UpdateRun&);
+  UpdateRoutine routine_;
   int tensors_;
   bool gradient_is_scalar_;
   bool has_halves_;
@@ -136,44 +137,66 @@ class ProductUpdate {
         m_(node.input(0).dim(transpose_a_ ? 1 : 0)),
         k_(node.input(0).dim(transpose_a_ ? 0 : 1)),
         n_(node.input(1).dim(transpose_b_ ? 0 : 1)),
-        gemm_(m_, k_, n_, transpose_a_, threads) {}
+        gemm_(m_, k_, n_, transpose_a_, threads),
+        // The line to spare spreads a tile's rows over the sets of the cache.
+        sums_stride_(n_ + kLineFloats),
+        gemm_scratch_(layout_.Add<float>(gemm_.scratch_size())),
+        sums_(layout_.Add<float>(
+            k_ > gemm_.PassDepth(ProductOf(nullptr, nullptr, nullptr))
+                ? m_ * sums_stride_
+                : 0)) {}
 
-  int64_t scratch_bytes() const {
-    return gemm_.scratch_size() * int64_t{sizeof(float)};
-  }
+  int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
     const UpdateRun common = WithScalars(args, kWeight + tensors_);
-    const auto update = [&](int64_t row, int64_t column, const Area& gradient) {
+    const auto run_at = [&](int64_t row, int64_t column) {
       UpdateRun run = common;
-      run.gradient = gradient.data;
-      run.count = gradient.columns;
-      run.rows = gradient.rows;
       run.stride = n_;
-      run.gradient_stride = gradient.stride;
       for (int j = 0; j < tensors_; ++j) {
         run.old_values[j] = args.in<float>(kWeight + j) + row * n_ + column;
         run.new_values[j] = args.out<float>(j) + row * n_ + column;
       }
-      const SubnormalsAreZero scope;
-      routine_(run);
+      return run;
     };
-    ProductSink sink = {update};
+    const auto take = [&](int64_t row, int64_t column, const Area& gradient) {
+      UpdateRun run = run_at(row, column);
+      run.gradient = gradient.data;
+      run.count = gradient.columns;
+      run.rows = gradient.rows;
+      run.gradient_stride = gradient.stride;
+      const SubnormalsAreZero scope;
+      routine_.run(run);
+    };
+    const auto multiply = [&](int64_t row, int64_t column,
+                              const Product& strips, Spacing spacing,
+                              const Prefetches& prefetches) {
+      const SubnormalsAreZero scope;  // In the product too.
+      routine_.run_on_product(run_at(row, column), strips, spacing, prefetches);
+    };
+    ProductSink sink = {take, multiply};
     for (int j = 0; j < tensors_; ++j) {
       sink.written[j] = {args.out<float>(j), n_};
     }
-    gemm_.Run({.m = m_,
-               .k = k_,
-               .n = n_,
-               .a = {args.in<float>(0), transpose_a_ ? m_ : k_, transpose_a_},
-               .b = {args.in<float>(1), transpose_b_ ? k_ : n_, transpose_b_}},
-              static_cast<float*>(args.scratch), {.sink = &sink});
+    gemm_.Run(
+        ProductOf(args.in<float>(0), args.in<float>(1), sums_.In(args.scratch)),
+        gemm_scratch_.In(args.scratch), {.sink = &sink});
   }
 
  private:
   static constexpr int kWeight = 2;
 
-  void (*routine_)(const UpdateRun&);
+  Product ProductOf(const float* a, const float* b, float* sums) const {
+    return {.m = m_,
+            .k = k_,
+            .n = n_,
+            .a = {a, transpose_a_ ? m_ : k_, transpose_a_},
+            .b = {b, transpose_b_ ? k_ : n_, transpose_b_},
+            .c = sums,
+            .c_stride = sums_stride_};
+  }
+
+  UpdateRoutine routine_;
   int tensors_;
   bool transpose_a_;
   bool transpose_b_;
@@ -181,6 +204,10 @@ class ProductUpdate {
   int64_t k_;
   int64_t n_;
   Gemm gemm_;
+  int64_t sums_stride_;
+  host::ScratchLayout layout_;
+  host::ScratchArray<float> gemm_scratch_;
+  host::ScratchArray<float> sums_;  // Of all passes but the last.
 };
 
 }  // namespace

@@ -1,8 +1,6 @@
-// A strip of a meets each panel of b in a tile of accumulators that fills the
-// registers.
-
 #include "backends/cpu/simd/gemm.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -14,226 +12,138 @@
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
 #include "backends/cpu/simd/packing-inl.h"
+#include "backends/cpu/simd/tile-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
-#include "hwy/cache_control.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace benday::cpu::HWY_NAMESPACE {
 namespace {
 
-// The terms of a sum between one prefetch and the next.
-constexpr int64_t kBeat = kLineFloats;
+// Where a strip's results go, and what they meet there.
+struct Destination {
+  Destination(const Product& product, int64_t row)
+      : c(product.c + row * product.c_stride),
+        addend(product.addend.From(row, 0).data),
+        factor(product.factor.From(row, 0).data) {}
 
-// Walks through the next strip during the first tile, and then the pieces.
-class Prefetcher {
- public:
-  Prefetcher(const Prefetches& prefetches, int64_t depth)
-      : strip_(prefetches.strip),
-        strip_beats_(strip_.data != nullptr ? depth / kBeat : 0),
-        piece_(prefetches.pieces()),
-        end_(piece_ + prefetches.count()) {}
-
-  HWY_INLINE void Beat() {
-    if (strip_beats_ > 0) {
-      --strip_beats_;
-#pragma GCC unroll 6
-      for (int64_t i = 0; i < kStripRows; ++i) {
-        hwy::Prefetch(strip_.data + i * strip_.row_step);
-      }
-      strip_.data += strip_.line_step;
-    } else if (piece_ != end_) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < Prefetches::kPieceFloats; i += kLineFloats) {
-        hwy::Prefetch(*piece_ + i);
-      }
-      ++piece_;
-    }
-  }
-
- private:
-  Prefetches::Strip strip_;
-  int64_t strip_beats_;
-  const float* const* piece_;
-  const float* const* end_;
+  float* c;
+  const float* addend;
+  const float* factor;
 };
-
-// The common layouts have code in which their strides are constants.
-enum class Layout : uint8_t { kAny, kPackedB, kBothPacked, kScattered };
-
-using Rows = std::array<const float*, kStripRows>;
-
-template <int kRows, int kVectors>
-using Sums = std::array<std::array<Vec, kVectors>, kRows>;
-
-// Left to itself, the compiler moves the sums among the registers, and spills.
-HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
-#if HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0"
-               : "+v"(sum.raw)
-               : "v"(x.raw), "v"(y.raw));
-#else
-  sum = hn::MulAdd(x, y, sum);
-#endif
-}
-
-template <int kRows, int kVectors, Layout kLayout>
-HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* b,
-                                         int64_t panel_stride,
-                                         Prefetcher& prefetcher,
-                                         const Rows& rows = {}) {
-  const bool a_transposed = kLayout == Layout::kAny
-                                ? strip.a.transposed
-                                : kLayout == Layout::kBothPacked;
-  const int64_t a_stride =
-      kLayout == Layout::kBothPacked ? kStripRows : strip.a.stride;
-  const int64_t a_row_step = a_transposed ? 1 : a_stride;
-  const int64_t a_step = a_transposed ? a_stride : 1;
-  const int64_t b_step =
-      kLayout == Layout::kAny ? strip.b.stride : kTileColumns;
-  const float* a = strip.a.data;
-  int64_t term = 0;
-
-  Sums<kRows, kVectors> sums;
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = Zero();
-  }
-  const auto add_term = [&]() HWY_ATTR __attribute__((always_inline)) {
-    std::array<Vec, kVectors> row;
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      row[j] = Whole::Load(b + j / kTileVectors * panel_stride +
-                           j % kTileVectors * kLanes);
-    }
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      const Vec factor = Splat(
-          kLayout == Layout::kScattered ? rows[i][term] : a[i * a_row_step]);
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) Accumulate(factor, row[j], sums[i][j]);
-    }
-    if constexpr (kLayout == Layout::kScattered) {
-      ++term;
-    } else {
-      a += a_step;
-    }
-    b += b_step;
-  };
-  int64_t left = strip.k;
-  for (; left >= kBeat; left -= kBeat) {
-    prefetcher.Beat();
-    if constexpr (kLayout == Layout::kAny) {
-#pragma GCC unroll 4
-      for (int p = 0; p < kBeat; ++p) add_term();
-    } else {
-#pragma GCC unroll 16
-      for (int p = 0; p < kBeat; ++p) add_term();
-    }
-  }
-#pragma GCC unroll 1
-  for (; left > 0; --left) add_term();
-  return sums;
-}
 
 // `last` reaches the last vector of each row.
 template <int kRows, int kVectors, typename Last>
-HWY_INLINE void StoreTile(const Sums<kRows, kVectors>& sums,
-                          const Product& strip, int64_t column, Last last) {
-  const Vec scale = Splat(strip.scale);
-  const auto store = [&](int j, auto part) HWY_ATTR
+HWY_INLINE void StoreTile(Sums<kRows, kVectors> sums, const Product& product,
+                          Destination to, int64_t column, Last last) {
+  const auto for_each_sum = [&](const auto& body) HWY_ATTR
       __attribute__((always_inline)) {
-        const int64_t at = column + j * kLanes;
-        const Vec bias =
-            strip.bias != nullptr ? part.Load(strip.bias + at) : Zero();
-        const float* addend = strip.addend.data;
-        const int64_t addend_stride = strip.addend.stride;
-        float* c = strip.c + at;
-        const int64_t c_stride = strip.c_stride;
 #pragma GCC unroll 6
         for (int i = 0; i < kRows; ++i) {
-          Vec sum = hn::MulAdd(sums[i][j], scale, bias);
-          if (addend != nullptr)
-            sum += part.Load(addend + i * addend_stride + at);
-          part.Store(sum, c + i * c_stride);
+#pragma GCC unroll 4
+          for (int j = 0; j + 1 < kVectors; ++j) {
+            body(sums[i][j], i, column + j * kLanes, Whole());
+          }
+          body(sums[i][kVectors - 1], i, column + (kVectors - 1) * kLanes,
+               last);
         }
       };
-#pragma GCC unroll 4
-  for (int j = 0; j + 1 < kVectors; ++j) store(j, Whole());
-  store(kVectors - 1, last);
+  if (product.scale != 1) {
+    for_each_sum([scale = Splat(product.scale)](Vec& sum, int, int64_t, auto)
+                     HWY_ATTR { sum *= scale; });
+  }
+  if (const float* bias = product.bias) {
+    for_each_sum([=](Vec& sum, int, int64_t at, auto part)
+                     HWY_ATTR { sum += part.Load(bias + at); });
+  }
+  if (const int64_t stride = product.addend.stride; to.addend != nullptr) {
+    for_each_sum([=](Vec& sum, int i, int64_t at, auto part) HWY_ATTR {
+      sum += part.Load(to.addend + i * stride + at);
+    });
+  }
+  if (const int64_t stride = product.factor.stride; to.factor != nullptr) {
+    for_each_sum([=](Vec& sum, int i, int64_t at, auto part) HWY_ATTR {
+      sum *= part.Load(to.factor + i * stride + at);
+    });
+  }
+  const int64_t stride = product.c_stride;
+  for_each_sum([=](Vec& sum, int i, int64_t at, auto part)
+                   HWY_ATTR { part.Store(sum, to.c + i * stride + at); });
 }
 
 template <int kRows>
-HWY_INLINE void PrefetchTile(const Product& strip, const Prefetches& prefetches,
-                             int64_t column) {
-  const auto for_each_line = [&](const Matrix& matrix, bool to_write) {
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < kTileColumns; j += kLineFloats) {
-        const float* line = matrix.data + i * matrix.stride + column + j;
-        to_write ? PrefetchToWrite(line) : hwy::Prefetch(line);
-      }
-    }
-  };
-  if (prefetches.written[0].data == nullptr) return;
-  for (const Matrix& matrix : prefetches.written) {
-    if (matrix.data != nullptr) for_each_line(matrix, /*to_write=*/true);
+HWY_INLINE void ClaimTile(const Product& product, Destination to,
+                          int64_t column) {
+  PrefetchTile<kRows>(to.c + column, product.c_stride, /*to_write=*/true);
+  if (to.addend != nullptr && to.addend != to.c) {
+    PrefetchTile<kRows>(to.addend + column, product.addend.stride,
+                        /*to_write=*/false);
   }
-  if (strip.addend.data != nullptr)
-    for_each_line(strip.addend, /*to_write=*/false);
+  if (to.factor != nullptr && to.factor != to.c) {
+    PrefetchTile<kRows>(to.factor + column, product.factor.stride,
+                        /*to_write=*/false);
+  }
 }
 
 // The columns after the last whole tile, which take kVectors or fewer.
 template <int kRows, int kVectors>
-HWY_NOINLINE void MultiplyEdge(const Product& strip, const float* b,
-                               int64_t column, Prefetcher prefetcher) {
-  const int64_t in_last = strip.n - column - (kVectors - 1) * kLanes;
+HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
+                               const float* b, Destination to, int64_t column,
+                               Prefetcher prefetcher) {
+  const int64_t in_last = product.n - column - (kVectors - 1) * kLanes;
   if constexpr (kVectors > 1) {
     if (in_last <= 0) {
-      return MultiplyEdge<kRows, kVectors - 1>(strip, b, column, prefetcher);
+      return MultiplyEdge<kRows, kVectors - 1>(product, a, b, to, column,
+                                               prefetcher);
     }
   }
   StoreTile<kRows, kVectors>(
-      SumTile<kRows, kVectors, Layout::kAny>(strip, b, 0, prefetcher), strip,
-      column, Partial{in_last});
+      SumTile<kRows, kVectors, Layout::kAny>(product, a, b, 0, prefetcher),
+      product, to, column, Partial{in_last});
 }
 
 template <int kRows, Layout kLayout>
-HWY_NOINLINE void MultiplyStrip(const Product& strip, int64_t panel_stride,
-                                const Prefetches& prefetches) {
-  Prefetcher prefetcher(prefetches, strip.k);
-  const float* b = strip.b.data;
-  int64_t column = 0;
-  if constexpr (kRows * kTileVectors <= 4) {
-    // One panel would give too few sums to hide the latency of adding to them.
-    for (; column + 2 * kTileColumns <= strip.n; column += 2 * kTileColumns) {
-      StoreTile<kRows, 2 * kTileVectors>(
-          SumTile<kRows, 2 * kTileVectors, kLayout>(strip, b, panel_stride,
-                                                    prefetcher),
-          strip, column, Whole());
-      b += 2 * panel_stride;
+HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
+                                 const Prefetches& prefetches) {
+  Prefetcher prefetcher(prefetches);
+  const float* a = product.a.data;
+  for (int64_t row = 0; row < product.m; row += kRows, a += spacing.strips) {
+    prefetcher.Start(prefetches.strips, product, row);
+    const Destination to(product, row);
+    const float* b = product.b.data;
+    int64_t column = 0;
+    if constexpr (kRows * kTileVectors <= 4) {
+      // One panel would give too few sums to hide the latency of adding to
+      // them.
+      for (; column + 2 * kTileColumns <= product.n;
+           column += 2 * kTileColumns, b += 2 * spacing.panels) {
+        StoreTile<kRows, 2 * kTileVectors>(
+            SumTile<kRows, 2 * kTileVectors, kLayout>(
+                product, a, b, spacing.panels, prefetcher),
+            product, to, column, Whole());
+      }
     }
-  }
-  for (; column + kTileColumns <= strip.n; column += kTileColumns) {
-    PrefetchTile<kRows>(strip, prefetches, column);
-    StoreTile<kRows, kTileVectors>(SumTile<kRows, kTileVectors, kLayout>(
-                                       strip, b, panel_stride, prefetcher),
-                                   strip, column, Whole());
-    b += panel_stride;
-  }
-  if (column < strip.n) {
-    MultiplyEdge<kRows, kTileVectors>(strip, b, column, prefetcher);
+    for (; column + kTileColumns <= product.n;
+         column += kTileColumns, b += spacing.panels) {
+      if (prefetches.claims) ClaimTile<kRows>(product, to, column);
+      StoreTile<kRows, kTileVectors>(
+          SumTile<kRows, kTileVectors, kLayout>(product, a, b, spacing.panels,
+                                                prefetcher),
+          product, to, column, Whole());
+    }
+    if (column < product.n) {
+      MultiplyEdge<kRows, kTileVectors>(product, a, b, to, column, prefetcher);
+    }
   }
 }
 
 void MultiplyScattered(const ScatteredStrip& strip,
                        const Prefetches& prefetches) {
-  Prefetcher prefetcher(prefetches, strip.k);
+  Prefetcher prefetcher(prefetches);
   const Rows rows = strip.a;
   for (int64_t column = 0; column < strip.n; column += kTileColumns) {
-    const auto sums = SumTile<kStripRows, kTileVectors, Layout::kScattered>(
-        {.k = strip.k}, strip.panels + column * strip.k, 0, prefetcher, rows);
+    auto sums = SumTile<kStripRows, kTileVectors, Layout::kScattered>(
+        {.k = strip.k}, nullptr, strip.panels + column * strip.k, 0, prefetcher,
+        rows);
 #pragma GCC unroll 6
     for (int i = 0; i < kStripRows; ++i) {
       float* c = strip.c[i] + column;
@@ -247,22 +157,22 @@ void MultiplyScattered(const ScatteredStrip& strip,
 
 template <size_t... kIndex>
 constexpr auto StripsByRows(std::index_sequence<kIndex...> /*indices*/) {
-  return std::array{&MultiplyStrip<kIndex + 1, Layout::kAny>...};
+  return std::array{&MultiplyStrips<kIndex + 1, Layout::kAny>...};
 }
 
-void Multiply(const Product& strip, int64_t panel_stride,
+void Multiply(const Product& product, Spacing spacing,
               const Prefetches& prefetches) {
   static constexpr auto kGeneral =
       StripsByRows(std::make_index_sequence<kStripRows>());
-  auto* code = kGeneral[strip.m - 1];
-  if (strip.m == kStripRows && strip.b.stride == kTileColumns) {
-    if (!strip.a.transposed) {
-      code = MultiplyStrip<kStripRows, Layout::kPackedB>;
-    } else if (strip.a.stride == kStripRows) {
-      code = MultiplyStrip<kStripRows, Layout::kBothPacked>;
+  auto* code = kGeneral[std::min(product.m, kStripRows) - 1];
+  if (product.m >= kStripRows && product.b.stride == kTileColumns) {
+    if (!product.a.transposed) {
+      code = MultiplyStrips<kStripRows, Layout::kPackedB>;
+    } else if (product.a.stride == kStripRows) {
+      code = MultiplyStrips<kStripRows, Layout::kBothPacked>;
     }
   }
-  code(strip, panel_stride, prefetches);
+  code(product, spacing, prefetches);
 }
 
 }  // namespace

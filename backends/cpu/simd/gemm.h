@@ -13,6 +13,12 @@ namespace benday::cpu {
 // The rows of c that are computed together.
 inline constexpr int64_t kStripRows = 6;
 
+// How far apart the parts of a product's factors lie.
+struct Spacing {
+  int64_t strips;  // Of a.
+  int64_t panels;  // Of b.
+};
+
 // c += a b, for rows of a and c that may lie anywhere, and whole panels of b.
 struct ScatteredStrip {
   int64_t k;
@@ -34,9 +40,9 @@ struct GemmRoutines {
   void (*pack_b)(const Matrix& b, int64_t depth, int64_t columns,
                  float* panels);
 
-  // For a product of at most kStripRows rows, whose b is not transposed, can be
-  // read in whole vectors, and has its panels `panel_stride` apart.
-  void (*multiply)(const Product& strip, int64_t panel_stride,
+  // For a product of whole strips or of less than one, whose b is not
+  // transposed and can be read in whole vectors.
+  void (*multiply)(const Product& product, Spacing spacing,
                    const Prefetches& prefetches);
 
   void (*multiply_scattered)(const ScatteredStrip& strip,

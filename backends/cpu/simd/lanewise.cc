@@ -110,6 +110,28 @@ Vec TanhGeluGrad(Vec x, Vec dy) {
   return dy * hn::MulAdd(x * gate * (Splat(1) - gate), slope, gate);
 }
 
+template <auto kGelu, auto kGrad>
+void MapWithSlope(const float* x, float* y, float* slope, int64_t count) {
+  using Both = std::array<Vec, 2>;
+  MapVectors(
+      count,
+      [=](int64_t i, auto part) HWY_ATTR {
+        const Vec value = part.Load(x + i);
+        return Both{kGelu(value), kGrad(value, Splat(1))};
+      },
+      [=](int64_t i, auto part, Both both) HWY_ATTR {
+        part.Store(both[0], y + i);
+        part.Store(both[1], slope + i);
+      });
+}
+
+// The compiler finds what the two formulas have in common.
+void GeluAndSlope(const float* x, bool by_tanh, float* y, float* slope,
+                  int64_t count) {
+  by_tanh ? MapWithSlope<TanhGelu, TanhGeluGrad>(x, y, slope, count)
+          : MapWithSlope<Gelu, GeluGrad>(x, y, slope, count);
+}
+
 // Squares and cubes are most of the powers in models.
 void Power(const float* x, const float* y, const float* z, float* out,
            int64_t count) {
@@ -248,6 +270,7 @@ LaneRoutines MakeLaneRoutines() {
           .round_to_bool = Map<IsNonzero>,
           .round_to_f16 = RoundToHalf<DType::kF16>,
           .round_to_bf16 = RoundToHalf<DType::kBF16>,
+          .gelu_and_slope = GeluAndSlope,
           .fill = Fill,
           .widen = Widen,
           .narrow = Narrow};

@@ -12,11 +12,10 @@ inline constexpr int64_t kLineFloats = 16;  // In a line of the cache.
 
 // Rows as they lie in memory.
 struct Area {
-  // The rows that make up one of `count` equal shares.
-  Area Share(int64_t index, int64_t count) const {
-    const int64_t first = rows * index / count;
-    return {data + first * stride, stride, rows * (index + 1) / count - first,
-            columns};
+  // The rows that make up some of `count` equal shares.
+  Area Shares(int64_t begin, int64_t end, int64_t count) const {
+    const int64_t first = rows * begin / count;
+    return {data + first * stride, stride, rows * end / count - first, columns};
   }
 
   const float* data = nullptr;
@@ -48,7 +47,7 @@ struct Matrix {
   bool transposed = false;
 };
 
-// c[m,n] = scale * a[m,k] b[k,n] + bias + addend
+// c[m,n] = (scale * a[m,k] b[k,n] + bias + addend) * factor
 struct Product {
   // The product that gives c from a row and column on.
   Product From(int64_t row, int64_t column) const {
@@ -61,7 +60,8 @@ struct Product {
             .c_stride = c_stride,
             .scale = scale,
             .bias = bias != nullptr ? bias + column : nullptr,
-            .addend = addend.From(row, column)};
+            .addend = addend.From(row, column),
+            .factor = factor.From(row, column)};
   }
 
   int64_t m = 0;
@@ -74,6 +74,7 @@ struct Product {
   float scale = 1;
   const float* bias = nullptr;  // One row, or null.
   Matrix addend;                // Not transposed. May be c, or absent.
+  Matrix factor;                // Likewise.
 };
 
 // Memory that is needed next, in pieces. A product fetches them at an even pace
@@ -102,25 +103,34 @@ class Prefetches {
 
   const float* const* pieces() const { return pieces_.data(); }
 
-  // The next strip of a, which comes first. It has a line for each of its rows
-  // in each kLineFloats terms. Listing those as pieces would cost too much.
-  struct Strip {
-    const float* data = nullptr;
+  // Each strip first fetches the next strip of a, which has a line for each of
+  // its rows in each kLineFloats terms. Listing those as pieces would cost too
+  // much.
+  struct Strips {
+    const float* second = nullptr;
+    const float* after_last = nullptr;  // Or null.
+    int64_t strip_step = 0;
     int64_t row_step = 0;
     int64_t line_step = 0;
   };
-  Strip strip;
+  Strips strips;
 
-  // What is written at the places of the strip's results. Each tile claims its
-  // own lines of these as it starts.
-  std::array<Matrix, 3> written = {};
+  // Whether each tile claims the lines of its results as it starts.
+  bool claims = false;
 
  private:
-  static constexpr int64_t kCapacity = 1024;
+  static constexpr int64_t kCapacity = 2048;
 
   int64_t count_ = 0;
   std::array<const float*, kCapacity> pieces_;
 };
+
+// Consecutive elements, in rows that the strips of a product can share out.
+inline Area Stretch(const float* data, int64_t begin, int64_t end) {
+  constexpr int64_t kRow = Prefetches::kPieceFloats;
+  if (begin >= end) return {};
+  return {data + begin, kRow, (end - begin + kRow - 1) / kRow, kRow};
+}
 
 }  // namespace benday::cpu
 

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 
+#include "backends/cpu/simd/gemm.h"
+
 namespace benday::cpu {
 
 struct UpdateRun {
@@ -24,12 +26,22 @@ struct UpdateRun {
   int64_t gradient_stride = 0;
 };
 
+struct UpdateRoutine {
+  void (*run)(const UpdateRun& run);
+
+  // Takes the gradient straight from the registers that sum it. The product has
+  // whole strips and panels, packed factors, and at most an addend. Null
+  // for Lamb, which needs the norm of the whole.
+  void (*run_on_product)(const UpdateRun& run, const Product& product,
+                         Spacing spacing, const Prefetches& prefetches);
+};
+
 struct UpdateRoutines {
-  void (*sgd)(const UpdateRun& run);
-  void (*momentum)(const UpdateRun& run);
-  void (*momentum_ahead)(const UpdateRun& run);
-  void (*adam)(const UpdateRun& run);
-  void (*lamb_direction)(const UpdateRun& run);
+  UpdateRoutine sgd;
+  UpdateRoutine momentum;
+  UpdateRoutine momentum_ahead;
+  UpdateRoutine adam;
+  UpdateRoutine lamb_direction;
 };
 
 // For the best instruction set that this machine has.
