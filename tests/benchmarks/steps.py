@@ -45,11 +45,21 @@ def fma_peak(options):
     return runs[-1]["flops"] / runs[-1]["threads"] * options.threads
 
 
+def attention_flops(shapes, is_gradient):
+    """Two products, or four for the gradient. Recomputing the probabilities earns nothing."""
+    packed = len(shapes[0]) == 5
+    queries = math.prod(shapes[0]) // (3 if packed else 1)
+    keys = shapes[0 if packed else 1][1]
+    return (4 if is_gradient else 2) * 2 * queries * keys
+
+
 def flops(step):
-    """Of one call of a product or a convolution; 0 for any other op."""
+    """Of the products or the convolution in one call; 0 for any other op."""
     shapes = [json.loads(shape) for shape in re.findall(r"\w+(\[[\d,]*\])", step["types"])]
     if "matmul" in step["op"]:  # These workloads have no batches of products.
         return 2 * math.sqrt(math.prod(shapes[0] + shapes[1] + shapes[-1]))
+    if "attention" in step["op"]:
+        return attention_flops(shapes, step["op"].endswith("grad"))
     places = {"conv": (2, 1), "conv_input_grad": (0, 1), "conv_filter_grad": (1, 2)}
     if step["op"] not in places:
         return 0
@@ -65,12 +75,16 @@ def shares(folder, options):
         steps = trainer.profile(batch).data["steps"]
         peak = (before + fma_peak(options)) / 2
         total = sum(step["seconds"] for step in steps)
-        products = sum(step["seconds"] for step in steps if flops(step))
-        attention = sum(step["seconds"] for step in steps if "attention" in step["op"])
-        rate = sum(flops(step) * step["calls"] for step in steps) / products
-        rounds.append((products / total, attention / total, rate / 1e9, rate / peak, peak / 1e9))
+        products = [step for step in steps if flops(step)]
+        figures = [peak / 1e9]
+        for some in (products, [step for step in products if "attention" not in step["op"]]):
+            seconds = sum(step["seconds"] for step in some)
+            rate = sum(flops(step) * step["calls"] for step in some) / seconds
+            figures += [seconds / total, rate / peak]
+        rounds.append(figures)
     return (
-        "products {:.0%} of the step, attention {:.0%}; {:.0f} GFLOP/s, {:.0%} of a peak of {:.0f}"
+        "peak {:.0f} GFLOP/s; products take {:.1%} of the step at {:.1%} of the peak; "
+        "without attention, {:.1%} at {:.1%}"
     ).format(*map(statistics.median, zip(*rounds, strict=True)))
 
 
