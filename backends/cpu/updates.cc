@@ -138,13 +138,10 @@ class ProductUpdate {
         k_(node.input(0).dim(transpose_a_ ? 0 : 1)),
         n_(node.input(1).dim(transpose_b_ ? 0 : 1)),
         gemm_(m_, k_, n_, transpose_a_, threads),
-        // The line to spare spreads a tile's rows over the sets of the cache.
-        sums_stride_(n_ + kLineFloats),
         gemm_scratch_(layout_.Add<float>(gemm_.scratch_size())),
         sums_(layout_.Add<float>(
-            k_ > gemm_.PassDepth(ProductOf(nullptr, nullptr, nullptr))
-                ? m_ * sums_stride_
-                : 0)) {}
+            k_ > gemm_.PassDepth(ProductOf(nullptr, nullptr, nullptr)) ? m_ * n_
+                                                                       : 0)) {}
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
@@ -193,7 +190,7 @@ class ProductUpdate {
             .a = {a, transpose_a_ ? m_ : k_, transpose_a_},
             .b = {b, transpose_b_ ? k_ : n_, transpose_b_},
             .c = sums,
-            .c_stride = sums_stride_};
+            .c_stride = n_};
   }
 
   UpdateRoutine routine_;
@@ -204,7 +201,6 @@ class ProductUpdate {
   int64_t k_;
   int64_t n_;
   Gemm gemm_;
-  int64_t sums_stride_;
   host::ScratchLayout layout_;
   host::ScratchArray<float> gemm_scratch_;
   host::ScratchArray<float> sums_;  // Of all passes but the last.

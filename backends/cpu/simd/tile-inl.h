@@ -88,11 +88,11 @@ HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 #endif
 }
 
-template <int kRows, int kVectors, Layout kLayout>
+// `aside.Beat()` does other work, at an even pace, in the shadow of the sums.
+template <int kRows, int kVectors, Layout kLayout, typename Aside>
 HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
                                          const float* b, int64_t panel_stride,
-                                         Prefetcher& prefetcher,
-                                         const Rows& rows = {}) {
+                                         Aside& aside, const Rows& rows = {}) {
   const bool a_transposed = kLayout == Layout::kAny
                                 ? strip.a.transposed
                                 : kLayout == Layout::kBothPacked;
@@ -133,7 +133,7 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
   };
   int64_t left = strip.k;
   for (; left >= kBeat; left -= kBeat) {
-    prefetcher.Beat();
+    aside.Beat();
     if constexpr (kLayout == Layout::kAny) {
 #pragma GCC unroll 4
       for (int p = 0; p < kBeat; ++p) add_term();

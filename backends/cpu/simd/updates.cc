@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include "backends/cpu/simd/targets.h"
 
@@ -69,17 +71,24 @@ HWY_INLINE Vectors<2> MomentumAhead(Vectors<2> old, Vec raw, const Scalars& k) {
   return {w, hn::MulAdd(k[1], v, k[2] * k[0] * w)};
 }
 
+HWY_INLINE Vectors<3> AdamMoments(Vectors<3> old, Vec raw, const Scalars& k) {
+  const Vec g = k.Decayed(raw, old[0]);
+  return {old[0], hn::MulAdd(k[2], old[1], k[3] * g),
+          hn::MulAdd(k[4], old[2], k[5] * g * g)};
+}
+
 // Lamb's direction adds what Adam's step subtracts.
 template <bool kAdds>
-HWY_INLINE Vectors<3> Adam(Vectors<3> old, Vec raw, const Scalars& k) {
-  const Vec g = k.Decayed(raw, old[0]);
-  const Vec m = hn::MulAdd(k[2], old[1], k[3] * g);
-  const Vec v = hn::MulAdd(k[4], old[2], k[5] * g * g);
+HWY_INLINE Vec AdamStep(Vec weight, Vec m, Vec v, const Scalars& k) {
   const Vec direction = m / (hn::Sqrt(v) + k[7]);
-  const Vec w = k[1] * old[0];
-  return {kAdds ? hn::MulAdd(k[6], direction, w)
-                : hn::NegMulAdd(k[6], direction, w),
-          m, v};
+  return kAdds ? hn::MulAdd(k[6], direction, k[1] * weight)
+               : hn::NegMulAdd(k[6], direction, k[1] * weight);
+}
+
+template <bool kAdds>
+HWY_INLINE Vectors<3> Adam(Vectors<3> old, Vec raw, const Scalars& k) {
+  const auto [w, m, v] = AdamMoments(old, raw, k);
+  return {AdamStep<kAdds>(w, m, v, k), m, v};
 }
 
 HWY_INLINE bool HaveSameBits(Vec x, Vec y) {
@@ -133,49 +142,118 @@ void Update(const UpdateRun& given) {
   }
 }
 
-// Calls `body(row, vector, offset)` for a tile whose rows are `stride` apart.
-template <typename Body>
-HWY_INLINE HWY_FLATTEN void ForEachInTile(int64_t stride, const Body& body) {
-#pragma GCC unroll 6
-  for (int i = 0; i < kStripRows; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kTileVectors; ++j) body(i, j, i * stride + j * kLanes);
-  }
-}
+// Updates each tile during the next one's sums, a little in each beat, where
+// waiting for its lines and its divisions costs nothing. Meanwhile it claims
+// the next one's lines.
+//
+// Adam's whole formula takes longer than the processor can run ahead, so its
+// weights are left to `kSecondRound`.
+template <size_t kCount, auto kFormula, auto kSecondRound>
+class TileUpdater {
+ public:
+  HWY_INLINE TileUpdater(const UpdateRun& run, const Scalars& scalars,
+                         const float* addend, Prefetcher& prefetcher,
+                         float* sums)
+      : run_(run),
+        scalars_(scalars),
+        addend_(addend),
+        prefetcher_(prefetcher),
+        sums_(sums) {}
 
-template <size_t kCount, auto kFormula>
-HWY_INLINE void UpdateTile(Sums<kStripRows, kTileVectors>& gradient,
-                           const UpdateRun& run, const Scalars& scalars,
-                           int64_t corner) {
-  // A load waits for any store to the same offset in another page, which is
-  // common here, and Adam's stores wait for a root and a quotient.
-  constexpr bool kLoadsFirst = kCount == 3;
-  std::array<std::array<Vectors<kCount>, kTileVectors>, kStripRows> old;
-  if constexpr (kLoadsFirst) {
-    ForEachInTile(run.stride, [&](int i, int j, int64_t at) HWY_ATTR {
-      old[i][j] = LoadOld<kCount>(run, corner + at, Whole());
-    });
-    asm volatile("" : : "r"(&old) : "memory");  // Leaves them on the stack.
+  HWY_INLINE void StartTile(int64_t corner) {
+    pending_ = std::exchange(corner_, corner);
+    done_ = 0;
   }
-  ForEachInTile(run.stride, [&](int i, int j, int64_t at) HWY_ATTR {
-    Vectors<kCount> values = kFormula(
-        kLoadsFirst ? old[i][j] : LoadOld<kCount>(run, corner + at, Whole()),
-        gradient[i][j], scalars);
+
+  HWY_INLINE void Beat() {
+    prefetcher_.Beat();
+    if (done_ < kSteps) Step();
+  }
+
+  HWY_INLINE void EndTile(Sums<kStripRows, kTileVectors> sums) {
+    while (done_ < kSteps) Step();
+#pragma GCC unroll 6
+    for (int i = 0; i < kStripRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kTileVectors; ++j) {
+        Whole::Store(sums[i][j], sums_ + i * kTileColumns + j * kLanes);
+      }
+    }
+  }
+
+  HWY_INLINE void Finish() {
+    StartTile(corner_);
+    while (done_ < kSteps) Step();
+  }
+
+ private:
+  static constexpr bool kTwoRounds =
+      !std::is_null_pointer_v<decltype(kSecondRound)>;
+  static constexpr int64_t kSteps = (kTwoRounds ? 2 : 1) * kStripRows;
+
+  HWY_INLINE void Step() {
+    const int64_t row = done_++;
+    if constexpr (kTwoRounds) {
+      if (row >= kStripRows) return StepWeights(row - kStripRows);
+    }
+    const int64_t place = row * run_.stride;
 #pragma GCC unroll 3
     for (size_t t = 0; t < kCount; ++t) {
-      Whole::Store(values[t], run.new_values[t] + corner + at);
+      PrefetchTile<1>(run_.new_values[t] + corner_ + place, 0,
+                      /*to_write=*/true);
     }
-  });
-}
+    if (addend_ != nullptr)
+      PrefetchTile<1>(addend_ + corner_ + place, 0, /*to_write=*/false);
+    if (pending_ >= 0) UpdateRow(pending_ + place, sums_ + row * kTileColumns);
+  }
 
-template <size_t kCount, auto kFormula>
-HWY_FLATTEN void UpdateOnProduct(const UpdateRun& given, const Product& product,
+  HWY_INLINE void UpdateRow(int64_t at, const float* sums) const {
+#pragma GCC unroll 4
+    for (int j = 0; j < kTileVectors; ++j, at += kLanes) {
+      Vec gradient = Whole::Load(sums + j * kLanes);
+      if (addend_ != nullptr) gradient += Whole::Load(addend_ + at);
+      Vectors<kCount> values =
+          kFormula(LoadOld<kCount>(run_, at, Whole()), gradient, scalars_);
+#pragma GCC unroll 3
+      for (size_t t = kTwoRounds ? 1 : 0; t < kCount; ++t) {
+        Whole::Store(values[t], run_.new_values[t] + at);
+      }
+    }
+  }
+
+  HWY_INLINE void StepWeights(int64_t row) const {
+    if (pending_ < 0) return;
+    int64_t at = pending_ + row * run_.stride;
+#pragma GCC unroll 4
+    for (int j = 0; j < kTileVectors; ++j, at += kLanes) {
+      Whole::Store(kSecondRound(Whole::Load(run_.old_values[0] + at),
+                                Whole::Load(run_.new_values[1] + at),
+                                Whole::Load(run_.new_values[2] + at), scalars_),
+                   run_.new_values[0] + at);
+    }
+  }
+
+  const UpdateRun& run_;
+  const Scalars& scalars_;
+  const float* addend_;
+  Prefetcher& prefetcher_;
+  float* sums_;           // Of the pending tile.
+  int64_t pending_ = -1;  // The offsets of that tile and of the next.
+  int64_t corner_ = -1;
+  int64_t done_ = 0;  // Of the steps.
+};
+
+template <size_t kCount, auto kFormula, auto kSecondRound = nullptr>
+HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
                                  Spacing spacing,
                                  const Prefetches& prefetches) {
-  const UpdateRun run = given;
-  const Scalars scalars(run);
+  Scalars scalars(run);
+  // They must stay in memory, since the sums need the registers.
+  asm volatile("" : : "r"(&scalars) : "memory");
   Prefetcher prefetcher(prefetches);
-  const int64_t addend_stride = product.addend.stride;
+  alignas(Vec) std::array<float, kStripRows * kTileColumns> sums;
+  TileUpdater<kCount, kFormula, kSecondRound> updater(
+      run, scalars, product.addend.data, prefetcher, sums.data());
   const float* a = product.a.data;
   for (int64_t row = 0; row < product.m;
        row += kStripRows, a += spacing.strips) {
@@ -183,26 +261,12 @@ HWY_FLATTEN void UpdateOnProduct(const UpdateRun& given, const Product& product,
     const float* b = product.b.data;
     for (int64_t column = 0; column < product.n;
          column += kTileColumns, b += spacing.panels) {
-      const int64_t corner = row * run.stride + column;
-#pragma GCC unroll 3
-      for (size_t t = 0; t < kCount; ++t) {
-        PrefetchTile<kStripRows>(run.new_values[t] + corner, run.stride,
-                                 /*to_write=*/true);
-      }
-      const float* addend = product.addend.From(row, column).data;
-      if (addend != nullptr) {
-        PrefetchTile<kStripRows>(addend, addend_stride, /*to_write=*/false);
-      }
-      auto sums = SumTile<kStripRows, kTileVectors, Layout::kBothPacked>(
-          product, a, b, 0, prefetcher);
-      if (addend != nullptr) {
-        ForEachInTile(addend_stride, [&](int i, int j, int64_t at) HWY_ATTR {
-          sums[i][j] += Whole::Load(addend + at);
-        });
-      }
-      UpdateTile<kCount, kFormula>(sums, run, scalars, corner);
+      updater.StartTile(row * run.stride + column);
+      updater.EndTile(SumTile<kStripRows, kTileVectors, Layout::kBothPacked>(
+          product, a, b, 0, updater));
     }
   }
+  updater.Finish();
 }
 
 void MomentumOnProduct(const UpdateRun& run, const Product& product,
@@ -219,7 +283,8 @@ UpdateRoutines MakeUpdateRoutines() {
           .momentum = {Update<2, Momentum>, MomentumOnProduct},
           .momentum_ahead = {Update<2, MomentumAhead>,
                              UpdateOnProduct<2, MomentumAhead>},
-          .adam = {Update<3, Adam<false>>, UpdateOnProduct<3, Adam<false>>},
+          .adam = {Update<3, Adam<false>>,
+                   UpdateOnProduct<3, AdamMoments, AdamStep<false>>},
           .lamb_direction = {Update<3, Adam<true>>, nullptr}};
 }
 

@@ -29,9 +29,9 @@ struct UpdateRun {
 struct UpdateRoutine {
   void (*run)(const UpdateRun& run);
 
-  // Takes the gradient straight from the registers that sum it. The product has
-  // whole strips and panels, packed factors, and at most an addend. Null
-  // for Lamb, which needs the norm of the whole.
+  // Takes its gradient from a product as that is computed. The product has
+  // whole strips and panels, packed factors, and at most an addend with the
+  // run's stride. Null for Lamb, which needs the norm of the whole.
   void (*run_on_product)(const UpdateRun& run, const Product& product,
                          Spacing spacing, const Prefetches& prefetches);
 };
