@@ -42,6 +42,12 @@ absl::Status CheckParts(const Node& node) {
 
 absl::StatusOr<Types> Infer(const Node& node) {
   ABSL_RETURN_IF_ERROR(CheckParts(node));
+  const TensorType skipped = {.shape = {node.attrs().GetInt("offset")}};
+  ABSL_RETURN_IF_ERROR(InContext("the offset", skipped.Validate()));
+  if (const double ratio = node.attrs().GetFloat("ratio");
+      !(ratio >= 0 && ratio < 1)) {
+    return Invalid("the ratio must be in [0, 1), not ", ratio);
+  }
   Shape shape = PartShape(node, 0);
   const Shape v = PartShape(node, 2);
   const Shape scores = {shape[0], shape[2], shape[1], v[1]};

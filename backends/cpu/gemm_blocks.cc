@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "backends/cpu/simd/gemm.h"
+#include "backends/cpu/subnormals.h"
 #include "core/base/rounding.h"
 
 namespace benday::cpu {
@@ -100,6 +102,8 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       a_strips_(sink_rows_ + blocking.width * kGroupRows) {}
 
 void BlockMultiplier::Compute(int64_t begin, int64_t end) {
+  std::optional<SubnormalsAreZero> scope;
+  if (hooks_.sink != nullptr) scope.emplace();
   while (begin < end) {
     const int64_t part = begin / blocking_.strips;
     Enter(part / blocking_.blocks, part % blocking_.blocks);
@@ -190,24 +194,25 @@ void BlockMultiplier::PrefetchA(int64_t begin, int64_t end,
 
 void BlockMultiplier::ComputeStrips(int64_t begin, int64_t end) {
   if (packs_a_) PackGroup(begin / kGroupStrips);
+  int64_t column = 0;
   if (std::exchange(block_is_pending_, false)) {
     // Nothing has fetched this block, so it is packed a slice at a time, while
     // the slice before is in use.
     const int64_t slice = RoundUp(kSliceColumns, routines_.panel_columns);
-    for (int64_t column = 0;; column += slice) {
+    for (;; column += slice) {
       const int64_t left = part_.n - column;
       routines_.pack_b(part_.b.From(0, column), part_.k, std::min(left, slice),
                        b_panels_ + column * part_.k);
-      if (left <= slice)
-        return Multiply(begin, end, column, left, PlanPrefetches(begin, end));
+      if (left <= slice) break;
       Prefetches prefetches;
       prefetches.claims = true;
       prefetches.Add(part_.b.From(0, column + slice)
                          .First(part_.k, std::min(left - slice, slice)));
-      Multiply(begin, end, column, slice, std::move(prefetches));
+      Multiply(begin, end, column, slice, prefetches);
     }
   }
-  Multiply(begin, end, 0, part_.n, PlanPrefetches(begin, end));
+  Prefetches prefetches = PlanPrefetches(begin, end);
+  Multiply(begin, end, column, part_.n - column, prefetches);
 }
 
 Prefetches BlockMultiplier::PlanPrefetches(int64_t begin, int64_t end) const {
@@ -226,7 +231,7 @@ Prefetches BlockMultiplier::PlanPrefetches(int64_t begin, int64_t end) const {
 }
 
 void BlockMultiplier::Multiply(int64_t begin, int64_t end, int64_t first_column,
-                               int64_t columns, Prefetches&& prefetches) {
+                               int64_t columns, Prefetches& prefetches) {
   Product rows = part_.From(begin * kStripRows, first_column);
   rows.m = std::min(rows.m, (end - begin) * kStripRows);
   rows.n = columns;

@@ -20,8 +20,9 @@ namespace benday::cpu {
 // Longer sums take several passes over c.
 inline constexpr int64_t kMaxDepth = 1024;
 
-// Takes each finished piece of a product while it is in the L1 cache, in place
-// of c.
+// Takes each finished piece of a product while it is in cache, in place of c.
+// It runs, as the last pass does, with SubnormalsAreZero. Which function gets a
+// piece depends on timing, so both must give the same bits.
 struct ProductSink {
   absl::FunctionRef<void(int64_t row, int64_t column, const Area& values)> take;
 
@@ -90,7 +91,7 @@ class BlockMultiplier {
   void PrefetchA(int64_t begin, int64_t end, Prefetches& prefetches) const;
   Prefetches PlanPrefetches(int64_t begin, int64_t end) const;
   void Multiply(int64_t begin, int64_t end, int64_t first_column,
-                int64_t columns, Prefetches&& prefetches);
+                int64_t columns, Prefetches& prefetches);
 
   const GemmRoutines& routines_;
   const Product& product_;

@@ -38,6 +38,22 @@ TEST(FoldUpdatesTest, NeverStoresTheGradient) {
                        "cpu"));
 }
 
+// Each term is subnormal. The ragged width makes the kernel take both its ways.
+TEST(FoldUpdatesTest, TreatsSubnormalTermsAlikeEverywhere) {
+  const auto results =
+      RunIr(R"(graph() {
+      x = broadcast(f32[]{1e-20}) shape=[256,700]
+      dy = broadcast(f32[]{1e-19}) shape=[256,104]
+      w = broadcast(f32[]{0}) shape=[700,104]
+      y = cpu.matmul_update(x, dy, w, f32[]{1}, f32[]{0}, f32[]{1}) transpose_a=1 update="sgd_update"
+      return y })",
+            {}, {.device = "cpu", .threads = 3, .required_passes_only = true});
+  ASSERT_TRUE(IsOk(results));
+  const Tensor& y = results->front();
+  for (int64_t i = 0; i < y.size(); ++i)
+    ASSERT_EQ(y.DoubleAt(i), y.DoubleAt(0)) << i;
+}
+
 TEST(FoldUpdatesTest, LeavesAGradientThatIsReadElsewhere) {
   const std::string text = absl::StrCat(kUpdateHeader, R"(
       g = matmul(x, dy) transpose_a=1 n = reduce_sum(g) axes=[0,1]

@@ -3,8 +3,6 @@
 
 #include "backends/cpu/simd/updates.h"
 
-#include <xmmintrin.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -15,6 +13,7 @@
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/lanewise.h"
+#include "backends/cpu/subnormals.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/scratch.h"
 #include "core/base/status.h"
@@ -22,25 +21,6 @@
 
 namespace benday::cpu {
 namespace {
-
-// The moments of a weight that gets no gradient decay into subnormal numbers
-// and stay there, and some processors take a hundred cycles over each. No
-// weight can feel the difference from zero.
-class SubnormalsAreZero {
- public:
-  SubnormalsAreZero() { _mm_setcsr(previous_ | kFlushAndTreatAsZero); }
-  SubnormalsAreZero(const SubnormalsAreZero&) = delete;
-  SubnormalsAreZero& operator=(const SubnormalsAreZero&) = delete;
-  // The flags of exceptions stay as they are, since raising one anew is slow.
-  ~SubnormalsAreZero() {
-    _mm_setcsr(_mm_getcsr() & (previous_ | ~kFlushAndTreatAsZero));
-  }
-
- private:
-  static constexpr unsigned kFlushAndTreatAsZero = 0x8040;
-
-  unsigned previous_ = _mm_getcsr();
-};
 
 UpdateRoutine RoutineFor(std::string_view key) {
   const UpdateRoutines routines = GetUpdateRoutines();
@@ -162,13 +142,11 @@ class ProductUpdate {
       run.count = gradient.columns;
       run.rows = gradient.rows;
       run.gradient_stride = gradient.stride;
-      const SubnormalsAreZero scope;
       routine_.run(run);
     };
     const auto multiply = [&](int64_t row, int64_t column,
                               const Product& strips, Spacing spacing,
                               const Prefetches& prefetches) {
-      const SubnormalsAreZero scope;  // In the product too.
       routine_.run_on_product(run_at(row, column), strips, spacing, prefetches);
     };
     ProductSink sink = {take, multiply};

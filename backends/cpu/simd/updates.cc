@@ -53,7 +53,6 @@ HWY_INLINE Vectors<2> Momentum(Vectors<2> old, Vec raw, const Scalars& k) {
 }
 
 // With no scale, decay, dampening or Nesterov's term, which is the default.
-// It gives the same bits.
 bool IsPlainMomentum(const UpdateRun& run) {
   const auto& scalars = run.scalars;
   return scalars[0] == 1 && scalars[1] == 0 && scalars[3] == 1 &&
@@ -269,6 +268,11 @@ HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
   updater.Finish();
 }
 
+void UpdateByMomentum(const UpdateRun& run) {
+  IsPlainMomentum(run) ? Update<2, PlainMomentum>(run)
+                       : Update<2, Momentum>(run);
+}
+
 void MomentumOnProduct(const UpdateRun& run, const Product& product,
                        Spacing spacing, const Prefetches& prefetches) {
   auto* code = IsPlainMomentum(run) ? UpdateOnProduct<2, PlainMomentum>
@@ -280,7 +284,7 @@ void MomentumOnProduct(const UpdateRun& run, const Product& product,
 
 UpdateRoutines MakeUpdateRoutines() {
   return {.sgd = {Update<1, Sgd>, UpdateOnProduct<1, Sgd>},
-          .momentum = {Update<2, Momentum>, MomentumOnProduct},
+          .momentum = {UpdateByMomentum, MomentumOnProduct},
           .momentum_ahead = {Update<2, MomentumAhead>,
                              UpdateOnProduct<2, MomentumAhead>},
           .adam = {Update<3, Adam<false>>,

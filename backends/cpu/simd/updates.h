@@ -11,7 +11,8 @@
 namespace benday::cpu {
 
 struct UpdateRun {
-  // The weight and then its state. Any may be written over any input.
+  // The weight and then its state. Any may be written over any input or, by
+  // run_on_product, over its own.
   std::array<const float*, 3> old_values;
   std::array<float*, 3> new_values;
 
