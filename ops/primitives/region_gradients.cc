@@ -68,12 +68,25 @@ bool IsWorthKeeping(const Node& node) {
              std::min(node.input(0).size(), node.input(1).size());
 }
 
+// Keeping a product with its terms added spares the gradient those too.
+Value WithTerms(Value product) {
+  while (product.has_one_use()) {
+    const Node* user = product.uses()[0].user;
+    if (user == nullptr || !user->is(op::kAdd) ||
+        user->output().type() != product.type()) {
+      break;
+    }
+    product = user->output();
+  }
+  return product;
+}
+
 // `body`, with the products that are worth keeping as further results.
 Region WithProducts(Builder& b, const Graph& body) {
   const auto expose = [&](Builder& inner, const Values& parameters) {
     Values results = inner.Inline(body, parameters);
     for (const Node* node : inner.graph().nodes()) {
-      if (IsWorthKeeping(*node)) results.push_back(node->output());
+      if (IsWorthKeeping(*node)) results.push_back(WithTerms(node->output()));
     }
     return results;
   };

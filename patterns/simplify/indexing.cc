@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
@@ -141,19 +142,35 @@ std::optional<int64_t> JoiningAxis(const Window& first, const Window& second) {
   return std::nullopt;
 }
 
-// The gradient of a split is a concat, and not a sum of padded parts.
-Value JoinUnslices(OpBuilder b, const Node& add) {
-  for (const int side : {0, 1}) {
-    const Node* first = SoleProducer(add, side, op::kUnslice);
-    const Node* second = SoleProducer(add, 1 - side, op::kUnslice);
-    if (first == nullptr || second == nullptr ||
-        first->output().type() != second->output().type()) {
-      return {};
-    }
+// The sum of two unslices that adjoin, or null.
+Value Joined(OpBuilder b, const Node* first, const Node* second) {
+  if (first == nullptr || second == nullptr ||
+      first->output().type() != second->output().type()) {
+    return {};
+  }
+  for (int turn = 0; turn < 2; ++turn, std::swap(first, second)) {
     const Window window(*first);
     if (const auto axis = JoiningAxis(window, Window(*second))) {
       return b.Unslice(b.Concat({first->input(), second->input()}, *axis),
-                       window.starts, add.output().shape());
+                       window.starts, first->output().shape());
+    }
+  }
+  return {};
+}
+
+// The gradient of a split is a concat, and not a sum of padded parts. Since
+// they do not overlap, their order in the sum changes nothing.
+Value JoinUnslices(OpBuilder b, const Node& add) {
+  const auto part = [](const Node& sum, int side) {
+    return SoleProducer(sum, side, op::kUnslice);
+  };
+  if (const Value both = Joined(b, part(add, 0), part(add, 1))) return both;
+  for (const int side : {0, 1}) {
+    const Node* inner = SoleProducer(add, side, op::kAdd);
+    for (int i = 0; inner != nullptr && i < 2; ++i) {
+      if (const Value both = Joined(b, part(*inner, i), part(add, 1 - side))) {
+        return b.Add(inner->input(1 - i), both);
+      }
     }
   }
   return {};

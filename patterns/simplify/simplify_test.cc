@@ -146,6 +146,15 @@ TEST(IndexingTest, JoinsTheGradientsOfASplit) {
                       "y = concat(a, b, c) axis=1 return y"));
 }
 
+TEST(IndexingTest, JoinsThemWhenNeighboursAreAddedApart) {
+  EXPECT_TRUE(Becomes("a: f32[2,1], b: f32[2,2], c: f32[2,1]", R"(
+      p = unslice(c) starts=[0,3] steps=[1,1] shape=[2,4]
+      q = unslice(b) starts=[0,1] steps=[1,1] shape=[2,4]
+      r = unslice(a) starts=[0,0] steps=[1,1] shape=[2,4]
+      s = add(p, r) y = add(s, q) return y)",
+                      "y = concat(a, b, c) axis=1 return y"));
+}
+
 TEST(IndexingTest, ScattersIntoTheOtherTerm) {
   EXPECT_TRUE(Becomes("x: f32[3,2], i: i64[4], u: f32[4,2]", R"(
       z = broadcast(f32[]{0}) shape=[3,2]
