@@ -56,11 +56,12 @@ bool CanSink(int64_t m, int64_t k, int64_t n) {
   return k <= kMaxDepth || m <= kLargestCachedResult / std::max<int64_t>(n, 1);
 }
 
-Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads)
+Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
+           bool has_sink)
     : routines_(GetGemmRoutines()),
       threads_(IsWorthThreads(GemmCycles(m, k, n), threads) ? threads : 1),
       part_scratch_size_(
-          RoundUp(BlockMultiplier::ScratchSize(m, k, n, transposed_a),
+          RoundUp(BlockMultiplier::ScratchSize(m, k, n, transposed_a, has_sink),
                   kAlignment / sizeof(float))) {}
 
 // The terms of a weight's gradient are rows of both factors. Few long rows are

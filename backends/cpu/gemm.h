@@ -21,7 +21,8 @@ bool CanSink(int64_t m, int64_t k, int64_t n);
 // computes it.
 class Gemm {
  public:
-  Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads);
+  Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
+       bool has_sink = false);
 
   // In floats.
   int64_t scratch_size() const { return part_scratch_size_ * threads_; }

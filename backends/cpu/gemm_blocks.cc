@@ -74,12 +74,13 @@ Blocking::Blocking(int64_t m, int64_t k, int64_t n, int threads,
 }
 
 int64_t BlockMultiplier::ScratchSize(int64_t m, int64_t k, int64_t n,
-                                     bool transposed_a) {
+                                     bool transposed_a, bool has_sink) {
   const int64_t depth = std::min(k, kMaxDepth);
   const int64_t width = RoundUp(std::min(n, kMaxWidth), kWidestPanel);
   const int64_t strips = std::min(CeilDiv(m, kStripRows), kMaxBandStrips);
   return std::min(depth * width, std::max(BlockSize(), depth * kWidestPanel)) +
-         kGroupRows * width + (transposed_a ? strips * StripStride(depth) : 0);
+         (has_sink ? kGroupRows * width : 0) +
+         (transposed_a ? strips * StripStride(depth) : 0);
 }
 
 BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
@@ -99,7 +100,8 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       strip_stride_(StripStride(product.k)),
       b_panels_(scratch),
       sink_rows_(b_panels_ + blocking.width * product.k),
-      a_strips_(sink_rows_ + blocking.width * kGroupRows) {}
+      a_strips_(sink_rows_ +
+                (hooks.sink != nullptr ? blocking.width * kGroupRows : 0)) {}
 
 void BlockMultiplier::Compute(int64_t begin, int64_t end) {
   std::optional<SubnormalsAreZero> scope;

@@ -68,8 +68,8 @@ struct Blocking {
 class BlockMultiplier {
  public:
   // In floats, for any product up to these sizes.
-  static int64_t ScratchSize(int64_t m, int64_t k, int64_t n,
-                             bool transposed_a);
+  static int64_t ScratchSize(int64_t m, int64_t k, int64_t n, bool transposed_a,
+                             bool has_sink);
 
   // All must outlive it.
   BlockMultiplier(const GemmRoutines& routines, const Product& product,

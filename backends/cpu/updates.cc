@@ -117,7 +117,7 @@ class ProductUpdate {
         m_(node.input(0).dim(transpose_a_ ? 1 : 0)),
         k_(node.input(0).dim(transpose_a_ ? 0 : 1)),
         n_(node.input(1).dim(transpose_b_ ? 0 : 1)),
-        gemm_(m_, k_, n_, transpose_a_, threads),
+        gemm_(m_, k_, n_, transpose_a_, threads, /*has_sink=*/true),
         gemm_scratch_(layout_.Add<float>(gemm_.scratch_size())),
         sums_(layout_.Add<float>(
             k_ > gemm_.PassDepth(ProductOf(nullptr, nullptr, nullptr)) ? m_ * n_
