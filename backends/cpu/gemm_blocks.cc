@@ -20,6 +20,9 @@ constexpr int64_t kMaxBandStrips = 128;
 constexpr int64_t kMaxWidth = 512;
 constexpr int64_t kSliceColumns = 32;
 
+// Slices of a shallower product would only scatter its writes.
+constexpr int64_t kSlicedDepth = 64;
+
 // A transposed a is packed when first needed, in whole cache lines.
 constexpr int64_t kGroupStrips = 8;
 constexpr int64_t kGroupRows = kGroupStrips * kStripRows;
@@ -143,7 +146,8 @@ void BlockMultiplier::Enter(int64_t band, int64_t block) {
     const Area needed = part_.b.First(part_.k, part_.n);
     if (hooks_.source != nullptr) {
       (*hooks_.source)(block* blocking_.width, part_.n, b_panels_);
-    } else if (prefetches_ && needed.data != next_block_.data) {
+    } else if (prefetches_ && part_.k >= kSlicedDepth &&
+               needed.data != next_block_.data) {
       block_is_pending_ = true;
     } else {
       routines_.pack_b(part_.b, part_.k, part_.n, b_panels_);
