@@ -19,7 +19,8 @@ OUTPUT_KEY = "benday.output"
 TOKENIZER_KEY = "benday.tokenizer"
 
 _MODEL_FILES = ["model.onnx", "onnx/model.onnx"]
-_SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+_SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_CHECKPOINT_FILES = ["*.safetensors", "*.safetensors.index.json", "vocab.txt", "added_tokens.json"]
 _TUNED_FOR: dict[str, Task] = {
     "BertForSequenceClassification": "classification",
     "BertForQuestionAnswering": "squad",
@@ -93,11 +94,21 @@ class ModelFile:
     def fixed_batch_size(self) -> int | None:
         return self.inputs[0].fixed_size(0) if self.inputs else None
 
+    def files(self) -> list[Path]:
+        """Every file that the command reads for this model, or might."""
+        found = [folder / name for folder in self._folders() for name in _SIDE_FILES]
+        if self.path.is_dir():
+            found += [path for name in _CHECKPOINT_FILES for path in self.path.glob(name)]
+        else:
+            found.append(self.path)
+        return [path for path in found if path.is_file()]
+
+    def _folders(self) -> list[Path]:
+        folder = self.path if self.path.is_dir() else self.path.parent
+        return [folder, folder.absolute().parent] if folder.absolute().name == "onnx" else [folder]
+
     def beside(self, name: str) -> Path | None:
-        folders = [self.path if self.path.is_dir() else self.path.parent]
-        if folders[0].absolute().name == "onnx":
-            folders.append(self.path.absolute().parent.parent)
-        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+        return next((path for each in self._folders() if (path := each / name).is_file()), None)
 
     def settings(self, name: str) -> dict[str, Any]:
         """A JSON file beside the model; empty if there is none."""

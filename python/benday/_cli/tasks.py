@@ -4,6 +4,7 @@ import argparse
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class Task:
     classes: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     loss_function: LossFunction | None = None  # If `loss` only describes it.
+    kept_classes: list[int | None] | None = None  # For each new class, the old one that it is.
+
+    def trainer_options(self) -> dict[str, Any]:
+        """The keyword arguments of Trainer that the data decides."""
+        kept = {} if self.kept_classes is None else {"kept_classes": self.kept_classes}
+        return {"loss": self.loss_function or self.loss, "num_classes": self.num_classes, **kept}
 
 
 def find_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:

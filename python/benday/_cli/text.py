@@ -1,6 +1,7 @@
 """Turns texts into batches of tokens."""
 
 import argparse
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -156,6 +157,13 @@ class TextBatches(ShuffledBatches):
 
     def __iter__(self) -> Iterator[Arrays]:
         return map(self.batch, self.groups())
+
+    def fingerprint(self) -> str:
+        """A digest of everything that decides the batches."""
+        digest = hashlib.sha256(f"{self._size} {self._encoder.to_json()}".encode())
+        for array in [self.lengths, *self._rows, *([] if self._labels is None else [self._labels])]:
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
     def groups(self) -> list[Array]:
         """The rows of each batch. The longest come first, so a lack of memory shows at once."""

@@ -202,9 +202,7 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
     steps = epochs * batches
     schedule = benday.optim.linear(rate, steps, warmup=int(_WARMUP_SHARE * steps))
     settings = options.trainer_options(args, schedule)
-    settings.update(
-        loss=task.loss_function or task.loss, num_classes=task.num_classes, seed=args.seed
-    )
+    settings.update(task.trainer_options(), seed=args.seed)
     trainer = benday.Trainer(model.native, distributed=args.distributed, **settings)
     metadata = task.metadata | _name_scores(trainer, model, task, args.output)
 
