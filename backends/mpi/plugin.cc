@@ -12,6 +12,7 @@
 
 #include "backends/mpi/collectives.h"
 #include "backends/mpi/transport.h"
+#include "core/base/fork.h"
 #include "core/plugin/communicator.h"
 
 namespace benday::mpi {
@@ -29,14 +30,21 @@ class Queue {
   const Transport& transport() const { return transport_; }
 
   int64_t Add(const Exchange& exchange) {
+    if (IsForked()) return 0;
     const std::scoped_lock lock(mutex_);
     waiting_.push_back(exchange);
     return added_++;
   }
 
-  void Wake() { has_work_.notify_one(); }
+  void Wake() {
+    if (!IsForked()) has_work_.notify_one();
+  }
 
   absl::Status Wait(int64_t ticket) {
+    if (IsForked()) {
+      return absl::FailedPreconditionError(
+          "this process was forked from a rank of a job, and is none itself");
+    }
     std::unique_lock lock(mutex_);
     transport_.set_urgent(true);
     while (done_ <= ticket) {
@@ -52,6 +60,9 @@ class Queue {
   }
 
  private:
+  // The thread and the connections are then the parent's.
+  bool IsForked() const { return ForkCount() != forks_; }
+
   void Serve() {
     std::unique_lock lock(mutex_);
     while (true) {
@@ -77,6 +88,7 @@ class Queue {
 
   Transport& transport_;
   Collectives collectives_;
+  int64_t forks_ = ForkCount();
 
   std::mutex mutex_;
   std::condition_variable has_work_;

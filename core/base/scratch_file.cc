@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/fork.h"
 #include "core/base/rounding.h"
 
 namespace benday {
@@ -35,7 +36,7 @@ class ScratchFile {
 
   ~ScratchFile() {
     if (start_ != nullptr) {
-      const std::scoped_lock lock(All().mutex);
+      const IndexLock lock;
       All().by_end.erase(start_ + bytes_);
       munmap(start_, bytes_);
     }
@@ -49,14 +50,14 @@ class ScratchFile {
     if (start == MAP_FAILED) return nullptr;
     start_ = static_cast<char*>(start);
     bytes_ = bytes;
-    const std::scoped_lock lock(All().mutex);
+    const IndexLock lock;
     All().by_end[start_ + bytes] = this;
     return start_;
   }
 
   static std::optional<Place> Find(const void* address) {
     const auto* byte = static_cast<const char*>(address);
-    const std::scoped_lock lock(All().mutex);
+    const IndexLock lock;
     const auto found = All().by_end.upper_bound(byte);
     if (found == All().by_end.end() || byte < found->second->start_) {
       return std::nullopt;
@@ -74,6 +75,11 @@ class ScratchFile {
     static auto* const kIndex = new Index();
     return *kIndex;
   }
+
+  struct IndexLock {
+    ForkDelay delay;
+    std::scoped_lock<std::mutex> lock{All().mutex};
+  };
 
   int descriptor_;
   char* start_ = nullptr;

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "core/base/fork.h"
 
 namespace benday {
 namespace {
@@ -51,6 +52,7 @@ struct Registry::Impl {
   template <typename Def>
   void Add(std::string_view kind, const std::string& name, Def def,
            const absl::Status& check) {
+    const ForkDelay delay;
     const std::unique_lock lock(mutex);
     fault.Update(check);
     if (!check.ok()) return;
@@ -61,6 +63,7 @@ struct Registry::Impl {
   }
 
   const void* Find(std::string_view kind, std::string_view name) const {
+    const ForkDelay delay;
     const std::shared_lock lock(mutex);
     const auto table = tables.find(kind);
     if (table == tables.end()) return nullptr;
@@ -69,6 +72,7 @@ struct Registry::Impl {
   }
 
   std::vector<std::string> Names(std::string_view kind) const {
+    const ForkDelay delay;
     const std::shared_lock lock(mutex);
     std::vector<std::string> names;
     if (const auto table = tables.find(kind); table != tables.end()) {
@@ -110,6 +114,7 @@ absl::Status Registry::AddPlugin(
   const std::string context = absl::StrCat("cannot load plugin '", plugin, "'");
   ABSL_RETURN_IF_ERROR(InContext(context, staged.impl_->fault));
 
+  const ForkDelay delay;
   const std::unique_lock lock(impl_->mutex);
   for (auto& [kind, table] : staged.impl_->tables) {
     const Impl::Table& present = impl_->tables[kind];
@@ -130,6 +135,7 @@ absl::Status Registry::AddPlugin(
 }
 
 bool Registry::HasPlugin(std::string_view plugin) const {
+  const ForkDelay delay;
   const std::shared_lock lock(impl_->mutex);
   return impl_->plugins.contains(plugin);
 }
@@ -244,6 +250,7 @@ std::vector<const PassDef*> Registry::Passes(std::string_view backend) const {
 }
 
 std::vector<Registry::Entry> Registry::Entries() const {
+  const ForkDelay delay;
   const std::shared_lock lock(impl_->mutex);
   std::vector<Entry> entries;
   for (const auto& [kind, table] : impl_->tables) {
