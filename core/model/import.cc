@@ -14,6 +14,8 @@
 #include "absl/strings/str_join.h"
 #include "core/ir/builder.h"
 #include "core/ir/internal/compile_budget.h"
+#include "core/model/internal/missing_ops.h"
+#include "core/plugin/optimizer.h"
 
 namespace benday {
 namespace {
@@ -23,18 +25,6 @@ constexpr int64_t kMaxPlace = 65535;  // Of a device, a stage or a phase.
 std::string QuotedList(const std::vector<std::string>& names) {
   return names.empty() ? "none"
                        : absl::StrCat("'", absl::StrJoin(names, "', '"), "'");
-}
-
-void AddUnsupported(const Registry& registry, const ModelNode& node,
-                    std::set<std::string>& ops) {
-  if (registry.FindOp(node.OpKey()) == nullptr) {
-    ops.insert(node.domain.empty() ? node.op_type : node.OpKey());
-  }
-  for (const ModelGraph* subgraph : node.Subgraphs()) {
-    for (const ModelNode& inner : subgraph->nodes) {
-      AddUnsupported(registry, inner, ops);
-    }
-  }
 }
 
 absl::Status CheckInput(const ValueInfo& declared, const Tensor& given) {
@@ -119,10 +109,12 @@ int64_t SizeOf(const ModelGraph& graph) {
 class Importer : public ImportContext, public CompileBudget {
  public:
   Importer(const Registry& registry, const Model& model,
-           const TensorMap& inputs, const ImportOptions& options)
+           const TensorMap& inputs, const ImportOptions& options,
+           const std::set<std::string>& switches)
       : model_(model),
         inputs_(inputs),
         options_(options),
+        switches_(switches),
         imported_{std::make_unique<Graph>()},
         root_(registry, *imported_.graph, this) {
     for (const Initializer& stored : model.graph.initializers) {
@@ -130,7 +122,7 @@ class Importer : public ImportContext, public CompileBudget {
     }
   }
 
-  absl::StatusOr<Imported> Run() && {
+  absl::StatusOr<Imported> Run() {
     Scope scope;
     scope_ = &scope;
     ImportNodes(root_, model_.graph, options_.outputs);
@@ -145,15 +137,13 @@ class Importer : public ImportContext, public CompileBudget {
     return std::move(imported_);
   }
 
+  // After a Run() that failed: the ops that it met and the registry lacks, and
+  // the nodes around them that chose a subgraph as they were imported.
+  const OpNames& missing() const { return missing_; }
+  const std::vector<const ModelNode*>& choosers() const { return choosers_; }
+
   absl::StatusOr<Tensor> Specialize(Value input) override {
-    const Tensor& given = inputs_.at(input.name());
-    if (!given.has_data()) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("only the shape of '", input.name(), "' was given"));
-    }
-    ABSL_ASSIGN_OR_RETURN(Tensor copy, given.Clone());
-    imported_.specialized[input.name()] = copy;
-    return copy.Cast(input.dtype());
+    return Specialize(input.name(), input.dtype());
   }
 
   Value Variable(std::string_view name) override {
@@ -205,7 +195,9 @@ class Importer : public ImportContext, public CompileBudget {
     b.FailWith(root_.status());
     b.FailWith(SpendNodes(SizeOf(graph)));
     if (!b.ok()) return {};
-    Scope scope = {.outer = scope_, .serial = ++subgraphs_inlined_};
+    Scope scope = {.outer = scope_,
+                   .serial = ++subgraphs_inlined_,
+                   .is_chosen = &b == scope_->builder};
     for (const Initializer& stored : graph.initializers) {
       scope.values[stored.name] = b.graph().AddConstant(stored.tensor);
     }
@@ -232,12 +224,38 @@ class Importer : public ImportContext, public CompileBudget {
     Scope* outer = nullptr;
     int64_t serial = 0;
     absl::flat_hash_map<std::string, Value> values;
+
+    // Whether it is written out in the outer scope, rather than in a region.
+    bool is_chosen = false;
+
+    const Builder* builder = nullptr;
+    const ModelNode* node = nullptr;  // That is being imported.
   };
+
+  absl::StatusOr<Tensor> Specialize(const std::string& name, DType dtype) {
+    const Tensor& given = inputs_.at(name);
+    if (!given.has_data()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("only the shape of '", name, "' was given"));
+    }
+    ABSL_ASSIGN_OR_RETURN(Tensor copy, given.Clone());
+    imported_.specialized[name] = copy;
+    return copy.Cast(dtype);
+  }
+
+  void NoteMissing(const ModelNode& node) {
+    missing_.insert(OpName(node));
+    choosers_.clear();
+    for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+      if (scope->is_chosen) choosers_.push_back(scope->outer->node);
+    }
+  }
 
   void ImportNodes(Builder& b, const ModelGraph& graph,
                    const std::vector<std::string>& outputs) {
     const std::vector<bool> needed = graph.NodesNeededFor(outputs);
     const Origin outer = b.origin();
+    scope_->builder = &b;
     for (int64_t i = 0; i < std::ssize(needed) && b.ok() && root_.ok(); ++i) {
       if (needed[i]) {
         ImportNode(b, graph.nodes[i], scope_->serial << 32 | i, outer);
@@ -274,9 +292,13 @@ class Importer : public ImportContext, public CompileBudget {
 
     const OpDef* def = b.registry().FindOp(node.OpKey());
     const auto opset = model_.opsets.find(node.domain);
-    if (opset == model_.opsets.end()) {
+    scope_->node = &node;
+    if (def == nullptr) {
+      NoteMissing(node);
+      b.FailWith(Refuse({OpName(node)}));
+    } else if (opset == model_.opsets.end()) {
       b.Fail("the model names no opset for its domain");
-    } else if (def != nullptr && def->is_macro()) {
+    } else if (def->is_macro()) {
       attrs.Set(kOpsetAttribute, opset->second)
           .Set(kOutputCountAttribute, std::ssize(node.outputs))
           .Set(kNodeIndexAttribute, index);
@@ -324,6 +346,11 @@ class Importer : public ImportContext, public CompileBudget {
       const Tensor& tensor = given->second;
       const DType dtype =
           model_.graph.FindInput(name)->dtype.value_or(tensor.dtype());
+      if (switches_.contains(name) && tensor.has_data()) {
+        const absl::StatusOr<Tensor> known = Specialize(name, dtype);
+        if (!known.ok()) return root_.FailWith(known.status());
+        return imported_.graph->AddConstant(*known);
+      }
       return imported_.graph->AddParameter(name, {dtype, tensor.shape()});
     }
     const auto stored = initializers_.find(name);
@@ -347,6 +374,7 @@ class Importer : public ImportContext, public CompileBudget {
   const Model& model_;
   const TensorMap& inputs_;
   const ImportOptions& options_;
+  const std::set<std::string>& switches_;  // Inputs that become constants.
   Imported imported_;
   Builder root_;
   Scope* scope_ = nullptr;
@@ -354,41 +382,82 @@ class Importer : public ImportContext, public CompileBudget {
   absl::flat_hash_map<std::string, const Tensor*> initializers_;
   absl::flat_hash_map<int, Value> variables_;  // By the id that nodes see.
   std::map<std::string, Result> assigned_;
+  OpNames missing_;
+  std::vector<const ModelNode*> choosers_;
 };
+
+bool HasOpenAxis(const ValueInfo& input) {
+  return !input.shape || !std::ranges::all_of(*input.shape, &Dim::is_fixed);
+}
+
+// Imports the doubtful nodes for some shapes. An op that this meets will be met
+// with any, unless a choice on the way to it may have gone by those shapes.
+absl::Status TryDoubtful(const Registry& registry, const Model& model,
+                         const MissingOps& missing) {
+  const ModelGraph& graph = model.graph;
+  TensorMap inputs;
+  for (const std::string& name : graph.InputsNeededFor(missing.doubtful)) {
+    const ValueInfo& input = *graph.FindInput(name);
+    if (!input.dtype || !input.shape) return absl::OkStatus();
+    TensorType type = {*input.dtype};
+    for (const Dim& dim : *input.shape) {
+      type.shape.push_back(dim.is_fixed() ? dim.size : 1);
+    }
+    if (!type.Validate().ok()) return absl::OkStatus();
+    inputs[name] = Tensor::Placeholder(type);
+  }
+  const Tensor counter = Tensor::Placeholder({DType::kI64, {}});
+  const TensorMap variables = {{std::string(kSeedVariable), counter},
+                               {std::string(kStepVariable), counter}};
+  const ImportOptions options = {.outputs = missing.doubtful,
+                                 .variables = &variables};
+  Importer importer(registry, model, inputs, options, missing.switches);
+  if (!absl::IsUnimplemented(importer.Run().status())) return absl::OkStatus();
+  for (const ModelNode* chooser : importer.choosers()) {
+    const bool is_outermost = std::ranges::any_of(
+        graph.nodes, [&](const ModelNode& node) { return &node == chooser; });
+    for (const std::string& name : graph.InputsNeededFor(
+             is_outermost ? chooser->inputs : missing.doubtful)) {
+      if (HasOpenAxis(*graph.FindInput(name))) return absl::OkStatus();
+    }
+  }
+  return Refuse(importer.missing());
+}
 
 }  // namespace
 
 absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
                                 const TensorMap& inputs,
                                 const ImportOptions& options) {
-  ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry, model, options.outputs));
+  const MissingOps missing(registry, model.graph, options.outputs);
+  ABSL_RETURN_IF_ERROR(Refuse(missing.certain));
   ABSL_RETURN_IF_ERROR(CheckInputs(model.graph, inputs, options));
-  absl::StatusOr<Imported> imported =
-      Importer(registry, model, inputs, options).Run();
+  Importer importer(registry, model, inputs, options, missing.switches);
+  absl::StatusOr<Imported> imported = importer.Run();
   if (imported.ok()) return imported;
+  if (absl::IsUnimplemented(imported.status())) {
+    ABSL_RETURN_IF_ERROR(Refuse(importer.missing()));
+  }
   return InContext(AxisConflict(model.graph, inputs), imported.status());
 }
 
 std::vector<std::string> UnsupportedOps(const Registry& registry,
                                         const Model& model) {
-  std::set<std::string> ops;
+  OpNames ops;
   for (const ModelNode& node : model.graph.nodes) {
-    AddUnsupported(registry, node, ops);
+    ops.merge(MissingOpsOf(registry, node));
   }
   return {ops.begin(), ops.end()};
 }
 
 absl::Status CheckOpsSupported(const Registry& registry, const Model& model,
                                const std::vector<std::string>& outputs) {
-  const std::vector<bool> needed = model.graph.NodesNeededFor(outputs);
-  std::set<std::string> ops;
-  for (size_t i = 0; i < needed.size(); ++i) {
-    if (needed[i]) AddUnsupported(registry, model.graph.nodes[i], ops);
+  const MissingOps missing(registry, model.graph, outputs);
+  ABSL_RETURN_IF_ERROR(Refuse(missing.certain));
+  if (missing.doubtful.empty() || !missing.switches.empty()) {
+    return absl::OkStatus();
   }
-  if (ops.empty()) return absl::OkStatus();
-  return Unsupported(
-      "the model uses unsupported ops: ", absl::StrJoin(ops, ", "),
-      "; export it without them, or load a plugin that has them");
+  return TryDoubtful(registry, model, missing);
 }
 
 }  // namespace benday

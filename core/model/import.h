@@ -62,7 +62,9 @@ absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
 std::vector<std::string> UnsupportedOps(const Registry& registry,
                                         const Model& model);
 
-// Fails, naming all of them, if `outputs` need any such op.
+// Fails, naming them, if `outputs` need any such op. One in a subgraph passes
+// if that never runs, or if the shapes or the settings that are given decide
+// whether it does. Import() then refuses it for those with which it may.
 absl::Status CheckOpsSupported(const Registry& registry, const Model& model,
                                const std::vector<std::string>& outputs);
 

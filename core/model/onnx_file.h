@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/base/status.h"
 #include "core/model/model.h"
@@ -17,6 +18,12 @@ absl::StatusOr<Model> ReadOnnx(const std::string& path);
 
 // Refuses external data, since there is no folder to look in.
 absl::StatusOr<Model> ParseOnnx(std::string_view bytes);
+
+// The files of external data that the model names anywhere, sorted, once each
+// and relative to its folder. They need not exist. Refuses a location that is
+// absolute or leaves the folder.
+absl::StatusOr<std::vector<std::string>> ExternalDataNames(
+    const std::string& path);
 
 struct WriteOnnxOptions {
   // Above this many bytes of weights, they go to PATH.data instead. Protobuf

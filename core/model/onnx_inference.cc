@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/model/internal/onnx_opsets.h"
 #include "core/model/model_builder.h"
 #include "core/model/onnx_file.h"
 #include "onnx/defs/schema.h"
@@ -29,8 +30,8 @@ bool IsWellFormed(const onnx::GraphProto& graph, const Model& model) {
   for (const onnx::NodeProto& node : graph.node()) {
     const auto opset = model.opsets.find(node.domain());
     if (opset == model.opsets.end()) return false;
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(
-        node.op_type(), static_cast<int>(opset->second), node.domain());
+    const onnx::OpSchema* schema =
+        FindSchema(node.domain(), node.op_type(), opset->second);
     if (schema == nullptr) return false;
     // A dialect's own attributes do not matter here.
     onnx::NodeProto plain = node;
@@ -53,8 +54,7 @@ bool IsWellFormed(const onnx::GraphProto& graph, const Model& model) {
 }  // namespace
 
 bool GivesContainer(const ModelNode& node, int64_t opset) {
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(
-      node.op_type, static_cast<int>(opset), node.domain);
+  const onnx::OpSchema* schema = FindSchema(node.domain, node.op_type, opset);
   const auto is_tensor = [](onnx::DataType type) {
     return type->starts_with("tensor");
   };

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <exception>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,9 +14,10 @@
 #include "core/base/file.h"
 #include "core/model/internal/external_data.h"
 #include "core/model/internal/hoist_weights.h"
+#include "core/model/internal/onnx_functions.h"
+#include "core/model/internal/onnx_opsets.h"
 #include "core/model/internal/onnx_structure.h"
 #include "core/model/onnx_file.h"
-#include "onnx/inliner/inliner.h"
 #include "onnx/onnx_pb.h"
 
 namespace benday {
@@ -32,8 +33,12 @@ std::string OnnxTypeName(int code) {
                                              : absl::StrCat(code);
 }
 
-std::string NormalDomain(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
+std::string LocationOf(const TensorProto& external) {
+  std::string location;
+  for (const auto& entry : external.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+  }
+  return location;
 }
 
 template <typename T, typename Repeated>
@@ -152,21 +157,13 @@ class Reader {
                      ", so it is truncated or not an ONNX model");
     }
     ABSL_RETURN_IF_ERROR(CheckStructure(proto));
-    if (!proto.functions().empty()) {
-      try {
-        onnx::inliner::InlineLocalFunctions(proto);
-      } catch (const std::exception& error) {
-        return Invalid("its functions cannot be expanded: ", error.what());
-      }
-    }
-    Model model = {.ir_version = proto.ir_version()};
+    ABSL_RETURN_IF_ERROR(ExpandFunctions(proto));
+    opsets_ = ReadOpsets(proto.opset_import());
+    Model model = {.ir_version = proto.ir_version(), .opsets = opsets_};
     ABSL_ASSIGN_OR_RETURN(model.graph,
                           ReadGraph(*proto.mutable_graph(), /*is_main=*/true));
     ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
     HoistWeights(model.graph);
-    for (const auto& opset : proto.opset_import()) {
-      model.opsets[NormalDomain(opset.domain())] = opset.version();
-    }
     for (const auto& entry : proto.metadata_props()) {
       model.metadata[entry.key()] = entry.value();
     }
@@ -228,6 +225,9 @@ class Reader {
                       .outputs = ToVector<std::string>(proto.output()),
                       .domain = NormalDomain(proto.domain()),
                       .name = proto.name()};
+    if (const auto opset = opsets_.find(node.domain); opset != opsets_.end()) {
+      ABSL_RETURN_IF_ERROR(CheckOpsetExists(node.domain, opset->second));
+    }
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
       absl::StatusOr<Attribute> value = node.attrs.Has(attribute.name())
                                             ? Invalid("it is given twice")
@@ -320,11 +320,9 @@ class Reader {
 
   absl::StatusOr<Tensor> ReadExternal(const TensorProto& proto,
                                       const TensorType& type) {
-    std::string location;
     int64_t offset = 0;
     int64_t length = type.bytes();
     for (const auto& entry : proto.external_data()) {
-      if (entry.key() == "location") location = entry.value();
       if (entry.key() != "offset" && entry.key() != "length") continue;
       int64_t& number = entry.key() == "offset" ? offset : length;
       if (!absl::SimpleAtoi(entry.value(), &number) || number < 0) {
@@ -333,10 +331,11 @@ class Reader {
       }
     }
     ABSL_RETURN_IF_ERROR(CheckByteCount(length, type));
-    return external_.Read(location, offset, type);
+    return external_.Read(LocationOf(proto), offset, type);
   }
 
   ExternalData external_;
+  Opsets opsets_;
 };
 
 // `start` and `partial` are the first bytes, and what was parsed of the rest.
@@ -353,20 +352,70 @@ absl::Status ParseError(int64_t size, std::string_view start,
   return Invalid("it is truncated or not an ONNX model");
 }
 
+std::string CannotRead(const std::string& path) {
+  return absl::StrCat("cannot read '", path, "'");
+}
+
+absl::Status ParseFile(const std::string& path, onnx::ModelProto& proto) {
+  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  if (file.size() <= kMaxProtoBytes &&
+      proto.ParseFromFileDescriptor(file.descriptor())) {
+    return absl::OkStatus();
+  }
+  std::string start(std::min<int64_t>(file.size(), 32), '\0');
+  ABSL_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
+  return InContext(CannotRead(path), ParseError(file.size(), start, proto));
+}
+
+// By reflection, so that it misses no place where a tensor can be.
+void AddLocations(const google::protobuf::Message& message,
+                  std::set<std::string>& locations) {
+  using google::protobuf::FieldDescriptor;
+  if (message.GetDescriptor() == TensorProto::descriptor()) {
+    const auto& tensor = static_cast<const TensorProto&>(message);
+    if (tensor.data_location() == TensorProto::EXTERNAL) {
+      locations.insert(LocationOf(tensor));
+    }
+    return;
+  }
+  const google::protobuf::Reflection& parts = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  parts.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->cpp_type() != FieldDescriptor::CPPTYPE_MESSAGE) continue;
+    if (!field->is_repeated()) {
+      AddLocations(parts.GetMessage(message, field), locations);
+      continue;
+    }
+    for (int i = 0; i < parts.FieldSize(message, field); ++i) {
+      AddLocations(parts.GetRepeatedMessage(message, field, i), locations);
+    }
+  }
+}
+
 }  // namespace
 
-absl::StatusOr<Model> ReadOnnx(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  const std::string context = absl::StrCat("cannot read '", path, "'");
+absl::StatusOr<std::vector<std::string>> ExternalDataNames(
+    const std::string& path) {
   onnx::ModelProto proto;
-  if (file.size() > kMaxProtoBytes ||
-      !proto.ParseFromFileDescriptor(file.descriptor())) {
-    std::string start(std::min<int64_t>(file.size(), 32), '\0');
-    ABSL_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
-    return InContext(context, ParseError(file.size(), start, proto));
+  ABSL_RETURN_IF_ERROR(ParseFile(path, proto));
+  std::set<std::string> locations;
+  AddLocations(proto, locations);
+  const ExternalData external(path);
+  std::set<std::string> names;
+  for (const std::string& location : locations) {
+    const absl::StatusOr<std::string> name = external.NormalName(location);
+    ABSL_RETURN_IF_ERROR(InContext(CannotRead(path), name.status()));
+    names.insert(*name);
   }
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
+absl::StatusOr<Model> ReadOnnx(const std::string& path) {
+  onnx::ModelProto proto;
+  ABSL_RETURN_IF_ERROR(ParseFile(path, proto));
   absl::StatusOr<Model> model = Reader(path).Read(proto);
-  ABSL_RETURN_IF_ERROR(InContext(context, model.status()));
+  ABSL_RETURN_IF_ERROR(InContext(CannotRead(path), model.status()));
   return model;
 }
 

@@ -24,13 +24,6 @@ constexpr int kMaxAttributes = 256;
 constexpr int kMaxCallDepth = 100;
 constexpr int64_t kMaxCopiedBytes = 1'000'000'000;
 
-// As ONNX's inliner tells functions apart.
-std::string FunctionKey(const std::string& domain, const std::string& name,
-                        const std::string& overload) {
-  return absl::StrCat(domain == "ai.onnx" ? "" : domain, "::", name,
-                      overload.empty() ? "" : "::", overload);
-}
-
 size_t LongestName(const NodeProto& node) {
   size_t longest = 0;
   for (const auto* names : {&node.input(), &node.output()}) {
@@ -183,6 +176,12 @@ class Expansion {
 };
 
 }  // namespace
+
+std::string FunctionKey(const std::string& domain, const std::string& name,
+                        const std::string& overload) {
+  return absl::StrCat(domain == "ai.onnx" ? "" : domain, "::", name,
+                      overload.empty() ? "" : "::", overload);
+}
 
 absl::Status CheckStructure(const onnx::ModelProto& model) {
   return Expansion().Check(model);

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "core/base/file.h"
 #include "core/base/internal/machine_memory.h"
+#include "core/model/internal/hub_cache.h"
 
 namespace benday {
 namespace {
@@ -21,6 +22,16 @@ constexpr int64_t kMaxOverlap = 4;
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return !folder.empty() &&
          std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+fs::path FolderOf(const std::string& model_path) {
+  std::error_code error;
+  return fs::canonical(fs::absolute(model_path, error).parent_path(), error);
+}
+
+absl::Status Outside(const std::string& location) {
+  return Invalid("its external data '", location,
+                 "' is outside the model's folder");
 }
 
 }  // namespace
@@ -62,7 +73,7 @@ absl::Status ExternalData::CheckRoomFor(int64_t bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> ExternalData::Locate(
+absl::StatusOr<std::string> ExternalData::NormalName(
     const std::string& location) const {
   if (location.empty() || location.find('\0') != std::string::npos) {
     return Invalid("its external data has the location '",
@@ -72,23 +83,31 @@ absl::StatusOr<std::string> ExternalData::Locate(
     return Invalid("its data is in the file '", location,
                    "', so the model must be given by its path");
   }
-  std::error_code error;
-  const fs::path folder =
-      fs::canonical(fs::absolute(*model_path_, error).parent_path(), error);
-  // Hub caches link a model and its data into one folder of blobs.
-  const fs::path linked_folder =
-      fs::canonical(*model_path_, error).parent_path();
+  const fs::path folder = FolderOf(*model_path_);
   const fs::path named = (folder / location).lexically_normal();
-  const fs::path real = fs::weakly_canonical(named, error);
-  const bool inside =
-      !fs::path(location).is_absolute() && IsWithin(named, folder);
-  if (inside && error) {
+  if (fs::path(location).is_absolute() || !IsWithin(named, folder)) {
+    return Outside(location);
+  }
+  return named.lexically_relative(folder).string();
+}
+
+absl::StatusOr<std::string> ExternalData::Locate(
+    const std::string& location) const {
+  ABSL_ASSIGN_OR_RETURN(const std::string name, NormalName(location));
+  const std::string model = model_path_.value_or("");
+  const fs::path folder = FolderOf(model);
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(folder / name, error);
+  if (error) {
     return Invalid("cannot open its external data '", location,
                    "': ", error.message());
   }
-  if (!inside || !(IsWithin(real, folder) || IsWithin(real, linked_folder))) {
-    return Invalid("its external data '", location,
-                   "' is outside the model's folder");
+  // Hub caches link a model and its data into one folder of blobs.
+  const fs::path linked_folder = OwnPlace(model).parent_path();
+  const fs::path place = OwnPlace(folder / name);
+  if (IsSharedBlob(place) ||
+      !(IsWithin(place, folder) || IsWithin(place, linked_folder))) {
+    return Outside(location);
   }
   return real.string();
 }

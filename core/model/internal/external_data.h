@@ -26,6 +26,9 @@ class ExternalData {
   absl::StatusOr<Tensor> Read(const std::string& location, int64_t offset,
                               const TensorType& type);
 
+  // `location` in its normal form, if its name alone stays in the folder.
+  absl::StatusOr<std::string> NormalName(const std::string& location) const;
+
  private:
   absl::StatusOr<std::string> Locate(const std::string& location) const;
   absl::Status CheckRoomFor(int64_t bytes);

@@ -3,6 +3,8 @@
 #ifndef BENDAY_CORE_MODEL_INTERNAL_ONNX_STRUCTURE_H_
 #define BENDAY_CORE_MODEL_INTERNAL_ONNX_STRUCTURE_H_
 
+#include <string>
+
 #include "core/base/status.h"
 
 namespace onnx {
@@ -10,6 +12,10 @@ class ModelProto;
 }
 
 namespace benday {
+
+// As ONNX's inliner tells functions apart.
+std::string FunctionKey(const std::string& domain, const std::string& name,
+                        const std::string& overload);
 
 // Refuses a model whose functions are recursive or ambiguous, or that would be
 // too large or too deep with them expanded. It expands nothing itself.

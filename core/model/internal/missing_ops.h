@@ -1,0 +1,45 @@
+// Where a model has ops that no plugin defines. One in a subgraph is a fault
+// only if that subgraph may run.
+
+#ifndef BENDAY_CORE_MODEL_INTERNAL_MISSING_OPS_H_
+#define BENDAY_CORE_MODEL_INTERNAL_MISSING_OPS_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/model/model.h"
+#include "core/plugin/registry.h"
+
+namespace benday {
+
+using OpNames = std::set<std::string>;
+
+// Such as "Det" or "com.microsoft.Attention".
+std::string OpName(const ModelNode& node);
+
+// Those of the node, and of its subgraphs at any depth.
+OpNames MissingOpsOf(const Registry& registry, const ModelNode& node);
+
+// Names them all. OK if there are none.
+absl::Status Refuse(const OpNames& ops);
+
+// Among the nodes that `outputs` need.
+struct MissingOps {
+  MissingOps(const Registry& registry, const ModelGraph& graph,
+             const std::vector<std::string>& outputs);
+
+  OpNames certain;  // Outside any subgraph.
+
+  // The outputs of the nodes that have others in their subgraphs.
+  std::vector<std::string> doubtful;
+
+  // The inputs that may choose among those subgraphs, and that are settings
+  // rather than data: a few integers or bools, with no axis that may vary.
+  std::set<std::string> switches;
+};
+
+}  // namespace benday
+
+#endif  // BENDAY_CORE_MODEL_INTERNAL_MISSING_OPS_H_
