@@ -139,8 +139,9 @@ void AddWideningKernel(Registry& registry, std::string_view op,
     Graph graph;
     ABSL_ASSIGN_OR_RETURN(Kernel wide,
                           prepare(AddWideTwin(node, graph), context));
+    const int64_t held_bytes = wide.held_bytes;
     const WideningKernel kernel(node, std::move(wide), context.threads);
-    return Kernel{kernel, kernel.scratch_bytes()};
+    return Kernel{kernel, kernel.scratch_bytes(), held_bytes};
   };
   const auto supports_any = [supports](const Node& node) {
     if (!GivesHalves(node)) return supports(node);

@@ -29,6 +29,7 @@ class CpuExecutable final : public Executable {
   int64_t streaming_arena_bytes() const override {
     return kernels_->streaming_arena_bytes();
   }
+  int64_t held_bytes() const override { return kernels_->held_bytes(); }
 
   absl::Status Run(const RunArgs& args) override {
     const ThreadScope scope(threads_);

@@ -24,6 +24,7 @@ benday_library(
         "profile.cc",
         "ranks.cc",
         "ranks.h",
+        "stopper.h",
     ],
     hdrs = [
         "executable.h",

@@ -29,6 +29,8 @@ size_t Block::AddConstant(const void* memory) {
 void Block::AddStep(Step step) {
   const size_t operands = step.inputs.size() + step.outputs.size();
   pointers_.resize(std::max(pointers_.size(), operands * bases_.size()));
+  has_collective_ |= step.kind == Kind::kCollective ||
+                     std::ranges::any_of(step.regions, &Block::has_collective_);
   steps_.push_back(std::move(step));
 }
 
@@ -38,7 +40,14 @@ absl::Status Block::Run(const Frame& frame) {
     bases_[r][kStreamingBase] =
         frame.streaming_arena + r * frame.streaming_stride;
   }
-  for (const Step& step : steps_) ABSL_RETURN_IF_ERROR(RunStep(step, frame));
+  Frame now = frame;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (i == stops_) now.stopper = nullptr;
+    if (now.stopper != nullptr) {
+      ABSL_RETURN_IF_ERROR(now.stopper->Pass(steps_[i].bytes));
+    }
+    ABSL_RETURN_IF_ERROR(RunStep(steps_[i], now));
+  }
   for (int r = frame.first_replica; r < frame.end_replica; ++r) {
     for (const Copy& copy : epilogue_) {
       Move(Resolve(r, copy.from), Resolve(r, copy.to), copy.bytes);
@@ -150,7 +159,13 @@ absl::Status Block::RunLoop(const Step& step, const Frame& inner) {
       body.Bind(r, i + 1, argument);
     }
   }
-  for (; index < end; ++index) ABSL_RETURN_IF_ERROR(body.Run(inner));
+  for (; index < end; ++index) {
+    if (inner.stopper != nullptr) {
+      ABSL_RETURN_IF_ERROR(inner.stopper->Pass(0));
+      if (inner.stopper->hurries() && !body.has_collective_) break;
+    }
+    ABSL_RETURN_IF_ERROR(body.Run(inner));
+  }
   return absl::OkStatus();
 }
 

@@ -5,12 +5,15 @@
 #ifndef BENDAY_BACKENDS_HOST_BLOCK_H_
 #define BENDAY_BACKENDS_HOST_BLOCK_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "backends/host/stopper.h"
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
@@ -28,6 +31,8 @@ struct Frame {
   void* scratch;
   int first_replica;
   int end_replica;
+
+  Stopper* stopper;  // Null once the run must go on to its end.
 };
 
 // Calls of one callee share a block, as they never overlap.
@@ -69,6 +74,7 @@ class Block {
     int64_t arena_offset = 0;  // Of the regions' arenas.
     int64_t streaming_offset = 0;
     int64_t count = 0;  // Of a loop or stage.
+    int64_t bytes = 0;  // Of a kernel's operands.
   };
 
   Block(size_t parameters, int replicas);
@@ -76,6 +82,10 @@ class Block {
   // Returns the new base.
   size_t AddConstant(const void* memory);
   void AddStep(Step step);
+
+  // A run may not stop at any step that is added from now on.
+  void EndStops() { stops_ = std::min(stops_, steps_.size()); }
+
   void AddEpilogue(Copy copy) { epilogue_.push_back(copy); }
   void AddResult(Address from, int64_t bytes) {
     results_.push_back({.from = from, .bytes = bytes});
@@ -105,6 +115,8 @@ class Block {
   std::vector<std::vector<void*>> bases_;  // By replica.
   std::vector<void*> pointers_;            // For the kernel that is running.
   std::vector<Step> steps_;
+  size_t stops_ = std::numeric_limits<size_t>::max();
+  bool has_collective_ = false;  // At any depth.
   std::vector<Copy> epilogue_;
   std::vector<Copy> results_;
 };

@@ -16,6 +16,7 @@
 #include "backends/host/ranks.h"
 #include "backends/host/report.h"
 #include "backends/host/residence.h"
+#include "backends/host/stopper.h"
 #include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "core/ir/alias_analysis.h"
@@ -23,6 +24,7 @@
 #include "core/ir/graph.h"
 #include "core/ir/op.h"
 #include "ops/vocabulary.h"
+#include "patterns/replicate/vocabulary.h"
 
 namespace benday::host {
 namespace {
@@ -47,6 +49,27 @@ bool HasNoEffect(const Node& node) {
          !CanFail(node);
 }
 
+// From this node on, a run cannot stop. Null if it can at any.
+const Node* PointOfNoReturn(const Program& program, const BufferPlan& plan) {
+  const Graph& graph = *program.graph;
+  const auto is_in_variable = [&](Value output) {
+    const Location& place = plan.Of(output);
+    return place.base == Location::Base::kParameter &&
+           graph.parameters()[place.index].kind() == ValueKind::kVariable;
+  };
+  const std::vector<Node*> nodes = graph.nodes();
+  if (program.distributed &&
+      std::ranges::count(nodes, op::kAgree, &Node::op) == 0) {
+    return graph.first_node();
+  }
+  for (const Node* node : nodes) {
+    const bool writes =
+        !IsView(*node) && std::ranges::any_of(node->outputs(), is_in_variable);
+    if (writes || node->is(op::kAgree)) return node;
+  }
+  return nullptr;
+}
+
 using Blocks = std::map<std::pair<const Graph*, const BufferPlan*>,
                         std::unique_ptr<Block>>;
 
@@ -57,7 +80,9 @@ struct Compilation {
   int replicas;                  // Of this process.
   std::unique_ptr<Ranks> ranks;  // If there are others.
   Blocks blocks;
+  const Node* point_of_no_return = nullptr;
   int64_t scratch_bytes = 0;
+  int64_t held_bytes = 0;
 };
 
 class BlockCompiler {
@@ -86,6 +111,7 @@ class BlockCompiler {
 
   absl::Status AddGraph(const Graph& graph) {
     for (const Node* node : graph.nodes()) {
+      if (node == compilation_.point_of_no_return) block_.EndStops();
       for (Value input : node->inputs()) NoteIfConstant(input);
       ABSL_RETURN_IF_ERROR(AddNode(*node));
     }
@@ -166,7 +192,11 @@ class BlockCompiler {
     }
     compilation_.scratch_bytes =
         std::max(compilation_.scratch_bytes, kernel.scratch_bytes);
+    constexpr int64_t kBytesOfAStep = 1000;  // As measured, with its kernel.
+    compilation_.held_bytes += kBytesOfAStep + kernel.held_bytes;
     step.kernel = std::move(kernel.run);
+    for (Value input : node.inputs()) step.bytes += input.type().bytes();
+    for (Value output : node.outputs()) step.bytes += output.type().bytes();
     return absl::OkStatus();
   }
 
@@ -206,6 +236,7 @@ class HostExecutable final : public Executable {
         arena_stride_(RoundUp(plan.arena_bytes, kAlignment)),
         streaming_stride_(RoundUp(plan.streaming_arena_bytes, kAlignment)),
         scratch_bytes_(RoundUp(compilation.scratch_bytes, kAlignment)),
+        held_bytes_(compilation.held_bytes),
         profile_(std::move(profile)),
         measured_device_(measured_device),
         ranks_(std::move(compilation.ranks)),
@@ -224,6 +255,7 @@ class HostExecutable final : public Executable {
   int64_t streaming_arena_bytes() const override {
     return replicas_ * streaming_stride_;
   }
+  int64_t held_bytes() const override { return held_bytes_; }
 
   absl::Status Run(const RunArgs& args) override {
     const size_t parameters = graph_.parameters().size();
@@ -243,9 +275,11 @@ class HostExecutable final : public Executable {
       }
     }
     auto* arena = static_cast<std::byte*>(args.arena);
+    Stopper stopper(ranks_.get());
     ABSL_RETURN_IF_ERROR(block_.Run(
         {arena, static_cast<std::byte*>(args.streaming_arena), arena_stride_,
-         streaming_stride_, arena + replicas_ * arena_stride_, 0, replicas_}));
+         streaming_stride_, arena + replicas_ * arena_stride_, 0, replicas_,
+         &stopper}));
     for (int r = 0; r < replicas_; ++r) {
       for (size_t i = 0; i < results; ++i) {
         if (graph_.results()[i].tied_to) continue;
@@ -275,6 +309,7 @@ class HostExecutable final : public Executable {
   int64_t arena_stride_;
   int64_t streaming_stride_;
   int64_t scratch_bytes_;
+  int64_t held_bytes_;
   std::unique_ptr<Profile> profile_;
   std::string measured_device_;
   std::unique_ptr<Ranks> ranks_;
@@ -300,6 +335,7 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
     profile = std::make_unique<Profile>(program, std::move(residence));
   }
   Compilation compilation = {prepare, profile.get(), program.local_replicas()};
+  compilation.point_of_no_return = PointOfNoReturn(program, *program.plan);
   if (program.distributed) {
     if (communicator == nullptr) {
       return Unsupported("this device cannot take part in a distributed run");

@@ -25,6 +25,9 @@ class Ranks {
   // Makes any other kernel keep its error for the next agreement.
   void Guard(const Node& node, Kernel& kernel);
 
+  // Only before this run's agreement.
+  void FailAtAgreement(const absl::Status& error) { error_.Update(error); }
+
   // Fails unless all ranks are about to make the same exchanges.
   absl::Status BeginRun();
 

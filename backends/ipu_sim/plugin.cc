@@ -61,6 +61,10 @@ class SimulatedProgram final : public Executable {
   int64_t streaming_arena_bytes() const override {
     return code_ != nullptr ? code_->streaming_arena_bytes() : 0;
   }
+  // With its copy of the program, and its report.
+  int64_t held_bytes() const override {
+    return code_ != nullptr ? 4 * code_->held_bytes() : 0;
+  }
 
   absl::Status Run(const RunArgs& args) override {
     if (code_ == nullptr) return Invalid("this program is only for a report");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -67,6 +68,27 @@ std::vector<Node*> Graph::nodes() const {
     result.push_back(node);
   }
   return result;
+}
+
+int64_t Graph::HeldBytes(std::set<const void*>& counted) const {
+  // As measured, with their names, shapes, lists and attributes.
+  constexpr int64_t kNodeBytes = 600;
+  constexpr int64_t kValueBytes = 350;
+  int64_t bytes = kNodeBytes * node_count() + kValueBytes * value_count();
+  for (const auto& [key, value] : constants_) {
+    const Tensor& tensor = *value.constant();
+    if (tensor.has_data() && counted.insert(tensor.data()).second) {
+      bytes += tensor.bytes();
+    }
+  }
+  for (const Node& node : nodes_) {
+    for (const Region& region : node.regions()) {
+      if (counted.insert(region.get()).second) {
+        bytes += region->HeldBytes(counted);
+      }
+    }
+  }
+  return bytes;
 }
 
 Value Graph::NewValue(ValueKind kind, TensorType type) {

@@ -17,6 +17,7 @@
 #include <memory>
 #include <memory_resource>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -240,6 +241,11 @@ class Graph {
   // Bounds on id(), which erased values and nodes keep.
   int value_count() const { return static_cast<int>(values_.size()); }
   int node_count() const { return static_cast<int>(nodes_.size()); }
+
+  // Roughly its memory, with its regions and all that has been erased. It skips
+  // the regions and the elements whose addresses are in `counted`, and adds the
+  // others' to that.
+  int64_t HeldBytes(std::set<const void*>& counted) const;
 
   // `kind` is kInput or kVariable.
   Value AddParameter(std::string name, TensorType type,

@@ -42,6 +42,9 @@ class Executable {
   virtual int64_t arena_bytes() const = 0;
   virtual int64_t streaming_arena_bytes() const = 0;
 
+  // Roughly the memory that it keeps between runs, its program's apart.
+  virtual int64_t held_bytes() const { return 0; }
+
   // Allocates nothing. After an error in the data, no parameter has changed.
   virtual absl::Status Run(const RunArgs& args) = 0;
 
@@ -116,6 +119,7 @@ struct Kernel {
   // otherwise.
   std::function<absl::Status(const KernelArgs&)> run;
   int64_t scratch_bytes = 0;
+  int64_t held_bytes = 0;  // Roughly what `run` keeps, if that is much.
 };
 
 struct KernelContext {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "core/base/interruption.h"
 
 namespace benday {
 namespace {
@@ -57,6 +58,12 @@ absl::Status Summarize(const std::vector<std::string>& reports) {
 
 absl::Status Communicator::Agree(std::string_view what,
                                  const absl::Status& own) {
+  // The others are in the middle of other exchanges.
+  if (IsInInterruption()) {
+    return absl::FailedPreconditionError(
+        "a signal's handler cannot reach the other ranks in the middle of a "
+        "call; raise an exception there, or set a flag");
+  }
   const int64_t number = ++agreements_;
   absl::Status status = Compare(what, own);
   if (!status.ok()) last_failure_ = number;

@@ -90,6 +90,7 @@ absl::StatusOr<Checkpoint> Read(const InputFile& file) {
         ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), ParseEntry(name, entry));
         continue;
       }
+      if (entry.is_null()) continue;
       for (const auto& [key, value] : entry.get_ref<const Json::object_t&>()) {
         checkpoint.metadata[key] = value.get<std::string>();
       }

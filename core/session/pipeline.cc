@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/interruption.h"
 #include "core/ir/verifier.h"
 #include "core/plugin/registry.h"
 
@@ -53,6 +54,7 @@ absl::Status RunPipeline(Program& program, std::string_view backend_name,
   ABSL_RETURN_IF_ERROR(Verify(*program.graph));
   if (options.stop_after == kImportPass) return absl::OkStatus();
   for (const PassDef* pass : passes) {
+    ABSL_RETURN_IF_ERROR(CheckInterruption());
     if (std::ranges::count(options.disabled_passes, pass->name) == 0) {
       ABSL_ASSIGN_OR_RETURN(const bool changed, pass->run(program, context));
       if (changed) ABSL_RETURN_IF_ERROR(VerifyAfter(*pass, program));

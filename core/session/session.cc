@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -10,24 +9,27 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "core/base/fork.h"
+#include "core/base/internal/machine_memory.h"
 #include "core/base/scratch_file.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"
 #include "core/session/internal/fits_machine.h"
 #include "core/session/internal/optimizer_variables.h"
+#include "core/session/internal/program_cache.h"
 #include "core/session/internal/task_compiler.h"
 #include "core/session/internal/variable_store.h"
 
 namespace benday {
 namespace {
 
-struct Compiled {
-  Session::TaskId task;
-  BoundTask bound;
-  bool fits_machine = false;
-};
+int64_t CacheBytes(const SessionOptions& options) {
+  constexpr int64_t kShareOfMachine = 16;
+  return std::min(options.cache_bytes, MachineMemoryBytes() / kShareOfMachine);
+}
 
 std::string BackendName(const SessionOptions& options) {
   return options.device.substr(0, options.device.find(':'));
@@ -53,14 +55,37 @@ class Session::Impl {
         options_(std::move(options)),
         backend_name_(std::move(backend_name)),
         backend_(std::move(backend)),
-        store_(options_.communicator.get()) {
+        store_(options_.communicator.get()),
+        cache_(CacheBytes(options_)) {
     store_.AddState(
         {{kStepVariable, Tensor::Of<int64_t>({}, {0})},
          {kSeedVariable, Tensor::Of<int64_t>({}, {options_.seed})}});
   }
 
-  std::mutex& mutex() { return mutex_; }
+  ForkSafeMutex& mutex() { return mutex_; }
   VariableStore& store() { return store_; }
+
+  // Waits for its turn, and calls `work`, which only reads.
+  template <typename Work>
+  auto Reading(const Work& work) -> decltype(work()) {
+    const std::scoped_lock lock(mutex_);
+    ABSL_RETURN_IF_ERROR(CheckForks());
+    return work();
+  }
+
+  // For any other work. An interruption's check may call back in its middle.
+  template <typename Work>
+  auto Changing(const Work& work) -> decltype(work()) {
+    return Reading([&]() -> decltype(work()) {
+      if (std::exchange(busy_, true)) {
+        return absl::FailedPreconditionError(
+            "a signal's handler may read or save what it has interrupted, but "
+            "not run or change it; raise an exception there, or set a flag");
+      }
+      const absl::Cleanup done = [this] { busy_ = false; };
+      return work();
+    });
+  }
 
   absl::StatusOr<TaskId> AddTask(Task task) {
     if (task.model == nullptr) return Invalid("a task has no model");
@@ -149,6 +174,22 @@ class Session::Impl {
   }
 
  private:
+  // A child shares its parent's scratch files. It could not even read them,
+  // since the parent goes on writing.
+  absl::Status CheckForks() {
+    ABSL_RETURN_IF_ERROR(ForkSafeMutex::CheckNoneAbandoned());
+    if (forks_ == ForkCount()) return absl::OkStatus();
+    if (store_.HasFile()) {
+      return absl::FailedPreconditionError(
+          "this process was forked after a memory budget or off-chip storage "
+          "had moved variables to a scratch file, which belongs to its parent; "
+          "make a new trainer or session in the child, or fork first");
+    }
+    streaming_arena_ = {};
+    forks_ = ForkCount();
+    return absl::OkStatus();
+  }
+
   absl::Status CheckTask(TaskId task) const {
     if (task >= 0 && task < std::ssize(tasks_)) return absl::OkStatus();
     return Invalid("there is no task ", task);
@@ -200,13 +241,7 @@ class Session::Impl {
 
   absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
                                           const TensorMap& inputs) {
-    const auto known = std::ranges::find_if(cache_, [&](const Compiled& c) {
-      return c.task == task && c.bound.Accepts(inputs);
-    });
-    if (known != cache_.end()) {
-      cache_.splice(cache_.begin(), cache_, known);
-      return &cache_.front();
-    }
+    if (Compiled* known = cache_.Find(task, inputs)) return known;
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task).Compile(inputs));
     ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));
@@ -216,11 +251,9 @@ class Session::Impl {
       arena_ = {};
       ABSL_RETURN_IF_ERROR(
           store_.Stream(compiled.bound.code().savings.streamed));
-      cache_.clear();
+      cache_.Clear();
     }
-    cache_.push_front(std::move(compiled));
-    if (std::ssize(cache_) > options_.max_executables) cache_.pop_back();
-    return &cache_.front();
+    return cache_.Add(std::move(compiled), *tasks_[task].model);
   }
 
   absl::Status ReserveArenas(const Compiled& compiled) {
@@ -243,10 +276,12 @@ class Session::Impl {
   const SessionOptions options_;
   const std::string backend_name_;
   std::unique_ptr<Backend> backend_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
+  bool busy_ = false;
+  int64_t forks_ = ForkCount();
   VariableStore store_;
   std::vector<Task> tasks_;
-  std::list<Compiled> cache_;  // The most recently used first.
+  ProgramCache cache_;
   Tensor arena_;
   Tensor streaming_arena_;
 };
@@ -273,8 +308,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(
   if (options.threads < 0) {
     return Invalid("threads cannot be negative, but is ", options.threads);
   }
-  if (options.max_executables < 1) {
-    return Invalid("max_executables must be at least 1");
+  if (options.cache_bytes < 0) {
+    return Invalid("cache_bytes cannot be negative, but is ",
+                   options.cache_bytes);
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                         CreateBackend(registry, options));
@@ -287,13 +323,13 @@ Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Session::~Session() = default;
 
 absl::Status Session::AddVariable(std::string name, Tensor value) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->store().AddWeight(std::move(name), std::move(value));
+  return impl_->Changing([&] {
+    return impl_->store().AddWeight(std::move(name), std::move(value));
+  });
 }
 
 absl::StatusOr<Session::TaskId> Session::AddTask(Task task) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->AddTask(std::move(task));
+  return impl_->Changing([&] { return impl_->AddTask(std::move(task)); });
 }
 
 TensorMap Session::VariableTypes() const {
@@ -306,24 +342,20 @@ TensorMap Session::VariableTypes() const {
 }
 
 absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->store().ReadWhole(name);
+  return impl_->Reading([&] { return impl_->store().ReadWhole(name); });
 }
 
 absl::Status Session::WriteVariable(std::string_view name,
                                     const Tensor& value) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->store().Write(name, value);
+  return impl_->Changing([&] { return impl_->store().Write(name, value); });
 }
 
 absl::StatusOr<TensorMap> Session::Run(TaskId task, const TensorMap& inputs) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->Run(task, inputs);
+  return impl_->Changing([&] { return impl_->Run(task, inputs); });
 }
 
 absl::StatusOr<MemoryPlan> Session::Plan(TaskId task, const TensorMap& inputs) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->Plan(task, inputs);
+  return impl_->Changing([&] { return impl_->Plan(task, inputs); });
 }
 
 absl::StatusOr<std::string> Session::DumpIr(TaskId task,
@@ -336,14 +368,13 @@ absl::StatusOr<std::string> Session::DumpIr(TaskId task,
 
 absl::StatusOr<Program> Session::Lower(TaskId task, const TensorMap& inputs,
                                        std::string_view after_pass) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->Lower(task, inputs, after_pass);
+  return impl_->Changing(
+      [&] { return impl_->Lower(task, inputs, after_pass); });
 }
 
 absl::StatusOr<std::string> Session::Report(TaskId task,
                                             const TensorMap& inputs) {
-  const std::scoped_lock lock(impl_->mutex());
-  return impl_->Report(task, inputs);
+  return impl_->Changing([&] { return impl_->Report(task, inputs); });
 }
 
 }  // namespace benday

@@ -27,8 +27,9 @@ struct SessionOptions {
   int64_t seed = 0;
   std::vector<std::string> disabled_passes;
 
-  // The executable that was used longest ago makes way for a new one.
-  int max_executables = 32;
+  // Roughly the memory that compiled programs may keep, if there are more than
+  // a few. It is lowered on a small machine.
+  int64_t cache_bytes = 128'000'000;
 
   Attributes settings;  // For the backend.
 
@@ -74,7 +75,9 @@ struct MemoryPlan {
 
 // A session owns variables, and a bounded cache of executables, one for each
 // task and input signature, which share those variables and one arena.
-// Thread-safe: calls take turns. A call that fails changes no variable.
+// Thread-safe: calls take turns. A call that fails changes no variable, nor
+// does one that an InterruptionScope stops. After a fork the child has a copy,
+// whose calls fail if another thread was in one, or if variables are in a file.
 class Session {
  public:
   using TaskId = int;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "core/base/interruption.h"
 #include "core/model/model_builder.h"
 #include "core/session/checkpoint.h"
 #include "core/testing/testing.h"
@@ -59,12 +60,59 @@ class SessionTest : public testing::Test {
 };
 
 TEST_F(SessionTest, ExecutablesShareVariablesAndComeBackAfterEviction) {
-  Start({.device = "reference", .max_executables = 1});
+  Start({.device = "reference", .cache_bytes = 0});
   EXPECT_EQ(Step({0, 2}, {2, 4})->begin()->second, Floats({14}));
   EXPECT_EQ(Step({2}, {6})->begin()->second, Floats({6}));
+  for (int rows = 3; rows < 30; ++rows) {
+    ASSERT_TRUE(IsOk(Step(Ints(rows), std::vector<float>(rows))));
+  }
   ASSERT_TRUE(IsOk(Step({1, -2}, {1, 1})));
   EXPECT_EQ(Read("w"), Floats({0, 1, -2}));
-  EXPECT_EQ(Read(kStepVariable).ToInts(), Ints{3});
+  EXPECT_EQ(Read(kStepVariable).ToInts(), Ints{30});
+}
+
+TEST_F(SessionTest, ACycleOfShapesThatOverfillsTheCacheStillMostlyHits) {
+  // A step this small looks for an interruption only while it is compiled.
+  bool compiled = false;
+  const InterruptionScope scope([&] {
+    compiled = true;
+    return absl::OkStatus();
+  });
+  const auto misses_in_a_cycle = [&](int shapes) {
+    int misses = 0;
+    for (int rows = 1; rows <= shapes; ++rows) {
+      compiled = false;
+      EXPECT_TRUE(IsOk(Step(Ints(rows), std::vector<float>(rows))));
+      misses += compiled ? 1 : 0;
+    }
+    return misses;
+  };
+  Start({.device = "reference", .cache_bytes = 2'000'000});
+  int shapes = 1;
+  while (misses_in_a_cycle(shapes) <= 1 && shapes < 1000) ++shapes;
+  ASSERT_GT(shapes, 20);
+  ASSERT_LT(shapes, 1000);
+  int misses = 0;
+  for (int cycle = 0; cycle < 5; ++cycle) misses += misses_in_a_cycle(shapes);
+  EXPECT_LT(misses, 5 * shapes / 4);
+}
+
+TEST_F(SessionTest, AnInterruptedStepChangesNothing) {
+  Start();
+  const Ints rows(1 << 18);
+  const std::vector<float> x(rows.size(), 0x1p-18);
+  ASSERT_TRUE(IsOk(Step(rows, x)));
+  int64_t steps = 1;
+  for (int checks = 0; steps == 1; ++checks) {
+    const InterruptionScope scope([left = checks]() mutable {
+      return left-- == 0 ? absl::CancelledError() : absl::OkStatus();
+    });
+    const absl::Status status = Step(rows, x).status();
+    ASSERT_TRUE(absl::IsCancelled(status) || (status.ok() && checks > 0));
+    steps += status.ok() ? 1 : 0;
+    EXPECT_EQ(Read("w"), Floats({1 - 0.5F * static_cast<float>(steps), 2, 3}));
+    EXPECT_EQ(Read(kStepVariable).ToInts(), Ints{steps});
+  }
 }
 
 TEST_F(SessionTest, AHyperparameterIsReadOnEachRun) {

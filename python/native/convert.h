@@ -14,27 +14,15 @@
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
+#include "python/native/callbacks.h"
 
 namespace benday::python {
 
-namespace nb = nanobind;
-
-// Raises benday.Error unless `status` is OK.
-void Check(const absl::Status& status);
-
-template <typename T>
-T Check(absl::StatusOr<T> result) {
-  Check(result.status());
-  return *std::move(result);
-}
-
-// Calls `work` without the GIL, and then checks its result.
+// Calls `work` without the GIL, and then checks its result. It is stopped with
+// absl::CancelledError if the handler of a signal raises.
 template <typename Work>
 auto Unlocked(Work&& work) {
-  return Check([&] {
-    const nb::gil_scoped_release release;
-    return std::forward<Work>(work)();
-  }());
+  return Callbacks().Run(std::forward<Work>(work));
 }
 
 // Unlike nanobind's conversion, this one accepts text that is not UTF-8.

@@ -1,4 +1,5 @@
-// Binds Session. Its options arrive as the dataclasses of popart/_task.py.
+// Binds Session. Its options arrive as the dataclasses of popart/_task.py. No
+// call waits for its turn with the GIL, which the one that runs may ask for.
 
 #include "core/session/session.h"
 
@@ -149,10 +150,7 @@ TensorMap Placeholders(const nb::dict& given) {
 // As Unlocked(), but a lack of memory raises MemoryError.
 template <typename Work>
 auto Allocating(const Work& work) {
-  auto result = [&] {
-    const nb::gil_scoped_release release;
-    return work();
-  }();
+  auto result = Callbacks().Attempt(work);
   if (absl::IsResourceExhausted(result.status())) {
     PyErr_SetObject(PyExc_MemoryError, ToText(result.status().message()).ptr());
     nb::raise_python_error();
@@ -176,17 +174,21 @@ void AddVariables(Session& self, const Model& model, const Names& names) {
   for (const std::string& name : names) {
     const Initializer* stored = model.graph.FindInitializer(name);
     if (stored == nullptr) throw nb::key_error(name.c_str());
-    Check(self.AddVariable(name, stored->tensor));
+    Unlocked([&] { return self.AddVariable(name, stored->tensor); });
   }
 }
 
 // Converts, since NumPy has no bfloat16 of its own.
 void WriteVariables(Session& self, nb::handle arrays) {
   const BorrowedTensors given(arrays);
-  for (const auto& [name, value] : given.tensors()) {
-    const DType dtype = Check(self.ReadVariable(name)).dtype();
-    Check(self.WriteVariable(name, Check(value.Cast(dtype))));
-  }
+  Unlocked([&]() -> absl::Status {
+    for (const auto& [name, value] : given.tensors()) {
+      ABSL_ASSIGN_OR_RETURN(const Tensor variable, self.ReadVariable(name));
+      ABSL_ASSIGN_OR_RETURN(const Tensor cast, value.Cast(variable.dtype()));
+      ABSL_RETURN_IF_ERROR(self.WriteVariable(name, cast));
+    }
+    return absl::OkStatus();
+  });
 }
 
 nb::dict Run(Session& self, Session::TaskId task, nb::handle inputs) {
@@ -223,14 +225,16 @@ void BindSession(nb::module_& module) {
           "add_task",
           [](Session& self, const Model& model, const Names& outputs,
              nb::handle training, nb::handle strategy) {
-            return Check(self.AddTask({.model = std::make_shared<Model>(model),
-                                       .outputs = outputs,
-                                       .training = ToTraining(training),
-                                       .strategy = ToStrategy(strategy)}));
+            Task task = {.model = std::make_shared<Model>(model),
+                         .outputs = outputs,
+                         .training = ToTraining(training),
+                         .strategy = ToStrategy(strategy)};
+            return Unlocked([&] { return self.AddTask(std::move(task)); });
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("variable_types",
            [](const Session& self) {
+             const nb::gil_scoped_release release;
              NamedTypes types;
              for (const auto& [name, tensor] : self.VariableTypes()) {
                types[name] = {std::string(LongDTypeName(tensor.dtype())),
@@ -240,7 +244,7 @@ void BindSession(nb::module_& module) {
            })
       .def("read_variable",
            [](const Session& self, const std::string& name) {
-             return ToArray(Check(self.ReadVariable(name)));
+             return ToArray(Unlocked([&] { return self.ReadVariable(name); }));
            })
       .def("write_variables", WriteVariables)
       .def("run", Run)

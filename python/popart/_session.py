@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import operator
 import os
-import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +18,7 @@ from popart._devices import DeviceInfo
 from popart._enums import DeviceConnectionType, DeviceType, IrSerializationFormat
 from popart._errors import popart_exception, popart_runtime_error, translated
 from popart._host_weights import HostWeights
+from popart._lock import SessionLock
 from popart._logging import getLogger
 from popart._optimizers import Optimizer
 from popart._options import SessionOptions
@@ -85,7 +85,7 @@ class Session:
         self._runner = Runner(
             self._program, flow.batchesPerStep(), options.syntheticDataMode, training
         )
-        self._lock = threading.RLock()
+        self._lock = SessionLock()
         self._prepared = False
         self._has_run = False
         self._weights_sent = False

@@ -161,6 +161,11 @@ absl::Status VariableStore::Stream(const std::set<std::string>& names) {
   return absl::OkStatus();
 }
 
+bool VariableStore::HasFile() const {
+  return std::ranges::any_of(
+      rooms_, [](const auto& entry) { return entry.second.in_file; });
+}
+
 void VariableStore::ReleaseStreamed() const {
   for (const auto& [name, room] : rooms_) {
     if (room.in_file) ReleaseStreaming(room.bytes.data(), room.bytes.bytes());

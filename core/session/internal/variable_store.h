@@ -50,6 +50,9 @@ class VariableStore {
   // Those that Stream() has moved, which every later program must load.
   const std::set<std::string>& streamed() const { return streamed_; }
 
+  // Whether any is in a scratch file, for that reason or a program's own.
+  bool HasFile() const;
+
   // Changes whenever an earlier Arrange() may no longer hold.
   int64_t generation() const { return generation_; }
 
