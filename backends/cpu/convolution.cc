@@ -5,16 +5,23 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/filter_gradient.h"
 #include "backends/cpu/halves.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/tap_products.h"
+#include "backends/cpu/threads.h"
 #include "backends/host/scratch.h"
+#include "core/base/fork.h"
 #include "core/base/status.h"
+#include "core/base/tensor.h"
 #include "oneapi/dnnl/dnnl.hpp"
+#include "oneapi/dnnl/dnnl_debug.h"
 #include "ops/convolution/window.h"
 
 namespace benday::cpu {
@@ -33,6 +40,13 @@ const dnnl::engine& Engine() {
     return new dnnl::engine(dnnl::engine::kind::cpu, 0);
   }();
   return *kEngine;
+}
+
+absl::Status ToStatus(dnnl_status_t status) {
+  if (status == dnnl_success) return absl::OkStatus();
+  return {status == dnnl_out_of_memory ? absl::StatusCode::kResourceExhausted
+                                       : absl::StatusCode::kInternal,
+          absl::StrCat("oneDNN failed: ", dnnl_status2str(status))};
 }
 
 dnnl::primitive_attr WithOurScratch() {
@@ -104,16 +118,17 @@ class Call {
   }
 
   // `memory` follows the roles.
-  void Run(absl::Span<const void* const> memory, void* scratch) const {
+  absl::Status Run(absl::Span<const void* const> memory, void* scratch) const {
     for (size_t i = 0; i < memory.size(); ++i) {
-      dnnl_memory_set_data_handle(args_[i].memory,
-                                  const_cast<void*>(memory[i]));
+      ABSL_RETURN_IF_ERROR(ToStatus(dnnl_memory_set_data_handle(
+          args_[i].memory, const_cast<void*>(memory[i]))));
     }
-    dnnl_memory_set_data_handle(args_.back().memory, scratch_.In(scratch));
-    // On the cpu this finishes before it returns, and fails only for want of
-    // memory, which we provide.
-    dnnl_primitive_execute(primitive_.get(), stream_.get(),
-                           static_cast<int>(args_.size()), args_.data());
+    ABSL_RETURN_IF_ERROR(ToStatus(dnnl_memory_set_data_handle(
+        args_.back().memory, scratch_.In(scratch))));
+    // On the cpu this finishes before it returns.
+    return ToStatus(dnnl_primitive_execute(primitive_.get(), stream_.get(),
+                                           static_cast<int>(args_.size()),
+                                           args_.data()));
   }
 
  private:
@@ -133,9 +148,10 @@ std::vector<int> RolesOf(const Node& node) {
   return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
 }
 
+// For the team size at the time, and no other.
 class Convolution {
  public:
-  Convolution(const Node& node, int /*threads*/)
+  explicit Convolution(const Node& node)
       : gives_filters_(node.is(op::kConvFilterGrad)),
         desc_(Describe(node)),
         packed_desc_(gives_filters_ ? desc_.diff_weights_desc()
@@ -152,15 +168,16 @@ class Convolution {
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
-  void Run(const KernelArgs& args) const {
+  absl::Status Run(const KernelArgs& args) const {
     const void* packed = packed_.In(args.scratch);
     if (gives_filters_) {
-      convolve_.Run({args.inputs[0], args.inputs[1], packed}, args.scratch);
-      reorder_.Run({packed, args.outputs[0]}, args.scratch);
-    } else {
-      reorder_.Run({args.inputs[1], packed}, args.scratch);
-      convolve_.Run({args.inputs[0], packed, args.outputs[0]}, args.scratch);
+      ABSL_RETURN_IF_ERROR(convolve_.Run(
+          {args.inputs[0], args.inputs[1], packed}, args.scratch));
+      return reorder_.Run({packed, args.outputs[0]}, args.scratch);
     }
+    ABSL_RETURN_IF_ERROR(reorder_.Run({args.inputs[1], packed}, args.scratch));
+    return convolve_.Run({args.inputs[0], packed, args.outputs[0]},
+                         args.scratch);
   }
 
  private:
@@ -171,6 +188,59 @@ class Convolution {
   host::ScratchArray<std::byte> packed_;
   Call reorder_;
   Call convolve_;
+};
+
+absl::StatusOr<Convolution> MakeConvolution(const Node& node, int threads) {
+  const ThreadScope scope(threads);
+  const ForkDelay delay;  // oneDNN's cache has locks.
+  try {
+    return Convolution(node);
+  } catch (const dnnl::error& error) {
+    return Internal("oneDNN: ", error.what());
+  }
+}
+
+// A primitive divides its work when it is made, and leaves undone the share of
+// any thread that does not come. So it is made for the team that OpenMP grants,
+// and a caller that cannot have a team gets one for a single thread.
+class TeamConvolution {
+ public:
+  TeamConvolution(const Node& node, int team, Convolution code)
+      : team_(team), code_(std::move(code)) {
+    Values inputs;
+    for (Value input : node.inputs()) {
+      inputs.push_back(
+          graph_.AddParameter(absl::StrCat(inputs.size()), input.type()));
+    }
+    graph_.AddNode(Node(node.def(), inputs, node.attrs(), {}, {}),
+                   {node.output().type()});
+  }
+
+  absl::Status Run(const KernelArgs& args) {
+    if (team_ > 1 && !CanStartTeam()) return RunAlone(args);
+    const ThreadScope scope(team_);
+    return code_.Run(args);
+  }
+
+ private:
+  absl::Status RunAlone(KernelArgs args) {
+    if (!alone_) {
+      ABSL_ASSIGN_OR_RETURN(Convolution code,
+                            MakeConvolution(*graph_.first_node(), 1));
+      ABSL_ASSIGN_OR_RETURN(
+          scratch_, Tensor::Zeros({DType::kU8, {code.scratch_bytes()}}));
+      alone_ = std::move(code);
+    }
+    args.scratch = scratch_.mutable_data();
+    const ThreadScope scope(1);
+    return alone_->Run(args);
+  }
+
+  int team_;
+  Convolution code_;
+  Graph graph_;  // Has a copy of the node, which may not outlive Prepare().
+  std::optional<Convolution> alone_;
+  Tensor scratch_;  // Of that.
 };
 
 // Null where oneDNN's kernel is the one to use.
@@ -207,6 +277,7 @@ bool Supports(const Node& node) {
   if (!HasChannelsLast(node) || !HasF32Elements(node) || IsOutlandish(node)) {
     return false;
   }
+  const ForkDelay delay;
   try {
     return OwnKernel(node) != nullptr || static_cast<bool>(Describe(node));
   } catch (const dnnl::error&) {
@@ -216,11 +287,15 @@ bool Supports(const Node& node) {
 
 absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
   if (const auto own = OwnKernel(node)) return own(node, context);
-  try {
-    return KernelOf<Convolution>(node, context);
-  } catch (const dnnl::error& error) {
-    return Internal("oneDNN: ", error.what());
-  }
+  // As measured: the code that oneDNN writes, and its tables.
+  constexpr int64_t kHeldBytes = 200'000;
+  const int team = GrantedThreads(context.threads);
+  ABSL_ASSIGN_OR_RETURN(Convolution code, MakeConvolution(node, team));
+  const int64_t scratch_bytes = code.scratch_bytes();
+  const auto kernel =
+      std::make_shared<TeamConvolution>(node, team, std::move(code));
+  return Kernel{[kernel](const KernelArgs& args) { return kernel->Run(args); },
+                scratch_bytes, kHeldBytes};
 }
 
 }  // namespace

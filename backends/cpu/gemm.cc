@@ -5,6 +5,7 @@
 
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/threads.h"
+#include "core/base/fork.h"
 #include "core/base/rounding.h"
 #include "core/base/tensor.h"
 #include "oneapi/dnnl/dnnl.h"
@@ -91,6 +92,7 @@ void Gemm::RunOneDnn(const Product& product, float* scratch) const {
     Product p = product.From(0, begin * kColumns);
     p.n = std::min(p.n, (end - begin) * kColumns);
     const ThreadScope scope(1);
+    const ForkDelay delay;  // oneDNN writes its code on first use.
     const bool adds = WriteTerms(p);
     if (dnnl_sgemm('N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale,
                    p.a.data, p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0,

@@ -16,6 +16,7 @@
 #include <string>
 
 #include "absl/strings/numbers.h"
+#include "core/base/control_groups.h"
 
 namespace benday::cpu {
 namespace {
@@ -41,16 +42,9 @@ int PhysicalCores() {
 
 // Threads that spin past a quota get the whole process throttled.
 int QuotaInCores() {
-  std::ifstream both("/sys/fs/cgroup/cpu.max");
-  std::ifstream old_quota("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
-  std::ifstream old_period("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-  double quota = 0;
-  double period = 0;
-  const bool found =
-      (both >> quota >> period) || (old_quota >> quota && old_period >> period);
-  if (!found || quota <= 0 || period <= 0) return CPU_SETSIZE;
+  const double cores = CpuQuotaCores().value_or(CPU_SETSIZE);
   return static_cast<int>(
-      std::clamp<double>(std::round(quota / period), 1, CPU_SETSIZE));
+      std::clamp<double>(std::round(cores), 1, CPU_SETSIZE));
 }
 
 }  // namespace
@@ -64,15 +58,34 @@ int DefaultThreads() {
   return std::min(PhysicalCores(), QuotaInCores());
 }
 
-ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+int GrantedThreads(int wanted) {
+  if (wanted == 1 || !CanStartTeam()) return 1;
+  const ThreadScope scope(wanted);
+  int granted = 0;
+#pragma omp parallel num_threads(wanted) reduction(+ : granted)
+  ++granted;
+  return granted;
+}
+
+// A team within a team competes with its siblings for the thread limit.
+bool CanStartTeam() {
+  return omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+}
+
+ThreadScope::ThreadScope(int threads)
+    : previous_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
   // A forked child would wait for ever on threads that only its parent has.
   // Both start new ones when they need them.
   [[maybe_unused]] static const int kEndsTeamBeforeFork = pthread_atfork(
       [] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
   omp_set_num_threads(threads);
+  if (was_dynamic_ != 0) omp_set_dynamic(0);
 }
 
-ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+ThreadScope::~ThreadScope() {
+  omp_set_num_threads(previous_);
+  if (was_dynamic_ != 0) omp_set_dynamic(1);
+}
 
 bool IsWorthThreads(double cycles, int threads) {
   // Besides the barriers, this pays for moving data between the cores' caches.

@@ -16,12 +16,19 @@ inline constexpr double kCyclesPerByte = 0.06;
 inline constexpr int kMaxThreads = 1024;
 
 // OMP_NUM_THREADS if that is set. Otherwise the cores that the calling thread
-// may run on, counting hyperthreads once, and within any quota of its
-// container.
+// may run on, counting hyperthreads once, and within any quota of its control
+// groups.
 int DefaultThreads();
 
-// Sets the calling thread's OpenMP team size, which oneDNN follows, and
-// restores it afterwards.
+// How many of `wanted` threads OpenMP gives this one within a ThreadScope. It
+// starts a team to see.
+int GrantedThreads(int wanted);
+
+// Whether this thread is sure to get such a team again. It is quick.
+bool CanStartTeam();
+
+// Sets the calling thread's OpenMP team size, which oneDNN follows, and keeps
+// OpenMP from adapting it to the load. It restores both afterwards.
 class ThreadScope {
  public:
   explicit ThreadScope(int threads);
@@ -31,6 +38,7 @@ class ThreadScope {
 
  private:
   int previous_;
+  int was_dynamic_;
 };
 
 // Whether work of roughly this many cycles repays waking the other threads.
