@@ -124,7 +124,8 @@ void AddCompositeCases(std::vector<Case>& cases) {
                 {"x: f64[2,3,4], s: f64[4], b: f64[4]",
                  "y, mean, inverse = layer_norm(x, s, b) epsilon=0.01"},
                 {heads, attend},
-                {heads, attend + " ratio=0.3 stream=2 zero_masked_rows=1"}});
+                {heads, attend + " ratio=0.3 stream=2 zero_masked_rows=1"},
+                {heads, attend + " hides=1"}});
 }
 
 void AddControlFlowCases(std::vector<Case>& cases) {

@@ -67,7 +67,8 @@ inline constexpr Key kLessEqual = "less_equal";
 // select(condition: bool, if_true, if_false)
 inline constexpr Key kSelect = "select";
 
-// cast(x) to="f32": as Tensor::Cast().
+// cast(x) to="f32" stated=0: as Tensor::Cast(). The flag marks one between a
+// half and another type that the model itself asks for.
 inline constexpr Key kCast = "cast";
 
 // Primitives that move elements.
@@ -240,13 +241,14 @@ inline constexpr Key kCrossEntropy = "cross_entropy";
 inline constexpr Key kCrossEntropyGrad = "cross_entropy_grad";
 
 // attention(q: [B,S,H,D], k: [B,T,H,D], v: [B,T,H,E], mask, key) -> [B,S,H,E]
-//     scale=F ratio=R stream=N offset=0 zero_masked_rows=0
+//     scale=F ratio=R stream=N offset=0 hides=0 zero_masked_rows=0
 // attention_grad(q, k, v, mask, key, dy) -> dq, dk, dv, with those attributes.
 // For each batch and head, dropout(softmax(scale * q k' + mask)) v. The mask
-// has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. A row
-// whose scores are all -inf gives NaN, or zeros with the flag. Heads are the
-// inner axis, as the projections leave them, so no transposes are needed around
-// it.
+// has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. With
+// `hides`, a -inf in it replaces the score, even a NaN, and stops its gradient.
+// With `zero_masked_rows`, a row whose softmax is NaN, as it is if all scores
+// are -inf, gives zeros. Heads are the inner axis, as the projections leave
+// them, so no transposes are needed around it.
 inline constexpr Key kAttention = "attention";
 inline constexpr Key kAttentionGrad = "attention_grad";
 

@@ -2,7 +2,9 @@
 // gradient recomputes the block's probabilities, unless they were kept.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "absl/types/span.h"
 #include "backends/cpu/attention_ops.h"
@@ -20,6 +22,8 @@
 
 namespace benday::cpu {
 namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // As many queries as keep their scores in the L2 cache, but enough to repay
 // packing the keys.
@@ -90,6 +94,7 @@ class Attention {
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),
         offset_(node.attrs().GetInt("offset")),
+        hides_(node.attrs().GetBool("hides")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         has_mask_(node.input(g_.mask).scalar() != 0.0),
         mask_has_rows_(node.input(g_.mask).dim(3) == g_.keys),
@@ -229,8 +234,7 @@ class Attention {
     return probabilities_.In(block.args.scratch, block.part);
   }
 
-  // Before dropout.
-  const float* Probabilities(const Block& block, Areas later) const {
+  void ComputeScores(const Block& block, Areas later) const {
     float* scores = Scores(block);
     Multiply(block,
              {.m = block.rows,
@@ -243,8 +247,46 @@ class Attention {
               .scale = scale_,
               .addend = Mask(block, scores)},
              later);
+  }
+
+  // A softmax and its gradient spread anything that is not finite over its
+  // whole row. So the first column tells whether a block needs more care.
+  bool IsSpoilt(const Block& block, const float* rows) const {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      if (!std::isfinite(rows[row * stride_])) return true;
+    }
+    return false;
+  }
+
+  void FillHidden(const Block& block, float value, float* rows) const {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float* mask = block.args.in<float>(g_.mask) +
+                          mask_.OffsetOf(FirstScore(block, row));
+      for (int64_t key = 0; key < g_.keys; ++key) {
+        if (mask[mask_has_rows_ ? key : 0] == kHidden) {
+          rows[row * stride_ + key] = value;
+        }
+      }
+    }
+  }
+
+  // Before dropout. Adding -inf hides a score as well, unless that is NaN or
+  // +inf, so the sum is tried first.
+  const float* Probabilities(const Block& block, Areas later) const {
+    float* scores = Scores(block);
     float* p = g_.keeps ? block.args.out<float>(1) + KeptOffset(block) : scores;
-    rows_.softmax(scores, p, {block.rows, g_.keys, stride_}, zero_masked_rows_);
+    const RowBlock all = {block.rows, g_.keys, stride_};
+    ComputeScores(block, later);
+    rows_.softmax(scores, p, all, zero_masked_rows_);
+    if (hides_ && IsSpoilt(block, p)) {
+      ComputeScores(block, {});
+      FillHidden(block, kHidden, scores);
+      rows_.softmax(scores, p, all, zero_masked_rows_);
+    }
+    for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
+      float* first = p + row * stride_;
+      if (std::isnan(*first)) std::fill_n(first, g_.keys, 0.0F);
+    }
     return p;
   }
 
@@ -314,6 +356,7 @@ class Attention {
              {Kept(block), ColdOut(block, g_.v)});
     Drop(block, slopes, slopes);
     rows_.softmax_grad(p, slopes, slopes, {block.rows, g_.keys, stride_});
+    if (hides_ && IsSpoilt(block, slopes)) FillHidden(block, 0, slopes);
     AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.v,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
     WeighKeyRows(block, slopes, scale_, g_.k, g_.q,
@@ -333,6 +376,7 @@ class Attention {
   double ratio_;
   int64_t stream_;
   int64_t offset_;
+  bool hides_;
   bool zero_masked_rows_;
   bool has_mask_;
   bool mask_has_rows_;

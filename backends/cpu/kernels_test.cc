@@ -187,6 +187,8 @@ Cases Attention() {
        {std::pair{"[1,1,1,1]", ""},
         {"[2,1,1,$1]", "ratio=0.2 stream=1"},
         {"[1,3,$0,$1]", ""},
+        {"[2,1,$0,$1]", "hides=1"},
+        {"[2,1,$0,1]", "hides=1"},
         {"[2,3,$0,1]", "zero_masked_rows=1"}}) {
     Expand(
         cases,

@@ -11,7 +11,10 @@ namespace benday {
 namespace {
 
 constexpr char kAttributes[] =
-    "scale:float ratio:float? stream:int? offset:int? zero_masked_rows:int?";
+    "scale:float ratio:float? stream:int? offset:int? hides:int? "
+    "zero_masked_rows:int?";
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 absl::StatusOr<Types> InferAttention(const Node& node) {
   const Value q = node.input(0);
@@ -74,7 +77,7 @@ class Formulas {
 
   Value ScoreGradient(Value dy) const {
     Value dp = Drop(b_.MatMul(Enter(dy), v_, false, true));
-    return b_.Emit(op::kSoftmaxGrad, {p_, dp});
+    return FillHidden(b_.Emit(op::kSoftmaxGrad, {p_, dp}), 0);
   }
 
  private:
@@ -83,13 +86,17 @@ class Formulas {
     return b_.Cast(b_.MoveAxis(x, 1, 2), node_.input().dtype());
   }
 
+  Value FillHidden(Value x, double filler) const {
+    if (!node_.attrs().GetBool("hides")) return x;
+    return b_.Select(b_.Equal(node_.input(3), kHidden), filler, x);
+  }
+
   Value Probabilities() const {
     Value scores = b_.Add(b_.Mul(b_.MatMul(q_, k_, false, true), scale_),
                           b_.Widen(node_.input(3)));
-    Value p = b_.Emit(op::kSoftmax, scores);
+    Value p = b_.Emit(op::kSoftmax, FillHidden(scores, kHidden));
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    return b_.Select(b_.Equal(b_.ReduceMax(scores, {3}), -kInfinity), 0, p);
+    return b_.Select(b_.Equal(p, p), p, 0);
   }
 
   Value Drop(Value x) const {

@@ -45,12 +45,27 @@ DType TargetOf(OpBuilder b, const Node& node) {
   return TypeAttribute(b, node, "to", DType::kF32);
 }
 
+bool IsHalf(DType dtype) {
+  return dtype == DType::kF16 || dtype == DType::kBF16;
+}
+
+Value StatedCast(OpBuilder b, const Node& node, DType dtype) {
+  const Value x = node.input(0);
+  if (x.dtype() == dtype || IsFloat8(dtype) ||
+      !(IsHalf(x.dtype()) || IsHalf(dtype))) {
+    return Convert(b, node, x, dtype);
+  }
+  Choice(b, node, "round_mode", {"up", "down", "nearest"});
+  return b.Emit(op::kCast, x,
+                {{"to", std::string(DTypeName(dtype))}, {"stated", 1}});
+}
+
 Value Cast(OpBuilder b, const Node& node) {
-  return Convert(b, node, node.input(), TargetOf(b, node));
+  return StatedCast(b, node, TargetOf(b, node));
 }
 
 Value CastLike(OpBuilder b, const Node& node) {
-  return Convert(b, node, node.input(0), node.input(1).dtype());
+  return StatedCast(b, node, node.input(1).dtype());
 }
 
 // A byte becomes a bool by value, since no bits but 0 and 1 are valid as one.

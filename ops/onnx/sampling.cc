@@ -50,6 +50,7 @@ Value ReadTaps(OpBuilder b, Value x, Value images,
                const std::vector<Taps>& axes) {
   Value offsets = Along(b, images, 0, 3);
   Value weights = b.Full({x.dtype(), {1, 1, 1}}, 1);
+  Value all_inside = b.Full({DType::kBool, {1, 1, 1}}, 1);
   const auto pairs = [&](op::Key key, Value old_taps, Value new_taps) {
     Value all =
         b.Binary(key, b.Reshape(old_taps, Join({old_taps.shape(), {1}})),
@@ -64,8 +65,11 @@ Value ReadTaps(OpBuilder b, Value x, Value images,
                     b.Cast(kept, DType::kI64));
     Value inside = b.Equal(kept, axes[i].positions);
     weights = pairs(op::kMul, weights, b.Select(inside, axes[i].weights, 0));
+    all_inside = pairs(op::kAnd, all_inside, inside);
   }
   Value pixels = ToMatrix(b, b.MoveAxis(x, 1, x.rank() - 1), x.rank() - 1);
+  // A weight of zero would not keep out a NaN at the image's edge.
+  offsets = b.Select(all_inside, offsets, b.IntScalar(pixels.dim(0)));
   return b.Mul(b.Gather(pixels, offsets, 0),
                b.Reshape(weights, Join({weights.shape(), {1}})));
 }
@@ -257,7 +261,7 @@ Value RoiAlign(OpBuilder b, const Node& node) {
     const auto size = static_cast<double>(x.dim(2 + i));
     const Taps taps = LinearTaps(b, Clamp(b, at, 0, size - 1));
     Value far = b.Or(b.Less(at, -1), b.Greater(at, size));
-    axes.push_back({taps.positions, b.Select(far, 0, taps.weights)});
+    axes.push_back({b.Select(far, -1, taps.positions), taps.weights});
   }
   Value images = CheckRange(b, node.input(2), 0, x.dim(0), "batch index");
   Value taps =

@@ -205,7 +205,7 @@ void AddElementwiseOps(Registry& registry) {
                   .gradient = SelectGradient,
                   .elementwise = true});
   registry.AddOp({.key = std::string(op::kCast),
-                  .attributes = "to:string",
+                  .attributes = "to:string stated:int?",
                   .infer = InferCast,
                   .gradient = CastGradient,
                   .elementwise = true});

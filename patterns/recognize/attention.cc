@@ -1,6 +1,8 @@
 // dropout(softmax(scale * q k' + mask)) v, with the scale anywhere and any
-// number of masks. The transposes that this adds cancel those of the model.
+// number of masks, all added or all selected. The transposes that this adds
+// cancel those of the model.
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -16,14 +18,16 @@ namespace {
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 constexpr int kMaxDepth = 6;
 
-// Scores as scale * product + mask.
+// Scores as scale * product + mask. The mask either adds or hides, since a -inf
+// that is added leaves a NaN, and one that is selected does not.
 struct Scores {
   const Node* product;
   double scale = 1;
   Value mask;  // Or null.
-
-  void Add(OpBuilder b, Value term) { mask = mask ? b.Add(mask, term) : term; }
+  bool hides = false;
 };
+
+bool IsPositive(double factor) { return factor > 0 && std::isfinite(factor); }
 
 std::optional<Scores> AsScores(OpBuilder b, const Node& user, int input,
                                int depth) {
@@ -36,7 +40,7 @@ std::optional<Scores> AsScores(OpBuilder b, const Node& user, int input,
   std::optional<Scores> scores;
   if (const std::optional<Scaling> scaling = AsScaling(*node)) {
     scores = AsScores(b, *node, scaling->input, depth - 1);
-    if (!scores) return scores;
+    if (!scores || (scores->mask && !IsPositive(scaling->factor))) return {};
     scores->scale *= scaling->factor;
     if (scores->mask) scores->mask = b.Mul(scores->mask, scaling->factor);
     return scores;
@@ -44,15 +48,21 @@ std::optional<Scores> AsScores(OpBuilder b, const Node& user, int input,
   for (int side = 0; side < 2 && !scores; ++side) {
     if (node->is(op::kAdd)) {
       scores = AsScores(b, *node, side, depth - 1);
-      if (scores) scores->Add(b, node->input(1 - side));
+      if (!scores) continue;
+      if (scores->hides) return {};
+      const Value term = node->input(1 - side);
+      scores->mask = scores->mask ? b.Add(scores->mask, term) : term;
     } else if (node->is(op::kSelect) &&
                node->input(2 - side).scalar() == kHidden) {
-      // Equal to a sum wherever the scores are finite. A finite filler is not:
-      // a row of it would have no gradient.
+      // A finite filler would not do: a row of it has no gradient.
       scores = AsScores(b, *node, 1 + side, depth - 1);
+      if (!scores) continue;
+      if (scores->mask && !scores->hides) return {};
       Values choice = node->inputs();
-      choice[1 + side] = b.Scalar(node->output().dtype(), 0);
-      if (scores) scores->Add(b, b.Emit(op::kSelect, choice));
+      choice[1 + side] =
+          scores->mask ? scores->mask : b.Scalar(node->output().dtype(), 0);
+      scores->mask = b.Emit(op::kSelect, choice);
+      scores->hides = true;
     }
   }
   return scores;
@@ -121,6 +131,7 @@ Value Attention(OpBuilder b, const Node& matmul) {
 
   Attributes attrs = dropout != nullptr ? dropout->attrs() : Attributes();
   attrs.Set("scale", scores->scale);
+  if (scores->hides) attrs.Set("hides", 1);
   if (guard != nullptr) attrs.Set("zero_masked_rows", 1);
   Value result = b.Emit(op::kAttention, {q, k, v, mask, key}, std::move(attrs));
   return b.Reshape(b.Transpose(result, {0, 2, 1, 3}), y.shape());

@@ -100,6 +100,16 @@ TEST(AttentionTest, FindsScaledOperandsAndAGuardForMaskedRows) {
                       "zero_masked_rows=1 return y"));
 }
 
+TEST(AttentionTest, HidesWhatTheModelSelects) {
+  EXPECT_TRUE(
+      Becomes(absl::StrCat(kHeads, ", c: bool[2,1,5,6]"),
+              absl::StrCat(kSplitHeads, R"(
+      s = matmul(qt, kt) h = select(c, s, f32[]{-inf}) w = softmax(h))",
+                           kMergeHeads),
+              "h = select(c, f32[]{0}, f32[]{-inf}) "
+              "y = attention(q, k, v, h, i64[]{0}) scale=1 hides=1 return y"));
+}
+
 TEST(AttentionTest, KeepsTheResultsOfOtherRanksAndMasks) {
   EXPECT_TRUE(MatchesReference(R"(
     graph(q: f32[3,2,4], k: f32[1,5,4], v: f32[6,5], m: f32[3,1,5]) {

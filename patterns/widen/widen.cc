@@ -1,9 +1,11 @@
 // Runs the training step of a half-precision model in f32. In f16 the gradient
 // of a mean over many elements underflows, and a sum of gradients overflows;
-// and a CPU computes halves in f32 anyway.
+// and a CPU computes halves in f32 anyway. A rounding that the model means
+// stays.
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,13 +13,10 @@
 #include "core/ir/rewrite.h"
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
+#include "patterns/widen/roundings.h"
 
-namespace benday {
+namespace benday::widen {
 namespace {
-
-bool IsHalf(DType dtype) {
-  return dtype == DType::kF16 || dtype == DType::kBF16;
-}
 
 absl::StatusOr<bool> HasHalves(Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node* node) {
@@ -25,9 +24,20 @@ absl::StatusOr<bool> HasHalves(Graph& graph) {
   });
 }
 
+// x as the half would hold it, in f32. Its gradient passes straight through,
+// unrounded. The select keeps an infinity from being subtracted from itself.
+Value Rounded(OpBuilder b, Value x, DType half) {
+  Value rounded = b.Cast(b.StopGradient(x), half);
+  if (!IsFloat(x.dtype())) return b.Widen(rounded);
+  rounded = b.Cast(rounded, x.dtype());
+  const Value error = b.Sub(b.StopGradient(x), rounded);
+  return b.Cast(b.Select(b.Equal(x, rounded), x, b.Sub(x, error)), DType::kF32);
+}
+
 // The parameters and results of a region become wide too. Those of the program
 // keep their types, but for the `loss`.
 absl::Status CopyWide(const Registry& registry, const Graph& from, Graph& to,
+                      const std::set<const Node*>& roundings,
                       const std::string* loss) {
   Builder builder(registry, to);
   const OpBuilder b(builder);
@@ -46,14 +56,24 @@ absl::Status CopyWide(const Registry& registry, const Graph& from, Graph& to,
     builder.set_origin(node->origin());
     Values inputs;
     for (Value input : node->inputs()) inputs.push_back(copy_of(input));
+    if (roundings.contains(node)) {
+      copies[node->output().id()] =
+          Rounded(b, inputs[0], node->output().dtype());
+      continue;
+    }
+    // A view of another type, which is one of the bits, needs the half itself.
+    if (node->def().view && node->input().dtype() != node->output().dtype()) {
+      inputs[0] = b.Cast(inputs[0], node->input().dtype());
+    }
     Attributes attrs = node->attrs();
+    attrs.Erase("stated");
     if (node->is(op::kCast) && IsHalf(node->output().dtype()))
       attrs.Set("to", "f32");
     std::vector<Region> regions;
     for (const Region& region : node->regions()) {
       regions.push_back(std::make_shared<Graph>());
       ABSL_RETURN_IF_ERROR(
-          CopyWide(registry, *region, *regions.back(), nullptr));
+          CopyWide(registry, *region, *regions.back(), roundings, nullptr));
     }
     for (Value output : builder.EmitAll(node->op(), inputs, attrs, regions)) {
       copies[node->output(output.index()).id()] = output;
@@ -78,15 +98,16 @@ absl::StatusOr<bool> Widen(Program& program, const PassContext& context) {
   if (!any) return false;
   auto wide = std::make_unique<Graph>();
   ABSL_RETURN_IF_ERROR(CopyWide(context.registry, *program.graph, *wide,
+                                DeliberateRoundings(*program.graph),
                                 &context.training->loss));
   program.graph = std::move(wide);
   return true;
 }
 
 }  // namespace
-}  // namespace benday
+}  // namespace benday::widen
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {"widen_halves", benday::Stage::kSimplify, -10, benday::Widen});
+      {"widen_halves", benday::Stage::kSimplify, -10, benday::widen::Widen});
 }

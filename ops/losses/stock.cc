@@ -1,0 +1,319 @@
+// The stock losses.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "ops/losses/families.h"
+#include "ops/losses/logits.h"
+#include "ops/op_builder.h"
+
+namespace benday::loss_op {
+namespace {
+
+constexpr int64_t kIgnoredLabel = -100;
+
+Shape WithoutOnes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// Labels never broadcast: [N] against [N,1] would compare every pair of rows.
+Value LabelsInShape(OpBuilder b, const Node& node, const Shape& shape) {
+  Value labels = node.input(1);
+  if (WithoutOnes(labels.shape()) != WithoutOnes(shape)) {
+    return b.Fail("the labels have shape ", ShapeToString(labels.shape()),
+                  ", but an output of shape ",
+                  ShapeToString(node.input(0).shape()), " needs ",
+                  ShapeToString(shape));
+  }
+  return b.Reshape(labels, shape);
+}
+
+bool CheckOutput(OpBuilder b, const Node& node) {
+  const Value output = node.input(0);
+  if (!IsFloat(output.dtype())) {
+    b.Fail("the output holds ", LongDTypeName(output.dtype()),
+           ", and a loss needs floats; choose another output");
+  }
+  if (output.size() == 0) b.Fail("the batch is empty");
+  return b.ok();
+}
+
+Value FloatOutput(OpBuilder b, const Node& node) {
+  return CheckOutput(b, node) ? b.Widen(node.input(0)) : Value();
+}
+
+// For each label of this shape, whether it belongs to a row that is no padding.
+Value IsReal(OpBuilder b, const Node& node, const Shape& shape) {
+  Value rows = node.input(kRealRowsInput);
+  if (!rows) rows = b.Scalar(DType::kBool, 1);
+  if (rows.rank() > 0) {
+    if (shape.empty() || shape[0] != rows.size()) {
+      return b.Fail("a short batch needs padding, which the loss can ignore ",
+                    "only if the batch is the first axis of the output");
+    }
+    Shape column(shape.size(), 1);
+    column[0] = rows.size();
+    rows = b.Reshape(rows, column);
+  }
+  return b.Broadcast(rows, shape);
+}
+
+Value CheckedLabels(OpBuilder b, Value labels, int64_t classes) {
+  return b.Emit(op::kCheckRange, {b.Cast(labels, DType::kI64)},
+                {{"low", 0},
+                 {"high", classes},
+                 {"what", "label"},
+                 {"ignore", kIgnoredLabel}});
+}
+
+Value IsCounted(OpBuilder b, Value labels) {
+  return b.Not(b.Equal(labels, b.IntScalar(kIgnoredLabel)));
+}
+
+Value CountTrue(OpBuilder b, Value flags) {
+  return b.Total(b.Cast(flags, DType::kI64));
+}
+
+// Zero, not NaN, if every label is ignored: such a batch should not end a run.
+Value Mean(OpBuilder b, Value losses, Value count) {
+  return b.Div(b.Total(losses), b.Cast(b.Max(count, 1), losses.dtype()));
+}
+
+// The position of the first maximum in each row of a matrix. Counting in the
+// type of the scores keeps the intermediate no larger than they are.
+Value BestClass(OpBuilder b, Value scores) {
+  Value is_best = b.Equal(scores, b.ReduceMax(scores, {1}));
+  Value positions =
+      b.Select(is_best, b.Cast(b.Iota(scores.dim(1)), scores.dtype()),
+               static_cast<double>(scores.dim(1)));
+  return b.Reshape(
+      b.Cast(b.Reduce(op::kReduceMin, positions, {1}), DType::kI64),
+      {scores.dim(0)});
+}
+
+// As a matrix with one row for each label.
+Value ClassesLast(OpBuilder b, Value x, int64_t axis) {
+  const int64_t classes = x.dim(axis);
+  return b.Reshape(b.MoveAxis(x, axis, x.rank() - 1),
+                   {x.size() / classes, classes});
+}
+
+Values CrossEntropyOfIndices(OpBuilder b, Value logits, Value indices,
+                             Value real) {
+  Value labels = b.Select(
+      real, CheckedLabels(b, b.Reshape(indices, real.shape()), logits.dim(1)),
+      b.IntScalar(kIgnoredLabel));
+  Value count = CountTrue(b, IsCounted(b, labels));
+  return {Mean(b, b.Emit(op::kCrossEntropy, {logits, labels}), count), count,
+          CountTrue(b, b.Equal(BestClass(b, logits), labels))};
+}
+
+Values CrossEntropyOfProbabilities(OpBuilder b, Value logits, Value wanted,
+                                   Value real) {
+  Value count = CountTrue(b, real);
+  Value terms = b.Select(b.Reshape(real, {real.size(), 1}),
+                         b.Mul(b.Emit(op::kLogSoftmax, {logits}), wanted), 0);
+  Value right = b.Equal(BestClass(b, logits), BestClass(b, wanted));
+  return {b.Neg(Mean(b, terms, count)), count,
+          CountTrue(b, b.And(real, right))};
+}
+
+Shape WithoutAxis(Shape shape, int64_t axis) {
+  shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+int64_t FromFront(int64_t axis, Value x) {
+  return axis < 0 ? axis + x.rank() : axis;
+}
+
+// The axes that may hold classes. `labels` may be null.
+Ints AxesThatFit(Value output, Value labels) {
+  Ints exact;
+  Ints loose;
+  for (int64_t axis = output.rank() > 1 ? 1 : 0; axis < output.rank(); ++axis) {
+    if (output.dim(axis) == 1) continue;
+    const Shape rest = WithoutAxis(output.shape(), axis);
+    if (!labels || IsFloat(labels.dtype()) || rest == labels.shape()) {
+      exact.push_back(axis);
+    } else if (WithoutOnes(rest) == WithoutOnes(labels.shape())) {
+      loose.push_back(axis);
+    }
+  }
+  return exact.empty() ? loose : exact;
+}
+
+int64_t InferredAxis(OpBuilder b, const Node& node, Value labels) {
+  const Value output = node.input(0);
+  const Ints fitting = AxesThatFit(output, labels);
+  if (fitting.size() == 1) return fitting[0];
+  const int64_t likely =
+      FromFront(node.attrs().GetInt("likely_axis", -1), output);
+  if (fitting.empty()) return likely;  // The labels will be refused.
+  if (node.attrs().Has("likely_axis") && std::ranges::count(fitting, likely)) {
+    return likely;
+  }
+  if (labels) {
+    b.Fail("an output of shape ", ShapeToString(output.shape()),
+           " may have its classes on axis ", absl::StrJoin(fitting, " or "),
+           "; say which, as in cross_entropy(axis=", fitting[0], ")");
+  }
+  return fitting.back();
+}
+
+// Valid unless the builder has failed.
+int64_t ClassAxis(OpBuilder b, const Node& node, const ClassLogits& logits,
+                  Value labels) {
+  const Value output = node.input(0);
+  int64_t given = node.attrs().GetInt("axis");
+  if (!node.attrs().Has("axis")) {
+    given = logits.softmax_axis ? *logits.softmax_axis
+                                : InferredAxis(b, node, labels);
+  }
+  const int64_t axis = FromFront(given, output);
+  if (axis < 0 || axis >= output.rank()) {
+    b.Fail("an output of shape ", ShapeToString(output.shape()),
+           " has no class axis ", given);
+  } else if (const int64_t own = logits.softmax_axis.value_or(axis);
+             own != axis) {
+    b.Fail("the model ends in a Softmax over axis ", own,
+           ", but the loss takes classes from axis ", axis,
+           "; use cross_entropy(axis=", own, ")");
+  } else if (output.dim(axis) == 1) {
+    b.Fail("an output of shape ", ShapeToString(output.shape()),
+           " has one class along axis ", axis,
+           "; use binary_cross_entropy, or another axis");
+  }
+  return axis;
+}
+
+Values ExampleLabels(OpBuilder b, const Node& node) {
+  if (!CheckOutput(b, node)) return {};
+  const int64_t axis = ClassAxis(b, node, LogitsOfClasses(b, node), Value());
+  if (!b.ok()) return {};
+  return b.Full({DType::kI64, WithoutAxis(node.input(0).shape(), axis)}, 0);
+}
+
+Values CrossEntropy(OpBuilder b, const Node& node) {
+  if (!CheckOutput(b, node)) return {};
+  const ClassLogits found = LogitsOfClasses(b, node);
+  const Value output = found.values;
+  const Value labels = node.input(1);
+  const int64_t axis = ClassAxis(b, node, found, labels);
+  if (!b.ok()) return {};
+
+  Value logits = ClassesLast(b, output, axis);
+  const Shape shape = WithoutAxis(output.shape(), axis);
+  Value real = b.Reshape(IsReal(b, node, shape), {logits.dim(0)});
+  if (!IsFloat(labels.dtype())) {
+    return CrossEntropyOfIndices(b, logits, LabelsInShape(b, node, shape),
+                                 real);
+  }
+  if (labels.shape() != output.shape()) {
+    return b.Fail("the labels are ", LongDTypeName(labels.dtype()),
+                  ShapeToString(labels.shape()),
+                  ", but must be integers, or probabilities of shape ",
+                  ShapeToString(output.shape()));
+  }
+  return CrossEntropyOfProbabilities(
+      b, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis), real);
+}
+
+// An answer is a set of labels, and is right only if all of them are. Judged
+// one by one, a model that predicts none of many rare labels would look good.
+Values CountAnswers(OpBuilder b, const Node& node, Value counted,
+                    Value predicted, Value wanted) {
+  const Value wrong = b.And(counted, b.Not(b.Equal(predicted, wanted)));
+  const int64_t likely =
+      FromFront(node.attrs().GetInt("likely_axis", -1), counted);
+  const auto any = [&](Value flags) {
+    if (flags.rank() < 2 || likely < 1) return flags;
+    return b.Greater(b.ReduceMax(b.Cast(flags, DType::kF32), {likely}), 0);
+  };
+  const Value judged = CountTrue(b, any(counted));
+  predicted = b.And(counted, predicted);
+  wanted = b.And(counted, wanted);
+  return {b.Sub(judged, CountTrue(b, any(wrong))), judged,
+          CountTrue(b, b.And(predicted, wanted)),
+          b.Add(CountTrue(b, predicted), CountTrue(b, wanted))};
+}
+
+Values BinaryCrossEntropy(OpBuilder b, const Node& node) {
+  if (!CheckOutput(b, node)) return {};
+  Value x = LogOdds(b, node);
+  Value y = b.Cast(LabelsInShape(b, node, x.shape()), x.dtype());
+
+  // Rounded away from zero, exactly the values in [0, 1] become 0 or 1.
+  Value rounded = b.Select(b.Less(y, 0), b.Floor(y), b.Neg(b.Floor(b.Neg(y))));
+  Value counted = b.And(IsReal(b, node, x.shape()),
+                        IsCounted(b, CheckedLabels(b, rounded, 2)));
+  Value count = CountTrue(b, counted);
+
+  // max(x, 0) - x y + log(1 + exp(-|x|)). With one condition for both max and
+  // abs, the gradient is right at x = 0 too.
+  Value negative = b.Less(x, 0);
+  Value losses = b.Add(b.Sub(b.Select(negative, 0, x), b.Mul(x, y)),
+                       b.Log1p(b.Exp(b.Select(negative, x, b.Neg(x)))));
+  Values results =
+      CountAnswers(b, node, counted, b.Greater(x, 0), b.Greater(y, 0.5));
+  results.insert(results.begin(),
+                 {Mean(b, b.Select(counted, losses, 0), count), count});
+  return results;
+}
+
+Value Difference(OpBuilder b, const Node& node) {
+  Value output = FloatOutput(b, node);
+  return b.Sub(output,
+               b.Cast(LabelsInShape(b, node, output.shape()), output.dtype()));
+}
+
+Values MeanOfAll(OpBuilder b, const Node& node, Value losses) {
+  Value real = IsReal(b, node, losses.shape());
+  Value count = CountTrue(b, real);
+  return {Mean(b, b.Select(real, losses, 0), count), count};
+}
+
+Values MeanSquaredError(OpBuilder b, const Node& node) {
+  return MeanOfAll(b, node, b.Square(Difference(b, node)));
+}
+
+Values MeanAbsoluteError(OpBuilder b, const Node& node) {
+  return MeanOfAll(b, node, b.Abs(Difference(b, node)));
+}
+
+Values InnerProduct(OpBuilder b, const Node& node) {
+  const Value output = FloatOutput(b, node);
+  const Value gradient = node.input(1);
+  if (gradient.shape() != node.input(0).shape() || !IsFloat(gradient.dtype())) {
+    return b.Fail("the gradient '", node.attrs().GetString("input"), "' is ",
+                  LongDTypeName(gradient.dtype()),
+                  ShapeToString(gradient.shape()), ", but the output '",
+                  node.attrs().GetString("output"), "' needs floats of shape ",
+                  ShapeToString(node.input(0).shape()));
+  }
+  const Value total = b.Total(b.Mul(output, b.Cast(gradient, output.dtype())));
+  return b.Cast(total, DType::kF64);  // One type for the sum over the outputs.
+}
+
+}  // namespace
+
+void AddStockLosses(Registry& registry) {
+  constexpr char kOfClasses[] =
+      "axis:int? likely_axis:int? activation:string? scale:float? "
+      "softmax_axis:int? flattens:int?";
+  AddMacro(registry, kInnerProduct, {2}, InnerProduct,
+           "output:string input:string");
+  AddMacro(registry, kCrossEntropy, {2, 5}, CrossEntropy, kOfClasses);
+  AddMacro(registry, kExampleLabels, {1, 5}, ExampleLabels, kOfClasses);
+  AddMacro(registry, kBinaryCrossEntropy, {2, 5}, BinaryCrossEntropy,
+           kOfClasses);
+  AddMacro(registry, kMeanSquaredError, {2, 3}, MeanSquaredError);
+  AddMacro(registry, kMeanAbsoluteError, {2, 3}, MeanAbsoluteError);
+}
+
+}  // namespace benday::loss_op
