@@ -23,6 +23,8 @@ using Json = nlohmann::json;
 constexpr int64_t kMaxJsonBytes = int64_t{64} << 20;
 constexpr int kMaxJsonDepth = 64;  // Copying and printing recurse.
 
+constexpr char kClassifierDropout[] = "classifier_dropout";
+
 constexpr auto kSizes =
     std::to_array<std::pair<const char*, int64_t Config::*>>({
         {"vocab_size", &Config::vocab_size},
@@ -170,6 +172,11 @@ absl::StatusOr<CheckpointConfig> ParseConfig(const Json& json) {
   int64_t intermediate_size = config.feed_forward_size();
   ABSL_RETURN_IF_ERROR(Read(json, "intermediate_size", intermediate_size));
   config.intermediate_size = intermediate_size;
+  if (Find(json, kClassifierDropout) != nullptr) {
+    ABSL_RETURN_IF_ERROR(
+        Read(json, kClassifierDropout, config.classifier_dropout.emplace()));
+  }
+  ABSL_RETURN_IF_ERROR(Read(json, "problem_type", read.problem));
   std::string activation = "gelu";
   ABSL_RETURN_IF_ERROR(Read(json, "hidden_act", activation));
   const absl::StatusOr<Activation> named = ActivationNamed(activation);
@@ -253,6 +260,8 @@ absl::StatusOr<std::string> ConfigText(const Config& config,
   }
   for (const auto& [key, field] : kSizes) json[key] = config.*field;
   for (const auto& [key, field] : kNumbers) json[key] = config.*field;
+  json[kClassifierDropout] =
+      config.classifier_dropout ? Json(*config.classifier_dropout) : Json();
   json["model_type"] = "bert";
   json["architectures"] = Json::array({architecture});
   json["dtype"] = "float32";

@@ -20,6 +20,7 @@ inline constexpr char kIndexFile[] = "model.safetensors.index.json";
 struct CheckpointConfig {
   Config config;
   std::string architecture;          // Such as "BertForMaskedLM", or empty.
+  std::string problem;               // Such as "regression", or empty.
   std::vector<std::string> classes;  // From id2label.
   bool tied = true;                  // Whether predictions use the word table.
 };

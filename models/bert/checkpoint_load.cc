@@ -198,6 +198,12 @@ absl::StatusOr<LoadedModel> LoadCheckpoint(const std::string& folder,
     weights.SetAside("classifier.bias");
   } else if (options.task == Task::kClassification) {
     loaded.classes = read.classes;
+    if (options.loss && !read.problem.empty() &&
+        read.problem != "single_label_classification") {
+      return Unsupported(context, " with its own loss: its problem_type is '",
+                         read.problem, "', and that loss is for one class in ",
+                         "a row; give the trainer a loss instead");
+    }
   }
   options.weights = std::bind_front(&StoredWeights::Take, &weights);
   absl::StatusOr<BuiltModel> built = BuildModel(config, options);

@@ -78,7 +78,8 @@ absl::Status CheckSizes(const Config& c) {
 absl::Status CheckNumbers(const Config& c) {
   for (const auto& [name, value] :
        {std::pair("hidden_dropout_prob", c.hidden_dropout_prob),
-        {"attention_probs_dropout_prob", c.attention_probs_dropout_prob}}) {
+        {"attention_probs_dropout_prob", c.attention_probs_dropout_prob},
+        {"classifier_dropout", c.classifier_dropout.value_or(0)}}) {
     if (!(value >= 0 && value < 1)) {
       return Invalid(name, " must be at least 0 and below 1, not ", value);
     }

@@ -67,6 +67,7 @@ struct Config {
   bool training = true;
   double hidden_dropout_prob = 0.1;
   double attention_probs_dropout_prob = 0.1;
+  std::optional<double> classifier_dropout;  // Else hidden_dropout_prob.
 
   DType dtype = DType::kF32;           // Of weights, embeddings and heads.
   std::optional<DType> compute_dtype;  // Of the encoder's layers, if another.

@@ -69,8 +69,9 @@ Id ClassLogits(BlockBuilder& b, const Id& pooled, int64_t classes) {
   if (classes < 1) return b.Fail("num_labels must be positive, not ", classes);
   const NameScope scope(b, "Classifier");
   b.ReturnToFirstIpu();
-  return Head(b, b.TrainingDropout(pooled, b.config().hidden_dropout_prob), "W",
-              "B", classes);
+  const double ratio =
+      b.config().classifier_dropout.value_or(b.config().hidden_dropout_prob);
+  return Head(b, b.TrainingDropout(pooled, ratio), "W", "B", classes);
 }
 
 Id WordLogits(BlockBuilder& b, const Id& x, const Id& table) {

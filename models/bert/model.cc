@@ -41,6 +41,12 @@ absl::Status CheckOptions(const Config& config, const ModelOptions& options) {
   if (options.task == Task::kClassification && !options.pooler) {
     return Invalid("classification needs the pooler");
   }
+  if (options.task == Task::kClassification && options.loss &&
+      options.num_labels == 1) {
+    return Invalid(
+        "the model's own loss is a cross entropy, which is zero for ",
+        "one class; give the trainer a loss instead");
+  }
   if (options.task != Task::kPretraining &&
       options.predicted != Predicted::kAll) {
     return Invalid("only pretraining has tokens to predict");

@@ -47,6 +47,7 @@ void ForEachField(Config& c, const Visitor& visit) {
   visit("training", c.training);
   visit("hidden_dropout_prob", c.hidden_dropout_prob);
   visit("attention_probs_dropout_prob", c.attention_probs_dropout_prob);
+  visit("classifier_dropout", c.classifier_dropout);
   visit("dtype", c.dtype);
   visit("compute_dtype", c.compute_dtype);
   visit("attention_bias", c.attention_bias);

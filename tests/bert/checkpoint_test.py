@@ -255,10 +255,43 @@ def test_dropout_follows_the_config_in_training_only(tmp_path, active):
     assert (trainer.step(batch) == without_dropout) == (active is None)
 
 
-def test_a_dropout_of_the_classifiers_own_is_reported(tmp_path):
-    write(tmp_path, "BertForSequenceClassification", classifier_dropout=0.3)
-    with pytest.warns(UserWarning, match="classifier_dropout is 0.3"):
-        bert.load(tmp_path, "classification")
+@pytest.mark.parametrize(
+    ("own", "hidden", "ratio"), [(0.5, 0.0, 0.5), (0.0, 0.5, 0), (None, 0.25, 0.25)]
+)
+def test_the_classifier_has_a_dropout_of_its_own(tmp_path, own, hidden, ratio):
+    """For one row, what it drops shows as rows of zeros in the gradient of the classifier."""
+    settings = {"hidden_size": 400, "num_hidden_layers": 1, "hidden_dropout_prob": hidden}
+    write(tmp_path, "BertForSequenceClassification", classifier_dropout=own, **settings)
+    model = bert.load(tmp_path, "classification")
+    row = {name: array[:1] for name, array in INPUTS.items()} | {"sens/logits": np.ones((1, 2))}
+    slope = trainer_of(model, benday.loss.sens()).gradients(row)["Classifier/W"]
+    assert np.mean(slope == 0) == pytest.approx(ratio, abs=0.08 * (ratio > 0))
+    bert.save(bert.build(model.config, "classification"), tmp_path / "saved")
+    assert reload(tmp_path / "saved").dropout.p == ratio
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"problem_type": "regression", "num_labels": 3}, "problem_type is 'regression'"),
+        ({"problem_type": "multi_label_classification"}, "problem_type is 'multi_label"),
+        ({"num_labels": 1}, "zero for one class"),
+    ],
+)
+def test_a_cross_entropy_is_not_built_for_another_problem(tmp_path, settings, cause):
+    source = write(tmp_path, "BertForSequenceClassification", **settings)
+    assert cause in refusal(tmp_path, "classification", loss=True)
+    assert_close(run(bert.load(tmp_path, "classification")), outputs_of(source))
+
+
+def test_metadata_may_be_null(tmp_path):
+    source = write(tmp_path, "BertModel")
+    path = tmp_path / "model.safetensors"
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]) | {"__metadata__": None}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    assert_close(run(bert.load(tmp_path)), outputs_of(source))
 
 
 @pytest.mark.parametrize("split", [True, False])

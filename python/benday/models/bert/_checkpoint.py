@@ -1,6 +1,5 @@
 """Hugging Face checkpoints."""
 
-import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -87,7 +86,7 @@ def _read_side_files(folder: Path) -> dict[str, bytes]:
         raise Error(f"cannot read '{error.filename}': {error.strerror}") from None
 
 
-def _remarks(model: Pretrained, task: str) -> Iterable[str]:
+def _remarks(model: Pretrained) -> Iterable[str]:
     for names, remark in [
         (model.initialized, "these weights are new, and need training"),
         (model.unused, "these weights of the checkpoint are not used"),
@@ -95,10 +94,6 @@ def _remarks(model: Pretrained, task: str) -> Iterable[str]:
         more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
         if names:
             yield f"{remark}: {', '.join(names[:_NAMES_SHOWN])}{more}"
-    usual = model.config.hidden_dropout_prob
-    own = json.loads(model._origin.files[_CONFIG_FILE]).get("classifier_dropout")
-    if task == "classification" and model.config.training and own not in (None, usual):
-        yield f"classifier_dropout is {own}, but the classifier trains with a dropout of {usual}"
 
 
 def load(
@@ -141,7 +136,7 @@ def load(
     )
     origin = _Origin(folder, _read_side_files(folder), initialized, unused, classes)
     model = Pretrained(native, config, Layout(config.mode, *layout), origin)
-    for remark in _remarks(model, task):
+    for remark in _remarks(model):
         warnings.warn(f"{folder_or_hub_id}: {remark}", stacklevel=2)
     return model
 

@@ -31,6 +31,7 @@ class Config:
     training: bool
     hidden_dropout_prob: float
     attention_probs_dropout_prob: float
+    classifier_dropout: float | None = None
     dtype: str
     compute_dtype: str | None
     attention_bias: bool
