@@ -1,5 +1,6 @@
 """A model reads no file outside its folder."""
 
+import hashlib
 import os
 
 import numpy as np
@@ -102,6 +103,67 @@ def test_snapshot_in_a_hub_cache(tmp_path, subfolder):
     link.unlink()
     link.symlink_to(os.path.relpath(tmp_path / "token", snapshot))
     assert "is outside the model's folder" in outcome(snapshot / "model.onnx")
+
+
+class HubCache:
+    """With a store that all repositories share. All its hashes have one prefix."""
+
+    def __init__(self, root):
+        self.root, self.store = root, root / "blobs"
+        (self.store / "ab").mkdir(parents=True)
+        (self.store / ".huggingface-shared-blobs").write_text("1\n")
+
+    def add(self, name, repository="own", shared=True):
+        """Makes the links for a file of a snapshot, and gives the place of its bytes."""
+        digest = "ab" + hashlib.sha256(f"{repository}/{name}".encode()).hexdigest()[2:]
+        blob = self.root / f"models--a--{repository}/blobs" / digest[::-1]
+        link(self.snapshot(repository) / name, blob)
+        blob.parent.mkdir(exist_ok=True)
+        if shared:
+            link(blob, self.store / "ab" / digest)
+        return blob.resolve()
+
+    def snapshot(self, repository="own"):
+        return self.root / f"models--a--{repository}/snapshots/1f/onnx"
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.mark.parametrize("shared", [(True, True), (True, False), (False, True)])
+def test_snapshot_in_a_cache_with_a_shared_store(tmp_path, shared):
+    cache = HubCache(tmp_path)
+    write(cache.add("model.onnx", shared=shared[0]), location="sub/weights")
+    cache.add("sub/weights", shared=shared[1]).write_bytes(DATA)
+    assert outcome(cache.snapshot() / "model.onnx") == SUM
+
+
+@pytest.mark.parametrize("way", ["blob", "repository", "other cache", "any file", "neighbour"])
+def test_a_shared_store_gives_a_model_no_file_of_another(tmp_path, way):
+    cache = HubCache(tmp_path / "hub")
+    foreign = cache.add("weights", "other")
+    foreign.write_bytes(DATA)
+    path, own_blobs = cache.snapshot() / "model.onnx", cache.root / "models--a--own/blobs"
+    blob = write(cache.add("model.onnx"), location="weights")
+    if way == "neighbour":
+        path = write(blob, location=foreign.name)
+    elif way in ("blob", "repository"):
+        link(
+            path.with_name("weights"),
+            foreign if way == "blob" else cache.snapshot("other") / "weights",
+        )
+    else:
+        far = (
+            HubCache(tmp_path / "far").add("weights")
+            if way == "other cache"
+            else tmp_path / "token"
+        )
+        far.write_bytes(DATA)
+        link(own_blobs / "etag", far)
+        link(path.with_name("weights"), own_blobs / "etag")
+    assert "is outside the model's folder" in outcome(path)
 
 
 def test_a_file_is_not_multiplied(folder):
