@@ -14,8 +14,8 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(name)) and not Path(name).exists()
 
 
-def download(name: str, patterns: list[str]) -> Path:
-    """The folder in the client's cache that has the matching files."""
+def download(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    """The folder in the client's cache that has the matching files. Its name is the revision."""
     try:
         from huggingface_hub import errors, snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -28,7 +28,7 @@ def download(name: str, patterns: list[str]) -> Path:
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except errors.GatedRepoError:
         reason = "that Hugging Face model is gated; accept its terms and run 'hf auth login'"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

@@ -1,8 +1,9 @@
-# Trainer, Runner and the command, end to end. Importing PyTorch is slow, so
+# Trainer and Runner, end to end. Importing PyTorch is slow, so
 # all that compares with it is in one target.
 
-load("//bazel:defs.bzl", "benday_plugin")
 load("//python:defs.bzl", "benday_pytest")
+
+exports_files(["models.py"])
 
 benday_pytest(
     name = "python_test",
@@ -27,26 +28,4 @@ benday_pytest(
         "optimizers_test.py",
     ],
     data = ["models.py"],
-)
-
-benday_pytest(
-    name = "cli_test",
-    srcs = [
-        "array_files_test.py",
-        "cli_arrays_test.py",
-        "cli_text_test.py",
-        "text_files_test.py",
-    ],
-    data = [
-        "command.py",
-        "models.py",
-        ":libbenday_twice.so",
-    ],
-)
-
-benday_plugin(
-    name = "twice",
-    testonly = True,
-    srcs = ["twice_plugin.cc"],
-    deps = ["//ops:vocabulary"],
 )

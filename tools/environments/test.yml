@@ -12,6 +12,7 @@ dependencies:
   - safetensors
   - tokenizers
   - huggingface_hub
+  - chardet
   - scikit-learn
   - pytest
   - hypothesis

@@ -1,11 +1,11 @@
 """Reads and writes .npz files."""
 
-import io
 import math
 import os
+import shutil
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +16,6 @@ from benday._arrays import Array, Arrays
 from benday._checks import Error
 from benday._cli.models import Value, describe_type
 from benday._cli.output import listed
-from benday._files import write_file
 from benday._units import size
 
 _ADVICE = "write it with numpy.savez(file, NAME=array, ...), with an array for each input"
@@ -94,17 +93,28 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
     """As numpy.savez, which cannot write an array that is named like one of its arguments."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                # The format has no name for the types of ml_dtypes.
-                plain = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
-                npy.write_array(member, plain, allow_pickle=False)
-    write_file(path, content.getvalue())
+    target = path.resolve()
+    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
+    try:
+        with zipfile.ZipFile(partial, "x") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    # The format has no name for the types of ml_dtypes.
+                    plain = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+                    npy.write_array(member, plain, allow_pickle=False)
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def count_rows(arrays: Arrays, path: Path) -> int:
+def count_rows(arrays: Arrays, path: Path, without_rows: Collection[str]) -> int:
+    arrays = {name: array for name, array in arrays.items() if name not in without_rows}
+    if not arrays:
+        raise Error(f"'{path}' has only arrays for inputs without rows")
     first = next(iter(arrays))
     for name, array in arrays.items():
         if array.ndim == 0 or len(array) == 0:

@@ -1,11 +1,12 @@
 """Works out which columns of a table hold texts and labels."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benday._checks import Error
-from benday._cli.labels import as_number, class_indices, label_key
+from benday._cli.labels import ClassIndex, as_number, label_key
 from benday._cli.output import listed
 from benday._cli.records import Record
 
@@ -32,6 +33,7 @@ class Layout:
     text_columns: Sequence[str] = ()
     label_column: str | None = None
     header: bool | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def sample_of(rows: Sequence[Record]) -> Sequence[Record]:
 
 def names_text(record: Record) -> bool:
     """Whether it has one of the usual names of a column of texts."""
-    return any(set(names) <= set(map(name_key, record.fields)) for names in TEXT_NAMES)
+    keys = set(map(name_key, record.fields))
+    return any(keys.issuperset(names) for names in TEXT_NAMES)
 
 
 def _position(column: str, names: Sequence[str], width: int) -> int:
@@ -86,16 +89,12 @@ def find_columns(
     if label is None:
         label = next((keys.index(name) for name in LABEL_NAMES if name in keys), None)
 
-    sample = sample_of(rows)
-    if width == 2:  # Unquoted delimiters in a text leave the label at one end.
-        table = [[row.fields[0], row.fields[-1]] for row in sample if len(row.fields) > 1]
-    else:
-        table = [row.fields for row in sample if len(row.fields) >= width]
+    table = [row.fields for row in sample_of(rows) if len(row.fields) >= width]
     free = {
         index: cells
         for index in range(width)
         if index != label and index not in texts and not (names and keys[index] in _ID_NAMES)
-        if (cells := [row[index].strip() for row in table if row[index].strip()])
+        if (cells := [row[index] for row in table if row[index]])
     }
     if label is None:
         label = _guess_label(free, bool(texts), classes)
@@ -127,13 +126,14 @@ def _guess_label(
         return None
     keys = {index: list(map(label_key, cells)) for index, cells in columns.items()}
     if classes:
-        known = class_indices(classes)
-        likely = [i for i in keys if 2 * sum(key in known for key in keys[i]) > len(keys[i])]
+        known = ClassIndex(classes)
+        likely = [i for i in keys if 2 * sum(cell in known for cell in columns[i]) > len(keys[i])]
     elif len(columns) == (1 if has_text else 2):
-        words = {i: 2 * sum(isinstance(key, str) for key in keys[i]) > len(keys[i]) for i in keys}
+        words = {i: 2 * sum(as_number(c) is None for c in columns[i]) > len(keys[i]) for i in keys}
         return min(columns, key=lambda i: (words[i], len(set(keys[i])), sum(map(len, columns[i]))))
     else:
         likely = [i for i in keys if 1 < len(set(keys[i])) <= max(2, len(keys[i]) / 2)]
+        likely = [i for i in likely if Counter(keys[i]).most_common(2)[1][1] > 1] or likely
     return likely[0] if len(likely) == 1 else None
 
 

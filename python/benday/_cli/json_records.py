@@ -1,88 +1,86 @@
 """Splits JSON Lines, or one JSON array, into records."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from benday._checks import Error
 from benday._cli.output import listed
+from benday._cli.progress import progress
 from benday._cli.records import Record
 
-_GAP = re.compile(r"[\s,]*")
-_EXAMPLE = '{"text": ..., "label": ...}'
+_GAP = re.compile(r"(?:[\s,]|//.*)*+")
+
+
+class Absent(str):
+    """The empty cell of a key that a row lacks."""
+
+
+class Nested(str):
+    """The cell of a list or an object, in JSON."""
 
 
 def is_json(text: str, path: Path) -> bool:
     return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(
-        re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text)
+        re.match(r'(\s*//.*\n)*\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text)
     )
 
 
 def split_json(text: str, path: Path) -> tuple[list[str], list[Record]]:
     """The keys and the rows. Rows that are lists or bare strings have no keys."""
-    rows = list(_values(text, path))
-    for line, row in rows:
-        if not isinstance(row, dict | list | str):
-            raise Error(f"line {line} of '{path}' is not like {_EXAMPLE}")
-        if type(row) is not type(rows[0][1]):
-            raise Error(f"line {line} of '{path}' has another form than line {rows[0][0]}")
-    objects = [(line, _by_key(row, line, path)) for line, row in rows]
-    keys = list({key: None for _, row in objects for key in row})
-    names = keys if rows and isinstance(rows[0][1], dict) else []
-    return names, [_record(line, row, keys) for line, row in objects]
+    keys: dict[str, None] = {}
+    rows: list[Record] = []
+    form, absent = None, Absent()
+    for line, row in progress("reading", _values(text, path)):
+        form = form or type(row)
+        if type(row) is not form:
+            raise Error(f"line {line} of '{path}' has another form than line {rows[0].line}")
+        if isinstance(row, dict):
+            items = {key.strip().lower(): item for key, item in row.items()}
+            if len(items) < len(row):
+                raise Error(f"line {line} of '{path}' has a key in two spellings: {listed([*row])}")
+            keys.update(dict.fromkeys(items))
+            row = [items.get(key, absent) for key in keys]
+        rows.append(Record(line, tuple(map(_cell, row if isinstance(row, list) else [row]))))
+    width = max((len(row.fields) for row in rows), default=0)
+    return list(keys), [
+        row if len(row.fields) == width else Record(row.line, _padded(row, width)) for row in rows
+    ]
 
 
-def _is_one_array(text: str) -> bool:
-    """Rather than lines that are each an array."""
-    text = text.strip()
-    return (
-        text.startswith("[")
-        and text.endswith("]")
-        and (text[1:].lstrip().startswith(("{", "[")) or not re.search(r"\]\s*\n\s*\[", text))
-    )
+def _padded(row: Record, width: int) -> list[str]:
+    return [*row.fields, *[Absent()] * (width - len(row.fields))]
 
 
 def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
-    """Each with its line."""
-    if _is_one_array(text):
+    """Each with its line. Numbers stay as they are spelled, so that 1.10 is not 1.1."""
+    lines_of_arrays = re.search(r"\]\s*\n\s*\[", text)
+    if text.lstrip().startswith("[") and text.rstrip().endswith("]") and not lines_of_arrays:
         text = text.replace("[", " ", 1).rstrip()[:-1]
-    decoder = json.JSONDecoder(strict=False)
+    decoder = json.JSONDecoder(
+        strict=False, parse_int=str, parse_float=str, parse_constant={"NaN": None}.get
+    )
     line, start, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
+        if text[start] not in '{["':
+            raise Error(f"""line {line} of '{path}' is not like {{"text": ..., "label": ...}}""")
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise Error(f"line {line} of '{path}' is not valid JSON: {error.msg}") from None
-        except (ValueError, RecursionError):
-            raise Error(
-                f"line {line} of '{path}' has too long a number or nests too deep"
-            ) from None
+        except RecursionError:
+            raise Error(f"line {line} of '{path}' nests too deep") from None
         yield line, value
 
 
-def _by_key(row: object, line: int, path: Path) -> dict[str, object]:
-    if not isinstance(row, dict):
-        return {str(i): item for i, item in enumerate(row if isinstance(row, list) else [row])}
-    items = {key.strip().lower(): item for key, item in row.items()}
-    if len(items) < len(row):
-        raise Error(f"line {line} of '{path}' has one key in two spellings: {listed(list(row))}")
-    return items
-
-
-def _record(line: int, row: dict[str, object], keys: list[str]) -> Record:
-    faults = {
-        index: "a list or an object" if key in row else "nothing"
-        for index, key in enumerate(keys)
-        if key not in row or isinstance(row[key], dict | list)
-    }
-    return Record(line, [_cell(row.get(key)) for key in keys], faults=faults)
-
-
 def _cell(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    return value.replace("\0", "") if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, Absent):
+        return value
+    if isinstance(value, str):
+        return value.replace("\0", "").strip()
+    if isinstance(value, list | dict):
+        return Nested(json.dumps(value, ensure_ascii=False))
+    return "" if value is None else json.dumps(value)

@@ -1,11 +1,13 @@
 """Finds the model that a command names, and what is kept beside or inside it."""
 
+import glob
 import json
 import math
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from benday import _hub, _native
 from benday._checks import Error
@@ -17,6 +19,14 @@ from benday.models.bert._checkpoint import Pretrained, Task, load, locate
 CLASSES_KEY = "benday.classes"
 OUTPUT_KEY = "benday.output"
 TOKENIZER_KEY = "benday.tokenizer"
+PROBLEM_KEY = "benday.problem_type"
+POSITION_KEY = "benday.first_position"
+
+# As config.json spells them.
+Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
+SINGLE_LABEL: Problem = "single_label_classification"
+MULTI_LABEL: Problem = "multi_label_classification"
+REGRESSION: Problem = "regression"
 
 _MODEL_FILES = ["model.onnx", "onnx/model.onnx"]
 _SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
@@ -39,6 +49,11 @@ class Value(NamedTuple):
             return None
         size = self.shape[axis]
         return size if isinstance(size, int) else None
+
+    def width(self) -> int | None:
+        """How many scores a row has, if they are known to be one vector, as in [n,10,1,1]."""
+        sizes = [size for size in (self.shape or [])[1:] if size != 1] or [1]
+        return sizes[0] if self.shape and len(sizes) == 1 and isinstance(sizes[0], int) else None
 
 
 def describe_type(dtype: str, shape: Sequence[int | str] | None) -> str:
@@ -77,6 +92,7 @@ class ModelFile:
         self.inputs = [Value(*value) for value in self.native.inputs()]
         self.outputs = [Value(*value) for value in self.native.outputs()]
         self.metadata = self.native.metadata()
+        self.inputs_without_rows = self.native.inputs_without_rows()
         if not self.outputs:
             raise Error(f"'{name}' has no outputs")
 
@@ -92,7 +108,12 @@ class ModelFile:
         return self.checkpoint is not None and "classifier.weight" in self.checkpoint.initialized
 
     def fixed_batch_size(self) -> int | None:
-        return self.inputs[0].fixed_size(0) if self.inputs else None
+        with_rows = [value for value in self.inputs if value.name not in self.inputs_without_rows]
+        return with_rows[0].fixed_size(0) if with_rows else None
+
+    def activation(self, output: Value) -> str:
+        """Such as "softmax" or "log_sigmoid", if the output is that function of logits."""
+        return self.native.activation(output.name) if output in self.outputs else ""
 
     def files(self) -> list[Path]:
         """Every file that the command reads for this model, or might."""
@@ -100,7 +121,7 @@ class ModelFile:
         if self.path.is_dir():
             found += [path for name in _CHECKPOINT_FILES for path in self.path.glob(name)]
         else:
-            found.append(self.path)
+            found += [self.path, *_external_data(self.path)]
         return [path for path in found if path.is_file()]
 
     def _folders(self) -> list[Path]:
@@ -112,12 +133,20 @@ class ModelFile:
 
     def settings(self, name: str) -> dict[str, Any]:
         """A JSON file beside the model; empty if there is none."""
-        path = self.beside(name)
-        try:
-            settings = json.loads(path.read_bytes()) if path else {}
-        except ValueError as error:
-            raise Error(f"'{path}' is not valid JSON: {error}") from None
-        return settings if isinstance(settings, dict) else {}
+        return read_settings(self.beside(name))
+
+    def problem(self) -> Problem | None:
+        """What its scores are for, if it says so."""
+        if PROBLEM_KEY in self.metadata:
+            stated: object = self.metadata[PROBLEM_KEY]
+        elif CLASSES_KEY in self.metadata or TOKENIZER_KEY in self.metadata:
+            return None  # It was trained here, so a config.json beside it is of another head.
+        else:
+            stated = self.settings("config.json").get("problem_type")
+        known = (None, SINGLE_LABEL, MULTI_LABEL, REGRESSION)
+        if stated not in known:
+            raise Error(f"'{self.name}' has the unknown problem_type {listed([str(stated)])}")
+        return next(problem for problem in known if problem == stated)
 
     def classes(self) -> list[str]:
         """The names of the classes that the model has now; empty if they are not known."""
@@ -126,15 +155,26 @@ class ModelFile:
                 return [str(name) for name in json.loads(self.metadata[CLASSES_KEY])]
             except (ValueError, TypeError):
                 raise Error(f"the metadata {CLASSES_KEY} of '{self.name}' is not a list") from None
+        if self.problem() == REGRESSION:
+            return []
         if self.checkpoint:
             return self.checkpoint.classes if len(self.checkpoint.classes) > 1 else []
         names = self.settings("config.json").get("id2label")
-        output = self.output()
-        if not isinstance(names, dict) or len(names) < 2 or len(output.shape or ()) != 2:
-            return []
-        if output.fixed_size(1) != len(names):
+        if not isinstance(names, dict) or len(names) < 2 or self.output().width() != len(names):
             return []
         return [str(names.get(str(index), index)) for index in range(len(names))]
+
+
+def read_settings(path: Path | None) -> dict[str, Any]:
+    try:
+        settings = json.loads(path.read_bytes()) if path else {}
+    except ValueError as error:
+        raise Error(f"'{path}' is not valid JSON: {error}") from None
+    return settings if isinstance(settings, dict) else {}
+
+
+def _external_data(model: Path) -> list[Path]:
+    return [model.parent / name for name in _native.external_data_names(bytes(model))]
 
 
 def _preferred_checkpoint(name: str, task: Task | None, for_text: bool) -> Path | None:
@@ -159,10 +199,15 @@ def _locate(name: str) -> Path:
         return _in_folder(path, name)
     if not _hub.is_id(name):
         return path
-    # Weights may be in further files, such as model.onnx_data.
-    patterns = [f"{file}*" for file in _MODEL_FILES] + _SIDE_FILES
-    found = _in_folder(_hub.download(name, patterns), name)
-    return locate(name) if found.is_dir() else found
+    side_files = [*_SIDE_FILES, *(f"onnx/{file}" for file in _SIDE_FILES)]
+    folder = _hub.download(name, _MODEL_FILES + side_files)
+    found = _in_folder(folder, name)
+    if found.is_dir():
+        return locate(name)
+    if missing := [path for path in _external_data(found) if not path.exists()]:
+        patterns = [glob.escape(os.path.relpath(path, folder)) for path in missing]
+        _hub.download(name, patterns, revision=folder.name)
+    return found
 
 
 def _in_folder(folder: Path, name: str) -> Path:

@@ -25,6 +25,14 @@ def byte_count(text: str) -> int:
     return round(float(number) * unit)
 
 
+def encoding(text: str) -> str:
+    try:
+        "a".encode(text)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"'{text}' is not an encoding, such as cp1251") from None
+    return text
+
+
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     match = re.fullmatch(r"(.+)=([0-9]+(?: *[,x] *[0-9]+)*)", text)
     if not match:
@@ -55,13 +63,14 @@ def add_text_arguments(parser: argparse.ArgumentParser) -> None:
         help="a name, or a number from 1; twice for pairs of texts",
     )
     add("--label-column", metavar="COLUMN", help="a name, or a number from 1")
+    add("--encoding", type=encoding, metavar="NAME", help="of a text file, such as cp1251")
     add("--header", action=argparse.BooleanOptionalAction, help="whether columns have names")
 
 
 def refuse_text_arguments(args: argparse.Namespace) -> None:
     refuse_given(
         args,
-        ["tokenizer", "max_length", "text_column", "label_column", "header"],
+        ["tokenizer", "max_length", "text_column", "label_column", "header", "encoding"],
         "is for text, and the data is arrays",
     )
 

@@ -1,55 +1,44 @@
 """Turns texts into batches of tokens."""
 
 import argparse
+import functools
 import hashlib
+import json
 import re
+from array import array
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from benday._arrays import Array, Arrays
 from benday._checks import Error
 from benday._cli.columns import Layout
-from benday._cli.models import TOKENIZER_KEY, ModelFile, Value
+from benday._cli.long_texts import Shortener
+from benday._cli.models import POSITION_KEY, TOKENIZER_KEY, ModelFile, Value
 from benday._cli.output import counted, listed, note
+from benday._cli.progress import progress
 from benday._cli.tables import Text
+from benday._cli.tokenizer_settings import load_tokenizer
 from benday._loop import ShuffledBatches
 
 # What an input holds, by its name. The first match counts.
 _ROLES = {"mask": "mask", "types": "type|segment", "positions": "position", "ids": "ids|tokens"}
-_USUAL_MAX_LENGTH = 512
 # Lengths are sorted only within so many batches, so that an epoch stays well mixed.
-_POOL_BATCHES = 50
-_ENCODING_ROWS = 4096
+POOL_BATCHES = 50
+_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 2048, 1 << 18
 
 
 def layout_of(args: argparse.Namespace) -> Layout:
-    return Layout(tuple(args.text_column), args.label_column, args.header)
+    return Layout(tuple(args.text_column), args.label_column, args.header, args.encoding)
 
 
 def padded_length(length: int) -> int:
     """8, 16, 24, 32, 48, 64, 96, 128 and so on: each new shape has to be compiled."""
     step = max(8, 1 << max((length - 1).bit_length() - 2, 0))
     return max(8, -(-length // step) * step)
-
-
-def _load_tokenizer(model: ModelFile, path: Path | None) -> Any:
-    from tokenizers import Tokenizer
-
-    if path is None and TOKENIZER_KEY not in model.metadata:
-        path = model.beside("tokenizer.json")
-        if path is None:
-            raise Error(
-                f"text needs a tokenizer, and '{model.name}' has no tokenizer.json; "
-                "use --tokenizer, or give arrays in an .npz file"
-            )
-    content = path.read_bytes() if path else model.metadata[TOKENIZER_KEY].encode()
-    try:
-        return Tokenizer.from_buffer(content)
-    except Exception as error:  # The library has no class of its own.
-        raise Error(f"cannot read the tokenizer in '{path or model.name}': {error}") from None
 
 
 def _find_roles(model: ModelFile) -> list[tuple[Value, str]]:
@@ -70,116 +59,186 @@ def _find_roles(model: ModelFile) -> list[tuple[Value, str]]:
     return roles
 
 
+class Tokens(NamedTuple):
+    """The rows, end to end."""
+
+    ids: Array
+    types: Array
+    lengths: Array
+
+
 class Encoder:
     """A tokenizer, set up for the inputs of a model."""
 
     def __init__(self, model: ModelFile, tokenizer: Path | None, max_length: int | None) -> None:
         self._roles = _find_roles(model)
-        self._tokenizer = _load_tokenizer(model, tokenizer)
+        roles = {role for _, role in self._roles}
+        self._tokenizer, self.settings = load_tokenizer(model, tokenizer, "mask" in roles)
         fixed = next((size for value, _ in self._roles if (size := value.fixed_size(1))), None)
-        self._max_length = max_length or fixed or self._default_length(model)
-        if fixed and self._max_length > fixed:
-            raise Error(f"--max-length is {max_length}, but the model takes {fixed} tokens")
+        most = fixed or self.settings.most_tokens
+        self._max_length = max_length or fixed or self.settings.max_length
+        if most and self._max_length > most:
+            raise Error(f"--max-length is {max_length}, but the model takes {most} tokens")
         if self._max_length <= self._tokenizer.num_special_tokens_to_add(True):
             raise Error(f"a length of {self._max_length} tokens leaves no room for text")
         # Without a mask, padding affects the result, so every row must get the same.
-        masked = any(role == "mask" for _, role in self._roles)
-        self._length = fixed or (None if masked else self._max_length)
-
-        names = [(self._tokenizer.padding or {}).get("pad_token", "[PAD]"), "<pad>"]
-        ids = [self._tokenizer.token_to_id(name) for name in names]
-        self._pad_id = next((index for index in ids if index is not None), 0)
-        self._tokenizer.enable_truncation(self._max_length)
+        self._length = fixed or (None if "mask" in roles else self._max_length)
+        # On the left it may shift the positions, so there is no more than transformers would add.
+        self._rounds_up = "positions" in roles or not self.settings.pads_left
+        self._shortener = Shortener(self._tokenizer, self._max_length, self.settings.cuts_left)
+        self._rows_cut = 0
         self._tokenizer.no_padding()
+        self._enable_truncation()
 
-    def _default_length(self, model: ModelFile) -> int:
-        if self._tokenizer.truncation:
-            return int(self._tokenizer.truncation["max_length"])
-        limits = [
-            model.settings("tokenizer_config.json").get("model_max_length"),
-            model.settings("config.json").get("max_position_embeddings"),
-        ]
-        return min([_USUAL_MAX_LENGTH, *(limit for limit in limits if isinstance(limit, int))])
+    def _enable_truncation(self) -> None:
+        self._tokenizer.enable_truncation(
+            self._max_length, direction=_side(self.settings.cuts_left)
+        )
 
-    def to_json(self) -> str:
-        """A tokenizer.json that cuts and pads as is done here."""
-        copy = type(self._tokenizer).from_str(self._tokenizer.to_str())
-        token = copy.id_to_token(self._pad_id) or "[PAD]"
-        copy.enable_padding(pad_id=self._pad_id, pad_token=token, length=self._length)
-        return str(copy.to_str())
+    def metadata(self) -> dict[str, str]:
+        """With a tokenizer.json that cuts and pads as is done here."""
+        copy, settings = type(self._tokenizer).from_str(self._tokenizer.to_str()), self.settings
+        copy.enable_padding(
+            direction=_side(settings.pads_left),
+            pad_id=settings.pad_id,
+            pad_token=copy.id_to_token(settings.pad_id) or "[PAD]",
+            length=self._length,
+        )
+        return {TOKENIZER_KEY: copy.to_str(), POSITION_KEY: str(settings.first_position)}
 
-    def encode(self, texts: Sequence[Text]) -> list[Array]:
-        """For each text, its tokens above their types."""
-        rows: list[Array] = []
-        cut = 0
-        for start in range(0, len(texts), _ENCODING_ROWS):
-            chunk = [
-                tuple(part.encode(errors="replace").decode() for part in text)
-                for text in texts[start : start + _ENCODING_ROWS]
-            ]
-            for row in self._tokenizer.encode_batch([t[0] if len(t) == 1 else t for t in chunk]):
-                rows.append(np.array([row.ids, row.type_ids], np.int32))
-                cut += bool(row.overflowing)
-        if cut:
-            note(f"{counted(cut, 'row')} cut to {self._max_length} tokens; see --max-length")
-        return rows
+    def encode(self, texts: Sequence[Text]) -> Tokens:
+        parts = []
+        for chunk in self._chunks(texts):
+            rows = self._tokenizer.encode_batch_fast([t[0] if len(t) == 1 else t for t in chunk])
+            ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32)
+            types = np.fromiter(chain.from_iterable(row.type_ids for row in rows), np.int8)
+            lengths = np.fromiter(map(len, rows), np.int64)
+            full = np.flatnonzero(lengths == self._max_length)
+            self._rows_cut += sum(bool(rows[index].overflowing) for index in full)
+            parts.append((ids, types, lengths))
+        return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def inputs(self, rows: Sequence[Array]) -> Arrays:
-        longest = max(row.shape[1] for row in rows)
-        shape = len(rows), self._length or min(padded_length(longest), self._max_length)
+    def _chunks(self, texts: Sequence[Text]) -> Iterator[list[Text]]:
+        chunk: list[Text] = []
+        size = 0
+        for text in texts:
+            if not all(map(str.isascii, text)):  # The library refuses lone surrogates.
+                text = tuple(part.encode(errors="replace").decode() for part in text)
+            if sum(map(len, text)) > self._shortener.longest:
+                self._tokenizer.no_truncation()
+                text = self._shortener.shorten(text)
+                self._enable_truncation()
+            chunk.append(text)
+            size += sum(map(len, text)) + 16
+            if size >= _CHARACTERS_AT_ONCE:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk
+
+    def note_cuts(self, among: str = "") -> None:
+        if self._rows_cut:
+            rows = counted(self._rows_cut, "row") + among
+            note(f"{rows} cut to {self._max_length} tokens; see --max-length")
+
+    def inputs(self, rows: Tokens) -> Arrays:
+        longest, settings = max(int(rows.lengths.max()), 1), self.settings
+        rounded = min(padded_length(longest), self._max_length) if self._rounds_up else longest
+        mask = np.arange(self._length or rounded) < rows.lengths[:, None]
+        mask = mask[:, ::-1] if settings.pads_left else mask
+        first = settings.first_position
         arrays = {
-            "ids": np.full(shape, self._pad_id, np.int64),
-            "types": np.zeros(shape, np.int64),
-            "mask": np.zeros(shape, np.int64),
-            "positions": np.tile(np.arange(shape[1]), (shape[0], 1)),
+            "ids": np.full(mask.shape, settings.pad_id),
+            "types": np.zeros(mask.shape, np.int64),
+            "mask": mask,
+            "positions": np.where(mask, mask.cumsum(1) - 1 + first, max(first - 1, 0)),
         }
-        for index, row in enumerate(rows):
-            used = index, slice(row.shape[1])
-            arrays["ids"][used], arrays["types"][used], arrays["mask"][used] = *row, 1
+        if not first and not settings.pads_left:
+            arrays["positions"] = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
+        arrays["ids"][mask], arrays["types"][mask] = rows.ids, rows.types
         return {
-            value.name: arrays[role].astype("float32" if "float" in value.dtype else "int64")
+            value.name: arrays[role].astype("float32" if "float" in value.dtype else "int64", "C")
             for value, role in self._roles
         }
 
 
+def _side(is_left: bool) -> str:
+    return "left" if is_left else "right"
+
+
 class TextBatches(ShuffledBatches):
-    """Batches of texts of similar length, so that little of the work is on padding."""
+    """Batches of texts of similar length, so that little of the work is on padding.
+
+    A row is tokenised when it is first needed, so that training on many starts at once.
+    """
 
     def __init__(
         self, encoder: Encoder, texts: Sequence[Text], labels: Array | None, batch_size: int
     ) -> None:
-        self._encoder, self._labels, self._size = encoder, labels, batch_size
-        self._rows = encoder.encode(texts)
-        self.lengths = np.array([row.shape[1] for row in self._rows])
+        self._encoder, self._texts, self._labels, self._size = encoder, texts, labels, batch_size
+        self._ids, self._types = array("i"), array("b")
+        self._starts = np.full(len(texts), -1)  # Of each row in those, once it is tokenised.
+        self.lengths = np.zeros(len(texts), np.int64)
 
     def __len__(self) -> int:
-        return -(-len(self._rows) // self._size)
+        return -(-len(self._texts) // self._size)
 
     def __iter__(self) -> Iterator[Arrays]:
         return map(self.batch, self.groups())
 
     def fingerprint(self) -> str:
         """A digest of everything that decides the batches."""
-        digest = hashlib.sha256(f"{self._size} {self._encoder.to_json()}".encode())
-        for array in [self.lengths, *self._rows, *([] if self._labels is None else [self._labels])]:
-            digest.update(array.tobytes())
+        digest = hashlib.sha256(json.dumps([self._size, self._encoder.metadata()]).encode())
+        for start in range(0, len(self._texts), _ROWS_AT_ONCE):
+            digest.update(json.dumps(self._texts[start : start + _ROWS_AT_ONCE]).encode())
+        if self._labels is not None:
+            digest.update(self._labels.tobytes())
         return digest.hexdigest()
 
     def groups(self) -> list[Array]:
         """The rows of each batch. The longest come first, so a lack of memory shows at once."""
+        self.tokenise()
         return _split(np.argsort(-self.lengths, kind="stable"), self._size)
 
     def shuffled(self, key: int) -> Iterator[Arrays]:
         random = np.random.default_rng(key)
-        groups: list[Array] = []
-        for pool in _split(random.permutation(len(self._rows)), _POOL_BATCHES * self._size):
-            sizes = [padded_length(int(length)) for length in self.lengths[pool]]
-            groups += _split(pool[np.argsort(sizes, kind="stable")], self._size)
-        return (self.batch(groups[index]) for index in random.permutation(len(groups)))
+        pools = _split(random.permutation(len(self._texts)), POOL_BATCHES * self._size)
+
+        @functools.cache
+        def groups_of(index: int) -> list[Array]:
+            self._tokenise(pools[index])
+            sizes = list(map(padded_length, self.lengths[pools[index]].tolist()))
+            return _split(pools[index][np.argsort(sizes, kind="stable")], self._size)
+
+        for index in random.permutation(len(self)):
+            yield self.batch(groups_of(index // POOL_BATCHES)[index % POOL_BATCHES])
 
     def batch(self, group: Array) -> Arrays:
-        inputs = self._encoder.inputs([self._rows[index] for index in group])
+        self._tokenise(group)
+        lengths = self.lengths[group]
+        columns = np.arange(lengths.max())
+        places = (self._starts[group, None] + columns)[columns < lengths[:, None]]
+        ids, types = np.asarray(self._ids)[places], np.asarray(self._types)[places]
+        inputs = self._encoder.inputs(Tokens(ids, types, lengths))
         return inputs if self._labels is None else {**inputs, "labels": self._labels[group]}
+
+    def tokenise(self, most: int | None = None) -> None:
+        """Now, and not when the rows are needed: all of them, or the `most` that come first."""
+        wanted = np.arange(len(self._texts))[:most]
+        with progress("tokenising", total=len(wanted)) as bar:
+            for rows in _split(wanted, _ROWS_AT_ONCE):
+                self._tokenise(rows)
+                bar.update(len(rows))
+
+    def _tokenise(self, rows: Array) -> None:
+        rows = np.unique(rows[self._starts[rows] < 0])
+        if not rows.size:
+            return
+        ids, types, lengths = self._encoder.encode([self._texts[row] for row in rows.tolist()])
+        self._starts[rows] = len(self._ids) + lengths.cumsum() - lengths
+        self.lengths[rows] = lengths
+        self._ids.frombytes(ids.tobytes())
+        self._types.frombytes(types.tobytes())
 
 
 def _split(rows: Array, size: int) -> list[Array]:

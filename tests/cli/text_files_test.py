@@ -49,18 +49,14 @@ FORMS = {
     "semicolons without header": table(ROWS, delimiter=";"),
     "quoted tabs": table(ROWS, delimiter="\t"),
     "plain tabs": unquoted(ROWS, "\t"),
-    "unquoted commas": unquoted([HEADER, *ROWS], ","),
-    "unquoted commas without header": unquoted(ROWS, ","),
     "all quoted": table([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "empty columns": table((*row, "", "") for row in [HEADER, *ROWS]),
     "title": "Reviews, spring\n,\n" + CLEAN,
     "title without header": "Reviews\n\n" + table(ROWS),
     "comments without header": "# Reviews\n# of May\n" + table(ROWS),
     "title that shares a word with the data": "Category,Review\nBest,good\n" + CLEAN,
-    "title above unknown names": "Reviews, spring\n\n" + table([("utterance", "mood"), *ROWS]),
     "long title": "".join(f"Remark {n}\n" for n in range(15)) + CLEAN,
     "stated delimiter": "sep=^\n" + table(ROWS, delimiter="^"),
-    "backslashes": table(ROWS, quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "row names from R": table([HEADER, *((i, *row) for i, row in enumerate(ROWS))], delimiter="\t"),
     "markdown": "".join(f"| {a} | {b} |\n" for a, b in [HEADER, ("---", ":--"), *ROWS]),
     "fenced": f"```csv\n{CLEAN}```\n",
@@ -71,10 +67,11 @@ FORMS = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "json lines": "".join(json.dumps(row) + "\n\n" for row in OBJECTS),
+    "json comment": "// Reviews\n" + "".join(json.dumps(row) + "\n" for row in OBJECTS),
     "json array": json.dumps(OBJECTS, indent=2),
 } | {
     encoding: CLEAN.encode(encoding)
-    for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 }
 
 
@@ -97,9 +94,8 @@ def test_every_form_gives_the_same_rows(read, form):
     assert read(FORMS[form]) == ROWS
 
 
-@pytest.mark.parametrize("delimiter", ["\t", ","])
 @pytest.mark.parametrize("order", [1, -1])
-def test_stray_quotes_swallow_no_rows(read, delimiter, order):
+def test_stray_quotes_between_tabs_swallow_no_rows(read, order):
     rows = [
         ("Plain enough", "1"),
         ('"Opens and never closes', "0"),
@@ -111,13 +107,13 @@ def test_stray_quotes_swallow_no_rows(read, delimiter, order):
         ('A 5" screen', "1"),
         ('"Opens at the end', "0"),
     ]
-    assert read(unquoted([row[::order] for row in rows], delimiter)) == rows
+    assert read(unquoted([row[::order] for row in rows], "\t")) == rows
 
 
 @pytest.mark.parametrize("delimiter", ["\t", ","])
 @pytest.mark.parametrize("order", [1, -1])
 def test_quoted_text_may_span_lines(read, delimiter, order):
-    rows = [*ROWS, ('First, a line\n\nand "then", another', "good")]
+    rows = [*ROWS, ("Paid 1,good\nand", "bad"), ('First, a line\n\nand "then", another', "good")]
     assert read(table([row[::order] for row in rows], delimiter=delimiter)) == rows
 
 
@@ -169,14 +165,11 @@ def test_json_rows_may_be_lists_or_bare_texts(read):
         ("Reviews\n" + CLEAN, "1 row above the header on line 2, from line 1: 'Reviews'"),
         ("Reviews\n\n" + table(ROWS), "1 row as a title, from line 1"),
         (CLEAN + CLEAN, "1 row equal to the header, from line 7"),
-        ("Superb,great\n" + table(ROWS), "line 1 is taken for the header"),
-        ("text,good\n" + table(ROWS), "line 1 is taken for data"),
-        (CLEAN + '"Opens,new\nCloses",other\n', "several lines in 1 row, from line 7"),
-        (CLEAN + "One,two,good\n", "unquoted ',' is taken for text in 1 row, from line 7"),
+        ("Superb,great\n" + table(ROWS), "line 1 is the header"),
         (CLEAN + ",good\n", "no text in 1 row, from line 7"),
     ],
 )
-def test_each_guess_that_costs_a_row_is_noted(read, capsys, content, words):
+def test_each_row_that_is_not_data_is_noted(read, capsys, content, words):
     read(content)
     assert words in capsys.readouterr().err
 
@@ -201,9 +194,6 @@ def test_data_to_predict_needs_no_labels(read):
     assert read(unquoted(texts, ""), classes, "data.csv") == texts
     assert read("Reviews\n\ntext\n" + table(texts), classes, "data.csv") == texts
     assert read(table([*texts, ("a; b",)]), classes, "data.csv") == [*texts, ("a; b",)]
-    stray = [('"Opens, and',), ("Between",), ('closes"',)]
-    numbered = [("id", "text"), *((str(i), text) for i, (text,) in enumerate(stray))]
-    assert read(unquoted(numbered, ","), classes, "data.csv") == stray
     assert read(CLEAN + "Unjudged,\n", classes) == [*ROWS, ("Unjudged", "")]
     assert read(table(ROWS), classes) == read(CLEAN, classes) == ROWS
 
@@ -215,10 +205,15 @@ def test_data_to_predict_needs_no_labels(read):
         ("text,label\n", "has no rows"),
         (CLEAN + "Nothing follows\n", "line 7 .* has no label"),
         (CLEAN + "Too,many,fields\n", "line 7 .* has 3 fields, not 2"),
-        (CLEAN.encode() + b"caf\xe9,bad\n", "line 7 .* not valid UTF-8"),
+        (CLEAN.encode() + b"caf\xe9,bad\n", "not all UTF-8.* --encoding"),
+        (CLEAN + '"Quoted" at the start,good\n', "line 7 .* has a quote that opens"),
+        (CLEAN + '"Never closed,good\nFine,good\n', "line 7 .* has a quote that opens"),
+        ('a b\t1\n"Opens\t0\nc d\t1\nCloses"\t0\n', "quote on line 2 .* may be text"),
+        ("Reviews, spring\n\n" + table([("utterance", "mood"), *ROWS]), "--header or --no-header"),
+        ("It was fine, really\tn/a\n" + "a b\t0\nc d\t1\n", "line 1 .* header or data"),
         (bytes(range(256)), "is not text"),
-        (gzip.compress(CLEAN.encode()), "compressed"),
-        (b"PK\3\4" + bytes(30), "workbook"),
+        (gzip.compress(CLEAN.encode()), "application/gzip"),
+        (b"PK\3\4" + bytes(30), "application/zip"),
         ("Reviews\n" + table(ROWS), "line 1 .* if it is a title"),
         (table(ROWS) + CLEAN, "line 6 .* is a header, but line 1 above it"),
         ("text,label\n,good\n,bad\n", "no text in 'text'"),
@@ -232,7 +227,6 @@ def test_data_to_predict_needs_no_labels(read):
         pytest.param('{"text": ' + "[" * 100_000, "line 1 .* nests too deep", id="deep"),
         ('{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2 .* has no label"),
         ('{"text": "a", "label": 1}\n\n{"text": \n', "line 3 .* not valid JSON"),
-        ('{"text": "a", "label": [1, 2]}\n', "line 1 .* one label"),
     ],
 )
 def test_fault_names_its_line(read, content, message):
@@ -243,5 +237,68 @@ def test_fault_names_its_line(read, content, message):
 def test_spellings_of_a_label_are_one_class():
     labels = ["spam", "Ham", "SPAM", "spam", "ham.", "Ham", "caf\u00e9", "cafe\u0301"]
     assert find_classes(labels) == ["caf\u00e9", "Ham", "spam"]
-    assert find_classes(['yes"', "yes\u200b", "'no", '="no"', "No"]) == ["no", "yes"]
-    assert find_classes(["10", "2", "2.0", "-1", "2"]) == ["-1", "2", "10"]
+    assert find_classes(["yes\u200b", '="no"', "No", "\uff4e\uff4f"]) == ["no", "yes"]
+    assert find_classes(["10", "2", "2.0", "-1", "1E+01"]) == ["-1", "2", "10"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1.1", "1.10"],
+        ["001", "01", "1"],
+        [str(2**53), str(2**53 + 1)],
+        ["1e5", "100000", "10e4"],
+        ["1", "1,000"],
+        ["the other", 'the "other"'],
+        ["5", '5"', "5'"],
+        ["Ma\u00dfe", "Masse"],
+        ["x2", "x\u00b2"],
+    ],
+)
+def test_distinct_labels_stay_apart(read, labels):
+    rows = [("a b", label) for label in labels]
+    assert sorted(find_classes(label for _, label in read(table([HEADER, *rows])))) == sorted(
+        labels
+    )
+
+
+def test_json_numbers_keep_their_spelling(read):
+    labels = ["1.1", "1.10", f"{2**53 + 1}.0"]
+    content = "".join(f'{{"text": "a", "label": {label}}}\n' for label in labels)
+    assert read(content) == [("a", label) for label in labels]
+
+
+def test_field_may_be_longer_than_the_limit_of_csv(read):
+    rows = [*ROWS, ("long, " * 50_000 + "end", "good")]
+    assert read(table([HEADER, *rows])) == rows
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["It\u2019s so \u201cgood\u201d \u2013 yes"],
+        ["Le caf\u00e9 \u00e9tait tr\u00e8s bon", "O\u00f9 est ma commande"],
+        ["Das Ger\u00e4t ist sch\u00f6n", "F\u00fcr den Preis gut"],
+    ],
+)
+def test_windows_1252_needs_no_flag(read, texts):
+    rows = [("Fine", "good"), *((text, "bad") for text in texts)]
+    assert read(table([HEADER, *rows]).encode("cp1252")) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("\u041f\u043b\u043e\u0445\u043e\u0439 \u0444\u0438\u043b\u044c\u043c", "cp1251"),
+        ("the film was very good and I said \u0414\u0430", "cp1251"),
+        ("Nie polecam, s\u0142aba jako\u015b\u0107", "cp1250"),
+        ("Hi\u00e7 be\u011fenmedim", "cp1254"),
+        ("\u8d28\u91cf\u592a\u5dee\u4e86", "gbk"),
+    ],
+)
+def test_other_code_page_is_refused_until_it_is_named(read, text, encoding):
+    rows = [("It was fine enough", "good")] * 500 + [(text, "bad")]
+    content = table([HEADER, *rows]).encode(encoding)
+    with pytest.raises(benday.Error, match="--encoding"):
+        read(content)
+    assert read(content, encoding=encoding) == rows

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from command import call, refusal, report, succeed
-from models import (
+from tests.frontend.models import (
     assert_close,
     assert_same_bits,
     encoder,
@@ -28,13 +28,12 @@ from models import (
 
 import benday
 
-PLUGIN = Path("tests/frontend/libbenday_twice.so").absolute()
+PLUGIN = Path("tests/cli/libbenday_twice.so").absolute()
 TRAIN = ["train", "mlp.onnx", "data.npz", "--out", "out.onnx"]
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files():
     onnx.save(mlp(), "mlp.onnx")
     onnx.save(encoder(), "encoder.onnx")
     np.savez("data.npz", **examples(400))
@@ -110,7 +109,7 @@ def test_stopped_run_resumes_to_the_same_bits():
 
     stopped = call(*arguments, "--checkpoint=run", stderr=StopsInEpochThree)
     assert stopped.status == 130
-    assert "benday: interrupted; add --resume" in stopped.err
+    assert "benday: interrupted; the same command continues" in stopped.err
     assert not Path("out.onnx").exists()
     history = report(*arguments, "--checkpoint=run", "--resume")["epochs"]
     assert [record["epoch"] for record in history] == [3, 4, 5]
@@ -173,7 +172,7 @@ def test_hub_id_is_found_by_the_hub_client():
 def test_inspect_says_why_each_initializer_trains_or_not():
     result = report("inspect", "encoder.onnx")
     choices = {row["name"]: (row["trains"], row["reason"]) for row in result["initializers"]}
-    assert choices["low"] == (False, "a scalar")
+    assert choices["low"] == (False, "a scalar that does not look learned")
     assert choices["axis"] == (False, "not floating-point")
     assert choices["words.weight"][0]
     assert "Gather" in choices["words.weight"][1]
@@ -250,10 +249,10 @@ def test_inspect_prints_the_ir_after_a_pass():
         (["train", "encoder.onnx", *TRAIN[2:]], "no input 'x'"),
         ([*TRAIN[:-1], "absent/out.onnx"], "cannot write 'absent/out.onnx'"),
         ([*TRAIN[:-1], "."], "it is a folder"),
-        ([*TRAIN[:-1], "data.npz"], "overwrite the data"),
+        ([*TRAIN[:-1], "data.npz"], "overwrite 'data.npz'"),
         ([*TRAIN, "--checkpoint=absent/run"], "cannot write 'absent/run'"),
-        ([*TRAIN, "--checkpoint=mlp.onnx"], "overwrite the model"),
-        ([*TRAIN, "--resume"], "--checkpoint"),
+        ([*TRAIN, "--checkpoint=mlp.onnx"], "overwrite 'mlp.onnx'"),
+        ([*TRAIN, "--resume"], "'out.onnx.checkpoint'"),
         ([*TRAIN, "--resume=absent"], "'absent'"),
         ([*TRAIN, "--num-classes=2"], "label 2"),
         ([*TRAIN, "--epochs=0"], "--epochs"),

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from command import call, refusal, report, succeed
-from models import (
+from tests.frontend.models import (
     assert_same_bits,
     encoder,
     examples,
@@ -62,8 +62,7 @@ def converted(form):
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files():
     onnx.save(mlp(), "mlp.onnx")
     np.savez("data.npz", **DATA)
 
@@ -249,6 +248,9 @@ def test_outputs_are_written_whatever_their_names():
     succeed("run", "neg.onnx", "data.npz", "--out=y.npz")
     assert_same_bits(dict(np.load("y.npz")), {"file": -DATA["x"]})
     assert "overwrite" in refusal("run", "neg.onnx", "data.npz", "--out=data.npz")
+    external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(mlp(), "mlp.onnx", **external)
+    assert "overwrite" in refusal("run", "mlp.onnx", "data.npz", "--out=weights.bin")
 
 
 def test_names_in_a_model_send_no_codes_to_the_terminal():

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from command import refusal, report, succeed
-from models import assert_same_bits, encoder, initializers, onnx_runtime, softmax
+from tests.frontend.models import assert_same_bits, encoder, initializers, onnx_runtime, softmax
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from benday._cli.models import ModelFile
@@ -35,8 +35,7 @@ def write(path, rows):
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files():
     Path("model/onnx").mkdir(parents=True)
     onnx.save(encoder(), "model/onnx/model.onnx")
     tokenizer = Tokenizer(models.WordLevel({w: index for index, w in enumerate(WORDS)}, "[UNK]"))
@@ -229,7 +228,12 @@ def test_batches_hold_similar_lengths_in_a_few_sizes():
 @pytest.mark.parametrize(
     ("rows", "flags", "words"),
     [
-        ([("a b", "x"), ("c d", "X")], [], "every row"),
+        ([("a b", "yes"), ("c d", "Yes")], [], "every row"),
+        ([("a b", "x"), ("c d", "X")], [], "one class or two"),
+        ([("a b", "x"), ("c d", "y"), ("e f", "nan")] * 2, [], "may stand for none"),
+        ([("a b", 0), ("c d", 1)] * 5 + [("", 5)], [], "such as a total"),
+        ([("a b", i / 8) for i in range(30)] * 2, ["--label-column=2"], "--loss mse"),
+        ([("a b", "x"), ("c d", "y")], ["--encoding=hex"], "not an encoding"),
         ([("a b", i) for i in range(30)], ["--label-column=2"], "a label of its own"),
         ([("a b", 0), ("c d", 1)] * 5 + [("e f", "n/a")], [], "line 11 of 'train.tsv'"),
         ([("a b", "x"), ("c d", "y")], ["--validation=held_out.tsv"], "line 1 of 'held_out.tsv'"),

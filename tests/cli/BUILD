@@ -1,0 +1,23 @@
+# The command, end to end.
+
+load("//bazel:defs.bzl", "benday_plugin")
+load("//python:defs.bzl", "benday_pytest")
+
+benday_pytest(
+    name = "cli_test",
+    srcs = glob(["*_test.py"]),
+    data = [
+        "command.py",
+        "conftest.py",
+        "text_models.py",
+        ":libbenday_twice.so",
+        "//tests/frontend:models.py",
+    ],
+)
+
+benday_plugin(
+    name = "twice",
+    testonly = True,
+    srcs = ["twice_plugin.cc"],
+    deps = ["//ops:vocabulary"],
+)
