@@ -49,13 +49,19 @@ bool HasNoEffect(const Node& node) {
          !CanFail(node);
 }
 
+// A counter may be written long before any weight, and is cheap to put back.
+bool IsUndone(Value variable) {
+  return variable.type().bytes() <= int64_t{sizeof(int64_t)};
+}
+
 // From this node on, a run cannot stop. Null if it can at any.
 const Node* PointOfNoReturn(const Program& program, const BufferPlan& plan) {
   const Graph& graph = *program.graph;
   const auto is_in_variable = [&](Value output) {
     const Location& place = plan.Of(output);
-    return place.base == Location::Base::kParameter &&
-           graph.parameters()[place.index].kind() == ValueKind::kVariable;
+    if (place.base != Location::Base::kParameter) return false;
+    const Value parameter = graph.parameters()[place.index];
+    return parameter.kind() == ValueKind::kVariable && !IsUndone(parameter);
   };
   const std::vector<Node*> nodes = graph.nodes();
   if (program.distributed &&
@@ -241,7 +247,16 @@ class HostExecutable final : public Executable {
         measured_device_(measured_device),
         ranks_(std::move(compilation.ranks)),
         blocks_(std::move(compilation.blocks)),
-        block_(block) {}
+        block_(block) {
+    for (const Result& result : graph_.results()) {
+      if (!result.tied_to || !IsUndone(result.tied_to)) continue;
+      for (int r = 0; r < replicas_; ++r) {
+        undone_.push_back(
+            {r * graph_.parameters().size() + result.tied_to.index(),
+             result.tied_to.type().bytes()});
+      }
+    }
+  }
 
   ~HostExecutable() override {
     if (profile_ != nullptr && measured_device_.empty()) {
@@ -274,12 +289,7 @@ class HostExecutable final : public Executable {
         block_.Bind(r, i, args.parameters[r * parameters + i]);
       }
     }
-    auto* arena = static_cast<std::byte*>(args.arena);
-    Stopper stopper(ranks_.get());
-    ABSL_RETURN_IF_ERROR(block_.Run(
-        {arena, static_cast<std::byte*>(args.streaming_arena), arena_stride_,
-         streaming_stride_, arena + replicas_ * arena_stride_, 0, replicas_,
-         &stopper}));
+    ABSL_RETURN_IF_ERROR(RunOrUndo(args));
     for (int r = 0; r < replicas_; ++r) {
       for (size_t i = 0; i < results; ++i) {
         if (graph_.results()[i].tied_to) continue;
@@ -304,6 +314,31 @@ class HostExecutable final : public Executable {
   }
 
  private:
+  struct Undone {
+    size_t parameter;  // Among those of all replicas.
+    int64_t bytes;
+    int64_t before = 0;
+  };
+
+  absl::Status RunOrUndo(const RunArgs& args) {
+    for (Undone& each : undone_) {
+      std::copy_n(static_cast<const char*>(args.parameters[each.parameter]),
+                  each.bytes, reinterpret_cast<char*>(&each.before));
+    }
+    auto* arena = static_cast<std::byte*>(args.arena);
+    Stopper stopper(ranks_.get());
+    absl::Status status =
+        block_.Run({arena, static_cast<std::byte*>(args.streaming_arena),
+                    arena_stride_, streaming_stride_,
+                    arena + replicas_ * arena_stride_, 0, replicas_, &stopper});
+    if (status.ok()) return status;
+    for (const Undone& each : undone_) {
+      std::copy_n(reinterpret_cast<const char*>(&each.before), each.bytes,
+                  static_cast<char*>(args.parameters[each.parameter]));
+    }
+    return status;
+  }
+
   const Graph& graph_;
   int replicas_;
   int64_t arena_stride_;
@@ -315,6 +350,7 @@ class HostExecutable final : public Executable {
   std::unique_ptr<Ranks> ranks_;
   Blocks blocks_;
   Block& block_;
+  std::vector<Undone> undone_;
 };
 
 }  // namespace
