@@ -42,7 +42,7 @@ absl::Status Train(const std::string& model_path, const std::string& data_path,
                         benday::ReadCheckpoint(data_path));
   ABSL_ASSIGN_OR_RETURN(
       const benday::Batches batches,
-      benday::SplitIntoBatches(trainer->inputs(), std::move(data.tensors)));
+      benday::SplitIntoBatches(*trainer, std::move(data.tensors)));
   ABSL_RETURN_IF_ERROR(
       benday::Fit(*trainer, batches, {.epochs = 10, .on_epoch = PrintEpoch})
           .status());

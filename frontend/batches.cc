@@ -6,34 +6,20 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "absl/types/span.h"
 #include "core/base/rounding.h"
-#include "frontend/parts.h"
+#include "frontend/row_layouts.h"
 #include "frontend/saved_state.h"
 
 namespace benday {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 32;
-
-absl::StatusOr<int64_t> CountRows(const TensorMap& data) {
-  if (data.empty()) return Invalid("the data has no arrays");
-  const auto& [first_name, first] = *data.begin();
-  for (const auto& [name, tensor] : data) {
-    if (tensor.shape().empty()) {
-      return Invalid("'", name, "' is a scalar, and has no rows to batch");
-    }
-    if (tensor.shape()[0] != first.shape()[0]) {
-      return Invalid("'", first_name, "' has ", first.shape()[0],
-                     " rows, but '", name, "' has ", tensor.shape()[0]);
-    }
-  }
-  if (first.shape()[0] == 0) return Invalid("the data has no rows");
-  return first.shape()[0];
-}
 
 // Not std::shuffle, whose result may differ between standard libraries.
 Ints RowOrder(int64_t rows, std::optional<uint64_t> shuffle) {
@@ -49,9 +35,14 @@ Ints RowOrder(int64_t rows, std::optional<uint64_t> shuffle) {
 }
 
 absl::StatusOr<TensorMap> PickRows(const TensorMap& data,
+                                   const RowLayout& layout,
                                    absl::Span<const int64_t> rows) {
   TensorMap batch;
   for (const auto& [name, tensor] : data) {
+    if (layout.shared.contains(name)) {
+      batch[name] = tensor;
+      continue;
+    }
     TensorType type = tensor.type();
     const int64_t row_bytes = type.bytes() / type.shape[0];
     type.shape[0] = std::ssize(rows);
@@ -65,8 +56,9 @@ absl::StatusOr<TensorMap> PickRows(const TensorMap& data,
 }
 
 // Ranks get whole units of rows, and the first ranks get any that are over.
-TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
-                     int64_t unit) {
+TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch,
+                     const RowLayout& layout, int64_t unit) {
+  const int64_t rows = layout.rows;
   const int64_t units = CeilDiv(rows, unit);
   const auto start = [&](int64_t rank) {
     return std::min(rows, unit * (units / ranks.size() * rank +
@@ -75,7 +67,7 @@ TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
   const int64_t first = start(ranks.rank());
   for (auto& [name, tensor] : batch) {
     TensorType type = tensor.type();
-    if (type.rank() == 0) continue;
+    if (layout.shared.contains(name)) continue;
     const int64_t row_bytes = type.bytes() / rows;
     type.shape[0] = start(ranks.rank() + 1) - first;
     tensor = Tensor::Borrow(
@@ -84,57 +76,137 @@ TensorMap RowsOfRank(const Communicator& ranks, TensorMap batch, int64_t rows,
   return batch;
 }
 
+absl::Status CheckCanSplit(const BatchAxis& axis, const TensorMap& data) {
+  if (const absl::Status status = axis.CheckIsFirst(); !status.ok()) {
+    return Invalid(status.message(), "; give the data as a list of batches");
+  }
+  return data.empty() ? Invalid("the data has no arrays") : absl::OkStatus();
+}
+
+absl::StatusOr<Batches> Split(const BatchAxis& axis, TensorMap data,
+                              const RowLayout& layout,
+                              std::optional<int64_t> batch_size, bool evenly) {
+  const int64_t rows = layout.rows;
+  if (rows == 0 || layout.shared.size() == data.size()) {
+    return Invalid("the data has no rows");
+  }
+  const int64_t unit = axis.fixed_size().value_or(1);
+  const int64_t wanted = batch_size.value_or(RoundUp(kDefaultBatchSize, unit));
+  if (wanted < 1) return Invalid("batch_size must be at least 1, not ", wanted);
+  const int64_t size = std::min(wanted, rows);
+  const int64_t count = CeilDiv(rows, size);
+  int64_t last = rows - (count - 1) * size;
+  if (evenly && last < size / 2) last = (size + last) / 2;
+
+  auto for_each = [data, layout, size, count, last](
+                      std::optional<uint64_t> shuffle,
+                      const Batches::Visitor& visit) -> absl::Status {
+    // One batch has nothing to gain from it.
+    const Ints order =
+        RowOrder(layout.rows, count > 1 ? shuffle : std::nullopt);
+    for (int64_t i = 0, start = 0; i < count; ++i) {
+      const int64_t end = i + 1 == count
+                              ? layout.rows
+                              : std::min(start + size, layout.rows - last);
+      ABSL_ASSIGN_OR_RETURN(
+          TensorMap batch,
+          PickRows(data, layout,
+                   absl::MakeConstSpan(order).subspan(start, end - start)));
+      ABSL_RETURN_IF_ERROR(visit(batch));
+      start = end;
+    }
+    return absl::OkStatus();
+  };
+  return Batches{
+      .for_each = std::move(for_each),
+      .count = count,
+      .repeatable = true,
+      .fingerprint = [data = std::move(data)] { return DigestOf(data); },
+      .batch_size = size};
+}
+
 }  // namespace
+
+uint64_t DigestRows(const TensorMap& batch) {
+  int64_t rows = 0;
+  for (const auto& [name, tensor] : batch) {
+    if (!tensor.shape().empty()) rows = std::max(rows, tensor.shape()[0]);
+  }
+  uint64_t sum = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    absl::crc32c_t crc{0};
+    for (const auto& [name, tensor] : batch) {
+      const bool has_rows =
+          !tensor.shape().empty() && tensor.shape()[0] == rows;
+      if (!has_rows && row > 0) continue;
+      const int64_t bytes = has_rows ? tensor.bytes() / rows : tensor.bytes();
+      const std::string_view elements(
+          static_cast<const char*>(tensor.data()) + row * bytes, bytes);
+      if (has_rows) {
+        crc = absl::ExtendCrc32c(crc, elements);
+      } else {
+        sum += static_cast<uint32_t>(absl::ComputeCrc32c(elements));
+      }
+    }
+    // A CRC is linear, so sums of bare ones would miss labels that swap rows.
+    const uint64_t bits = static_cast<uint32_t>(crc);
+    sum += bits * bits * (bits | 1);
+  }
+  return sum;
+}
 
 absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
                                          TensorMap data,
                                          std::optional<int64_t> batch_size) {
-  if (const absl::Status status = CheckBatchIsFirst(inputs); !status.ok()) {
-    return Invalid(status.message(), "; give the data as a list of batches");
-  }
-  ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountRows(data));
-  const int64_t unit = FixedBatchSize(inputs).value_or(1);
-  const int64_t wanted = batch_size.value_or(RoundUp(kDefaultBatchSize, unit));
-  if (wanted < 1) return Invalid("batch_size must be at least 1, not ", wanted);
-  const int64_t size = std::min(wanted, rows);
-
-  auto for_each = [data = std::move(data), rows, size](
-                      std::optional<uint64_t> shuffle,
-                      const Batches::Visitor& visit) -> absl::Status {
-    const Ints order = RowOrder(rows, shuffle);
-    for (int64_t start = 0; start < rows; start += size) {
-      ABSL_ASSIGN_OR_RETURN(
-          TensorMap batch,
-          PickRows(data, absl::MakeConstSpan(order).subspan(start, size)));
-      ABSL_RETURN_IF_ERROR(visit(batch));
-    }
-    return absl::OkStatus();
-  };
-  return Batches{std::move(for_each), CeilDiv(rows, size),
-                 /*repeatable=*/true};
+  const BatchAxis axis(inputs);
+  ABSL_RETURN_IF_ERROR(CheckCanSplit(axis, data));
+  ABSL_ASSIGN_OR_RETURN(const RowLayout layout, FindRowLayout(axis, data));
+  return Split(axis, std::move(data), layout, batch_size, /*evenly=*/false);
 }
 
-absl::StatusOr<Batches> DivideAmongRanks(Communicator& ranks,
-                                         const std::vector<ValueInfo>& inputs,
-                                         Batches data) {
-  ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs));
-  const int64_t unit = FixedBatchSize(inputs).value_or(1);
-  auto for_each = [&ranks, data, unit](std::optional<uint64_t> shuffle,
-                                       const Batches::Visitor& visit) {
+absl::StatusOr<Batches> SplitIntoBatches(Trainer& trainer, TensorMap data,
+                                         std::optional<int64_t> batch_size) {
+  const BatchAxis& axis = trainer.batch_axis();
+  ABSL_RETURN_IF_ERROR(CheckCanSplit(axis, data));
+  ABSL_ASSIGN_OR_RETURN(const RowLayout layout, trainer.LayoutOf(data));
+  ABSL_ASSIGN_OR_RETURN(
+      Batches batches,
+      Split(axis, data, layout, batch_size, trainer.has_running_statistics()));
+  // Better to hear now than after an epoch that the last one cannot be filled.
+  const int64_t over = layout.rows % batches.batch_size.value_or(1);
+  if (axis.fixed_size() && over > 0) {
+    ABSL_ASSIGN_OR_RETURN(const TensorMap last,
+                          PickRows(data, layout, RowOrder(over, std::nullopt)));
+    ABSL_RETURN_IF_ERROR(trainer.CheckCanCut(last));
+  }
+  return batches;
+}
+
+absl::StatusOr<Batches> DivideAmongRanks(Trainer& trainer, Batches data) {
+  ABSL_RETURN_IF_ERROR(trainer.batch_axis().CheckIsFirst());
+  Batches own = data;
+  own.repeatable = false;
+  own.for_each = [&trainer, data = std::move(data)](
+                     std::optional<uint64_t> shuffle,
+                     const Batches::Visitor& visit) {
+    Communicator& ranks = *trainer.ranks();
     const auto divide = [&](const TensorMap& batch) -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountBatchRows(batch));
-      if (rows == 0) return Invalid("a batch has no rows to divide");
-      std::string what = absl::StrCat("a batch of ", rows, " rows");
+      ABSL_ASSIGN_OR_RETURN(const RowLayout layout, trainer.LayoutOf(batch));
+      if (layout.rows == 0 || layout.shared.size() == batch.size()) {
+        return Invalid("a batch has no rows to divide");
+      }
+      std::string what = absl::StrCat("a batch of ", layout.rows, " rows");
       if (data.repeatable) what += " with the digest " + DigestOf(batch);
       ABSL_RETURN_IF_ERROR(ranks.Agree(what));
-      return visit(RowsOfRank(ranks, batch, rows, unit));
+      return visit(RowsOfRank(ranks, batch, layout,
+                              trainer.batch_axis().fixed_size().value_or(1)));
     };
     return ranks.ShareErrors([&]() -> absl::Status {
       ABSL_RETURN_IF_ERROR(data.for_each(shuffle, divide));
       return ranks.Agree("the end of the data");
     });
   };
-  return Batches{std::move(for_each), data.count};
+  return own;
 }
 
 }  // namespace benday

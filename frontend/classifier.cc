@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <optional>
 #include <random>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +13,11 @@
 
 #include "absl/strings/match.h"
 #include "core/model/model_builder.h"
+#include "frontend/activation.h"
+#include "frontend/classifier_tail.h"
+#include "frontend/last_layer.h"
 #include "frontend/model_queries.h"
+#include "ops/losses/vocabulary.h"
 
 namespace benday {
 namespace {
@@ -35,78 +38,6 @@ absl::StatusOr<Tensor> RandomWeights(const TensorType& type, int64_t fan_in,
     weight = static_cast<float>((2 * unit - 1) * bound);
   }
   return weights.Cast(type.dtype);
-}
-
-// An input of a node that reads an initializer, perhaps transposed or cast.
-struct Parameter {
-  size_t node;
-  size_t input;
-  std::string initializer;
-  TensorType type;  // As the node sees it.
-};
-
-std::optional<Parameter> FindParameter(const ModelGraph& graph,
-                                       const ModelNode& node, size_t input) {
-  if (input >= node.inputs.size()) return std::nullopt;
-  std::string name = node.inputs[input];
-  std::optional<DType> cast;
-  bool transposed = false;
-  for (const ModelNode* step = graph.FindProducer(name);
-       IsOp(step, {"Identity", "Transpose", "Cast"});
-       step = graph.FindProducer(name)) {
-    transposed ^= step->op_type == "Transpose";
-    if (!cast) cast = DTypeFromOnnx(step->attrs.GetInt("to"));
-    name = step->inputs[0];
-  }
-  const Initializer* initializer = graph.FindInitializer(name);
-  if (initializer == nullptr) return std::nullopt;
-  TensorType type = initializer->tensor.type();
-  type.dtype = cast.value_or(type.dtype);
-  if (!IsFloat(type.dtype) || type.size() == 0) return std::nullopt;
-  if (transposed) std::ranges::reverse(type.shape);
-  return Parameter{static_cast<size_t>(&node - graph.nodes.data()), input, name,
-                   type};
-}
-
-struct LinearLayer {
-  Parameter weight;
-  std::optional<Parameter> bias;
-  int class_axis;       // Of the weight.
-  bool channels_first;  // Whether the classes are axis 1 of the output.
-};
-
-std::optional<LinearLayer> AsLinearLayer(const ModelGraph& graph,
-                                         const ModelNode* node) {
-  if (IsOp(node, {"Add"}) && node->inputs.size() == 2) {
-    for (size_t side : {0, 1}) {
-      const ModelNode* product = graph.FindProducer(node->inputs[side]);
-      std::optional<Parameter> bias = FindParameter(graph, *node, 1 - side);
-      if (!bias || !IsOp(product, {"MatMul", "Gemm"})) continue;
-      std::optional<LinearLayer> layer = AsLinearLayer(graph, product);
-      if (!layer || layer->bias) continue;
-      layer->bias = bias;
-      return layer;
-    }
-  }
-  if (!IsOp(node, {"Gemm", "MatMul", "Conv"})) return std::nullopt;
-  const std::optional<Parameter> weight = FindParameter(graph, *node, 1);
-  const bool convolves = node->op_type == "Conv";
-  if (!weight || node->attrs.GetInt("group", 1) != 1 ||
-      (convolves ? weight->type.rank() < 3 : weight->type.rank() != 2)) {
-    return std::nullopt;
-  }
-  return LinearLayer{*weight, FindParameter(graph, *node, 2),
-                     convolves || node->attrs.GetBool("transB") ? 0 : 1,
-                     convolves};
-}
-
-std::optional<LinearLayer> FindLastLinearLayer(const ModelGraph& graph,
-                                               const std::string& output) {
-  const std::string scores =
-      TraceBack(graph, output,
-                {"Identity", "Cast", "Softmax", "LogSoftmax", "Sigmoid",
-                 "Flatten", "Squeeze", "GlobalAveragePool"});
-  return AsLinearLayer(graph, graph.FindProducer(scores));
 }
 
 // The value keeps the old name unless something else, such as a tied embedding,
@@ -138,51 +69,56 @@ absl::Status ReplaceParameter(Model& model, const Parameter& parameter,
   return absl::OkStatus();
 }
 
-// Corrects what the graph declares about the tensors that follow `layer`.
-void RedeclareShapes(ModelGraph& graph, const LinearLayer& layer,
-                     int64_t classes) {
-  std::set<std::string> changed;
-  for (size_t i = layer.weight.node; i < graph.nodes.size(); ++i) {
-    const ModelNode& node = graph.nodes[i];
-    const auto is_changed = [&](const auto& name) {
-      return !name.empty() && changed.contains(name);
-    };
-    if (i == layer.weight.node ||
-        std::ranges::any_of(node.inputs, is_changed)) {
-      changed.insert(node.outputs.begin(), node.outputs.end());
+// Copies into `fresh` what `old` holds for the classes that stay.
+absl::StatusOr<Tensor> WithKeptRows(const Tensor& fresh, const Tensor& stored,
+                                    bool classes_first, bool transposed,
+                                    int64_t old_classes,
+                                    const NewLayer& wanted) {
+  ABSL_ASSIGN_OR_RETURN(Tensor rows, fresh.Cast(DType::kF64));
+  const int64_t width = fresh.size() / wanted.classes;
+  for (int64_t to = 0; to < std::ssize(wanted.kept); ++to) {
+    const std::optional<int64_t> from = wanted.kept[to];
+    for (int64_t i = 0; from && i < width; ++i) {
+      const int64_t at = classes_first != transposed ? *from * width + i
+                                                     : i * old_classes + *from;
+      rows.mutable_values<double>()[classes_first ? to * width + i
+                                                  : i * wanted.classes + to] =
+          stored.DoubleAt(at % stored.size());  // A bias may broadcast.
     }
   }
-  std::erase_if(graph.value_infos, [&](const ValueInfo& info) {
-    return changed.contains(info.name);
-  });
-  for (ValueInfo& output : graph.outputs) {
-    if (!changed.contains(output.name) || !output.shape) continue;
-    std::vector<Dim>& shape = *output.shape;
-    if (shape.empty()) continue;
-    Dim& axis =
-        layer.channels_first && shape.size() > 1 ? shape[1] : shape.back();
-    if (axis.size == layer.weight.type.shape[layer.class_axis]) {
-      axis.size = classes;
-    }
-  }
+  return rows.Cast(fresh.dtype());
 }
 
-absl::Status ReplaceLayer(Model& model, const LinearLayer& layer,
-                          int64_t classes, int64_t seed) {
-  TensorType type = layer.weight.type;
-  const int64_t fan_in = type.size() / type.shape[layer.class_axis];
-  type.shape[layer.class_axis] = classes;
-  ABSL_ASSIGN_OR_RETURN(Tensor weights, RandomWeights(type, fan_in, seed));
-  ABSL_RETURN_IF_ERROR(
-      ReplaceParameter(model, layer.weight, kWeightName, std::move(weights)));
-  if (layer.bias) {
-    ABSL_ASSIGN_OR_RETURN(Tensor bias, Tensor::Zeros({type.dtype, {classes}}));
-    ABSL_RETURN_IF_ERROR(
-        ReplaceParameter(model, *layer.bias, kBiasName, std::move(bias)));
+absl::Status ReplaceWeights(Model& model, const LinearLayer& layer,
+                            const NewLayer& wanted) {
+  for (const std::optional<int64_t> from : wanted.kept) {
+    if (from && (*from < 0 || *from >= layer.classes())) {
+      return Invalid("kept_classes has ", *from, ", but the last layer has ",
+                     layer.classes(), " classes");
+    }
   }
-  RedeclareShapes(model.graph, layer, classes);
-  RemoveUnused(model.graph);
-  return absl::OkStatus();
+  const auto replace = [&](const Parameter& parameter, std::string_view name,
+                           Tensor value, bool classes_first) -> absl::Status {
+    if (!wanted.kept.empty()) {
+      ABSL_ASSIGN_OR_RETURN(
+          value,
+          WithKeptRows(
+              value, model.graph.FindInitializer(parameter.initializer)->tensor,
+              classes_first, parameter.transposed, layer.classes(), wanted));
+    }
+    return ReplaceParameter(model, parameter, name, std::move(value));
+  };
+  TensorType type = layer.weight.type;
+  const int64_t fan_in = type.size() / layer.classes();
+  type.shape[layer.class_axis] = wanted.classes;
+  ABSL_ASSIGN_OR_RETURN(Tensor weights,
+                        RandomWeights(type, fan_in, wanted.seed));
+  ABSL_RETURN_IF_ERROR(replace(layer.weight, kWeightName, std::move(weights),
+                               layer.class_axis == 0));
+  if (!layer.bias) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(Tensor bias,
+                        Tensor::Zeros({type.dtype, {wanted.classes}}));
+  return replace(*layer.bias, kBiasName, std::move(bias), true);
 }
 
 // Features are [batch, width], [batch, tokens, width] or [batch, width, ...].
@@ -199,20 +135,8 @@ absl::StatusOr<ValueInfo> DescribeFeatures(const Registry& registry,
       return info;
     }
   }
-  // The file does not say, so try the model: short text first, then an image.
-  absl::StatusOr<TensorType> type;
-  for (int64_t free_size : {2, 224}) {
-    TensorMap inputs;
-    for (const ValueInfo& input : model.graph.RequiredInputs()) {
-      TensorType example = {input.dtype.value_or(DType::kF32)};
-      for (const Dim& dim : input.shape.value_or(std::vector<Dim>())) {
-        example.shape.push_back(dim.is_fixed() ? dim.size : free_size);
-      }
-      inputs[input.name] = Tensor::Placeholder(example);
-    }
-    type = InferType(registry, model, features, inputs);
-    if (type.ok()) break;
-  }
+  const absl::StatusOr<TensorType> type =
+      ExampleType(registry, model, features);
   ABSL_RETURN_IF_ERROR(InContext(
       absl::StrCat("finding the width of '", features, "'"), type.status()));
   std::vector<Dim> shape(type->shape.size());
@@ -296,19 +220,37 @@ absl::StatusOr<std::string> AppendLayer(Model& model, const ValueInfo& features,
 absl::StatusOr<std::string> AddClassifier(const Registry& registry,
                                           Model& model,
                                           const std::string& output,
-                                          int64_t classes, int64_t seed) {
-  if (classes < 1) {
-    return Invalid("num_classes must be at least 1, not ", classes);
+                                          const NewLayer& wanted) {
+  if (wanted.classes < 1) {
+    return Invalid("num_classes must be at least 1, not ", wanted.classes);
   }
-  std::string scores = output;
-  if (auto layer = FindLastLinearLayer(model.graph, output)) {
-    ABSL_RETURN_IF_ERROR(ReplaceLayer(model, *layer, classes, seed));
-  } else {
-    ABSL_ASSIGN_OR_RETURN(ValueInfo features,
-                          DescribeFeatures(registry, model, output));
-    ABSL_ASSIGN_OR_RETURN(scores, AppendLayer(model, features, classes, seed));
+  if (!wanted.kept.empty() && std::ssize(wanted.kept) != wanted.classes) {
+    return Invalid("kept_classes has ", wanted.kept.size(), " entries for ",
+                   wanted.classes, " classes");
   }
-  return scores;
+  model.metadata.erase(kClassNamesKey);
+  const Activation activation = FindActivation(model, output);
+  const std::string& scores =
+      activation.kind.empty() ? output : activation.logits;
+  if (const auto layer = FindLastLayer(model.graph, scores)) {
+    const absl::StatusOr<TensorType> before =
+        ExampleType(registry, model, output);
+    ABSL_RETURN_IF_ERROR(ReplaceWeights(model, *layer, wanted));
+    ABSL_RETURN_IF_ERROR(
+        FitTail(registry, model, {*layer, activation, output, before}, wanted));
+    return output;
+  }
+  if (!wanted.kept.empty()) {
+    return Invalid("the model's classes cannot be kept, since '", output,
+                   "' does not come from a linear layer");
+  }
+  // A sigmoid may well squash features, but a softmax hides them.
+  const bool hidden = activation.kind == loss_op::kSoftmax ||
+                      activation.kind == loss_op::kLogSoftmax;
+  ABSL_ASSIGN_OR_RETURN(
+      const ValueInfo features,
+      DescribeFeatures(registry, model, hidden ? scores : output));
+  return AppendLayer(model, features, wanted.classes, wanted.seed);
 }
 
 }  // namespace benday

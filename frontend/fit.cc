@@ -6,42 +6,53 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "core/base/file.h"
+#include "frontend/checkpoint_guard.h"
+#include "frontend/run_record.h"
 
 namespace benday {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Sums over batches, each weighted by its count.
-struct Tally {
-  int64_t batches = 0;
-  double loss = 0;
-  int64_t count = 0;
-  int64_t correct = -1;  // Stays so unless the labels are classes.
+constexpr int kTimeForEachSave = 20;  // With saves_sparingly.
 
-  void Add(const Measurement& batch) {
-    ++batches;
-    loss += batch.loss * static_cast<double>(batch.count);
-    count += batch.count;
-    if (batch.correct) correct = std::max<int64_t>(correct, 0) + *batch.correct;
-  }
+Metrics MetricsOf(const Measurement& sum) {
+  return {sum.loss, sum.accuracy(), sum.f1()};
+}
 
-  Metrics Mean() const {
-    const double total = std::max(static_cast<double>(count), 1.0);
-    Metrics mean = {loss / total};
-    if (correct >= 0) mean.accuracy = static_cast<double>(correct) / total;
-    return mean;
-  }
-};
-
-absl::StatusOr<Batches> OwnRows(const Trainer& trainer, const Batches& data) {
+absl::StatusOr<Batches> OwnRows(Trainer& trainer, const Batches& data) {
   if (trainer.ranks() == nullptr) return data;
-  return DivideAmongRanks(*trainer.ranks(), trainer.inputs(), data);
+  return DivideAmongRanks(trainer, data);
+}
+
+// With `as_whole`, the mean over the batches does not do for a loss that has no
+// sums.
+absl::StatusOr<Metrics> MeasureAll(Trainer& trainer, const Batches& data,
+                                   const ProgressCallback& on_batch,
+                                   bool as_whole) {
+  ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
+  Measurement sum;
+  int64_t done = 0;
+  ABSL_RETURN_IF_ERROR(
+      own.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(
+            sum, data.count == 1 && done == 0
+                     ? trainer.Measure(batch, Rows::kAny)
+                     : trainer.MeasureMore(sum, batch, Rows::kAny));
+        if (as_whole && !sum.summed.ok()) {
+          return Invalid(
+              sum.summed.message(), "; give a batch_size that holds ",
+              "all the data, or a list of batches for the mean over them");
+        }
+        ++done;
+        if (!on_batch) return absl::OkStatus();
+        return on_batch({0, done, data.count, sum.loss});
+      }));
+  if (sum.count == 0) return Invalid("the data has no labels to evaluate on");
+  return MetricsOf(sum);
 }
 
 // Better to hear of a fault in the validation data now than after an epoch.
@@ -62,6 +73,38 @@ class Loop {
       : trainer_(trainer), data_(data), options_(options) {}
 
   absl::StatusOr<std::vector<EpochResult>> Run() {
+    ABSL_RETURN_IF_ERROR(Start());
+    std::vector<EpochResult> results;
+    while (at_.epoch <= options_.epochs) {
+      absl::StatusOr<EpochResult> result = RunEpoch();
+      if (absl::IsCancelled(result.status())) ABSL_RETURN_IF_ERROR(Save());
+      ABSL_RETURN_IF_ERROR(result.status());
+      results.push_back(*result);
+      at_ = {.epoch = at_.epoch + 1, .rows_of_epoch = at_.rows_done};
+      const bool may_skip =
+          options_.saves_sparingly && at_.epoch <= options_.epochs;
+      ABSL_ASSIGN_OR_RETURN(
+          const bool due,
+          HasPassed(may_skip ? kTimeForEachSave * seconds_to_save_ : 0));
+      if (due) ABSL_RETURN_IF_ERROR(Save());
+      const absl::Status shown = Agree(
+          "the end of an epoch",
+          options_.on_epoch ? options_.on_epoch(*result) : absl::OkStatus());
+      if (absl::IsCancelled(shown) && !due) ABSL_RETURN_IF_ERROR(Save());
+      ABSL_RETURN_IF_ERROR(shown);
+    }
+    return results;
+  }
+
+ private:
+  absl::Status Start() {
+    if (!options_.checkpoint.empty() && trainer_.writes()) {
+      ABSL_ASSIGN_OR_RETURN(
+          CheckpointGuard guard,
+          CheckpointGuard::Create(options_.checkpoint,
+                                  trainer_.CheckpointBytes()));
+      guard_.emplace(std::move(guard));
+    }
     ABSL_RETURN_IF_ERROR(Agree(Describe()));
     if (options_.validation) {
       ABSL_ASSIGN_OR_RETURN(const Batches own,
@@ -70,24 +113,16 @@ class Loop {
           InContext("the validation data", TryFirstBatch(trainer_, own)));
     }
     ABSL_RETURN_IF_ERROR(Agree("the start of the first epoch"));
-    if (!options_.resume.empty()) ABSL_RETURN_IF_ERROR(Restore());
-    std::vector<EpochResult> results;
-    while (epoch_ <= options_.epochs) {
-      absl::StatusOr<EpochResult> result = RunEpoch();
-      if (absl::IsCancelled(result.status())) ABSL_RETURN_IF_ERROR(Save());
-      ABSL_RETURN_IF_ERROR(result.status());
-      results.push_back(*result);
-      ++epoch_;
-      tally_ = {};
-      ABSL_RETURN_IF_ERROR(Save());
-      ABSL_RETURN_IF_ERROR(Agree(
-          "the end of an epoch",
-          options_.on_epoch ? options_.on_epoch(*result) : absl::OkStatus()));
+    if (!options_.checkpoint.empty() || !options_.resume.empty()) {
+      ABSL_RETURN_IF_ERROR(ListSettings());
     }
-    return results;
+    if (!options_.resume.empty()) ABSL_RETURN_IF_ERROR(Restore());
+    if (!data_.count || at_.epoch > options_.epochs) return absl::OkStatus();
+    return CheckHasRate(options_.epochs,
+                        static_cast<double>(options_.epochs - at_.epoch) *
+                            static_cast<double>(*data_.count));
   }
 
- private:
   absl::Status Agree(std::string_view what,
                      const absl::Status& own = absl::OkStatus()) const {
     return trainer_.ranks() != nullptr ? trainer_.ranks()->Agree(what, own)
@@ -102,119 +137,159 @@ class Loop {
                         options_.resume.empty() ? "" : ", resumed");
   }
 
-  // By any rank's clock.
-  absl::StatusOr<bool> IsTimeToSave() const {
+  std::string BatchesPerEpoch() const {
+    return data_.count ? absl::StrCat(*data_.count) : "an unknown number of";
+  }
+
+  absl::Status ListSettings() {
+    settings_ = options_.settings;
+    if (data_.batch_size) {
+      settings_.emplace_back(kBatchSizeSetting,
+                             absl::StrCat(*data_.batch_size));
+    }
+    settings_.emplace_back(kBatchesSetting, BatchesPerEpoch());
+    if (data_.fingerprint) {
+      ABSL_ASSIGN_OR_RETURN(std::string digest, data_.fingerprint());
+      settings_.emplace_back(kDataSetting, std::move(digest));
+    }
+    settings_.insert(settings_.end(), trainer_.settings().begin(),
+                     trainer_.settings().end());
+    return absl::OkStatus();
+  }
+
+  // For an epoch that starts so many steps after the present one did.
+  absl::Status CheckHasRate(int64_t epoch, double later) const {
+    constexpr double kFar = 1e18;
+    const int64_t first = trainer_.steps() - at_.done +
+                          static_cast<int64_t>(std::min(later, kFar));
+    const std::optional<int64_t> end = trainer_.rates().EndedBy(first);
+    if (!end) return absl::OkStatus();
+    return Invalid("epoch ", epoch,
+                   " would train nothing: it starts after step ", first,
+                   ", and the learning rate's schedule ends at 0 with step ",
+                   *end, "; set lr to a longer schedule, or to a rate");
+  }
+
+  // Since the last save, by any rank's clock.
+  absl::StatusOr<bool> HasPassed(double seconds) const {
     if (options_.checkpoint.empty()) return false;
     const std::chrono::duration<double> since = Clock::now() - saved_at_;
-    double due = since.count() >= options_.checkpoint_seconds ? 1 : 0;
+    double due = since.count() >= seconds ? 1 : 0;
     if (Communicator* ranks = trainer_.ranks()) {
+      if (options_.saves_sparingly && !trainer_.writes()) due = 0;
       ABSL_RETURN_IF_ERROR(ranks->Sum("a look at the clock", {&due, 1}));
     }
     return due > 0;
   }
 
   absl::StatusOr<EpochResult> RunEpoch() {
+    ABSL_RETURN_IF_ERROR(CheckHasRate(at_.epoch, 0));
     // Keyed by the step at which the epoch began, the order is new for each
     // epoch of each call, and is found again on resuming.
     constexpr uint64_t kSeedSpacing = 0x9E3779B97F4A7C15;
     const uint64_t shuffle =
-        trainer_.seed() * kSeedSpacing + (trainer_.steps() - tally_.batches);
+        trainer_.seed() * kSeedSpacing + (trainer_.steps() - at_.done);
+
+    // Rows are digested before the ranks divide them.
+    std::optional<uint64_t> rows_read;
+    Batches watched = data_;
+    if (!settings_.empty() && !data_.fingerprint) {
+      watched.for_each = [&](std::optional<uint64_t> key,
+                             const Batches::Visitor& visit) {
+        return data_.for_each(key, [&](const TensorMap& batch) {
+          rows_read = rows_read.value_or(0) + DigestRows(batch);
+          return visit(batch);
+        });
+      };
+    }
+    ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer_, watched));
     int64_t seen = 0;
-    ABSL_RETURN_IF_ERROR(data_.for_each(shuffle, [&](const TensorMap& batch) {
-      return ++seen <= tally_.batches ? absl::OkStatus() : Step(batch);
+    ABSL_RETURN_IF_ERROR(own.for_each(shuffle, [&](const TensorMap& batch) {
+      if (++seen > at_.done) return Step(batch, rows_read);
+      const bool differs = !data_.can_reread && seen == at_.done &&
+                           at_.rows_done && at_.rows_done != rows_read;
+      return differs ? Refusal(OtherDataError()) : absl::OkStatus();
     }));
-    if (tally_.count == 0) {
-      return Invalid("the data has no labels to train on in epoch ", epoch_);
+    if (at_.sum.count == 0) {
+      return Invalid("the data has no labels to train on in epoch ", at_.epoch);
     }
 
-    EpochResult result = {epoch_, tally_.Mean()};
+    EpochResult result = {at_.epoch, MetricsOf(at_.sum)};
     if (options_.validation) {
-      ABSL_ASSIGN_OR_RETURN(
-          result.validation,
-          Evaluate(trainer_, *options_.validation, options_.on_batch));
+      // Its batches are to the loss what those of training are.
+      ABSL_ASSIGN_OR_RETURN(result.validation,
+                            MeasureAll(trainer_, *options_.validation,
+                                       options_.on_batch, /*as_whole=*/false));
     }
     return result;
   }
 
-  absl::Status Step(const TensorMap& batch) {
+  absl::Status Step(const TensorMap& batch, std::optional<uint64_t> rows_read) {
     const absl::StatusOr<Measurement> before = trainer_.Step(batch, Rows::kAny);
+    if (absl::IsDataLoss(before.status())) return before.status();
     if (!before.ok()) {
       return InContext(absl::StrCat("step ", trainer_.steps() + 1),
                        before.status());
     }
-    tally_.Add(*before);
-    ABSL_ASSIGN_OR_RETURN(const bool due, IsTimeToSave());
+    ++at_.done;
+    at_.sum.Add(*before);
+    at_.rows_done = rows_read;
+    ABSL_ASSIGN_OR_RETURN(const bool due,
+                          HasPassed(options_.checkpoint_seconds));
     if (due) ABSL_RETURN_IF_ERROR(Save());
     if (!options_.on_batch) return absl::OkStatus();
-    return options_.on_batch(
-        {epoch_, tally_.batches, data_.count, tally_.Mean().loss});
-  }
-
-  std::string BatchesPerEpoch() const {
-    return data_.count ? absl::StrCat(*data_.count) : "an unknown number of";
+    return options_.on_batch({at_.epoch, at_.done, data_.count, at_.sum.loss});
   }
 
   absl::Status Save() {
     if (options_.checkpoint.empty()) return absl::OkStatus();
-    const absl::Status saved = trainer_.Save(
-        options_.checkpoint, {{"epoch", absl::StrCat(epoch_)},
-                              {"done", absl::StrCat(tally_.batches)},
-                              {"loss", absl::StrFormat("%.17g", tally_.loss)},
-                              {"count", absl::StrCat(tally_.count)},
-                              {"correct", absl::StrCat(tally_.correct)},
-                              {"batches", BatchesPerEpoch()}});
-    ABSL_RETURN_IF_ERROR(Agree("a checkpoint", saved));
+    const Clock::time_point start = Clock::now();
+    const auto save = [&] {
+      return trainer_.Save(options_.checkpoint, at_.Write(settings_));
+    };
+    ABSL_RETURN_IF_ERROR(
+        Agree("a checkpoint", guard_ ? guard_->Write(save) : save()));
     saved_at_ = Clock::now();
+    seconds_to_save_ = std::chrono::duration<double>(saved_at_ - start).count();
     return absl::OkStatus();
   }
 
+  absl::Status Refusal(const absl::Status& cause) const {
+    return InContext(absl::StrCat("cannot restore '", options_.resume, "'"),
+                     cause);
+  }
+
   absl::Status Restore() {
-    const auto read_position = [&](Metadata notes) {
-      if (!absl::SimpleAtoi(notes["epoch"], &epoch_) ||
-          !absl::SimpleAtoi(notes["done"], &tally_.batches) ||
-          !absl::SimpleAtod(notes["loss"], &tally_.loss) ||
-          !absl::SimpleAtoi(notes["count"], &tally_.count) ||
-          !absl::SimpleAtoi(notes["correct"], &tally_.correct)) {
-        return Invalid("it has no run to resume, since fit did not save it");
-      }
-      if (notes["batches"] != BatchesPerEpoch()) {
-        return Invalid("its run had ", notes["batches"],
-                       " batches in an epoch, and this one has ",
-                       BatchesPerEpoch(), "; use the same data and batch size");
-      }
-      return absl::OkStatus();
+    Settings compared = settings_;
+    std::erase_if(compared, [&](const auto& setting) {
+      return std::ranges::count(options_.may_differ, setting.first) > 0;
+    });
+    const auto accept = [&](Metadata notes) -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(at_, RunRecord::Read(std::move(notes), compared));
+      if (data_.fingerprint || !data_.can_reread) return absl::OkStatus();
+      return Agree("the data of the checkpoint", CheckSameRows(at_, data_));
     };
     const Schedule schedule = trainer_.schedule();
-    ABSL_RETURN_IF_ERROR(trainer_.Restore(options_.resume, read_position));
-    return trainer_.SetSchedule(schedule);
+    const bool was_set = trainer_.rates().base() != 0;
+    ABSL_RETURN_IF_ERROR(trainer_.Restore(options_.resume, accept));
+    return was_set ? trainer_.SetSchedule(schedule) : absl::OkStatus();
   }
 
   Trainer& trainer_;
   const Batches& data_;
   const FitOptions& options_;
+  Settings settings_;  // Empty without a checkpoint.
+  std::optional<CheckpointGuard> guard_;
   Clock::time_point saved_at_ = Clock::now();
-
-  // The position in the run.
-  int64_t epoch_ = 1;
-  Tally tally_;
+  double seconds_to_save_ = 0;
+  RunRecord at_;
 };
 
 }  // namespace
 
 absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
                                  const ProgressCallback& on_batch) {
-  ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
-  Tally tally;
-  ABSL_RETURN_IF_ERROR(
-      own.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(Measurement measurement,
-                              trainer.Measure(batch, Rows::kAny));
-        tally.Add(measurement);
-        if (!on_batch) return absl::OkStatus();
-        return on_batch({0, tally.batches, data.count, tally.Mean().loss});
-      }));
-  if (tally.count == 0) return Invalid("the data has no labels to evaluate on");
-  return tally.Mean();
+  return MeasureAll(trainer, data, on_batch, data.batch_size.has_value());
 }
 
 absl::StatusOr<std::vector<EpochResult>> Fit(Trainer& trainer,
@@ -225,11 +300,7 @@ absl::StatusOr<std::vector<EpochResult>> Fit(Trainer& trainer,
     if (options.epochs < 1) {
       return Invalid("epochs must be at least 1, not ", options.epochs);
     }
-    if (!options.checkpoint.empty() && trainer.writes()) {
-      ABSL_RETURN_IF_ERROR(OutputFile::Create(options.checkpoint).status());
-    }
-    ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
-    ABSL_ASSIGN_OR_RETURN(results, Loop(trainer, own, options).Run());
+    ABSL_ASSIGN_OR_RETURN(results, Loop(trainer, data, options).Run());
     return absl::OkStatus();
   }));
   return results;

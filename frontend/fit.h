@@ -12,6 +12,7 @@
 
 #include "core/base/status.h"
 #include "frontend/batches.h"
+#include "frontend/settings.h"
 #include "frontend/trainer.h"
 
 namespace benday {
@@ -19,6 +20,7 @@ namespace benday {
 struct Metrics {
   double loss = 0;
   std::optional<double> accuracy;  // If the labels are classes.
+  std::optional<double> f1;        // If each row has several yes-or-no labels.
 };
 
 struct EpochResult {
@@ -47,16 +49,26 @@ struct FitOptions {
   std::string checkpoint;
   double checkpoint_seconds = 600;
 
-  // A checkpoint whose run is to continue until it has had `epochs`. The
-  // trainer keeps its own schedule, so that a run can be made longer.
+  // A checkpoint whose run is to continue until it has had `epochs`. It must
+  // have had the same data and settings. The trainer keeps its own schedule, so
+  // that a run can be made longer.
   std::string resume;
 
   ProgressCallback on_batch;
   std::function<absl::Status(const EpochResult&)> on_epoch;
+
+  // More that must be the same for resuming, beside the trainer's.
+  Settings settings;
+  std::vector<std::string> may_differ;  // Names of some that are only recorded.
+
+  // Whether to skip the save after an epoch while saving would take more than a
+  // twentieth of the time. The last epoch is always saved.
+  bool saves_sparingly = false;
 };
 
-// Batches weigh as much as they have labels, so the result does not depend on
-// how the data is split.
+// The result is that of all the data as one batch. A loss that ties the rows of
+// a batch together gets the mean over the batches, unless they were split from
+// one whole, which is then refused.
 absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
                                  const ProgressCallback& on_batch = nullptr);
 

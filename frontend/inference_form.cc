@@ -112,6 +112,27 @@ Model InferenceForm(Model model) {
   return model;
 }
 
+std::vector<const ModelNode*> TrainingNorms(const ModelGraph& graph) {
+  std::vector<const ModelNode*> norms;
+  for (const ModelNode& node : graph.nodes) {
+    if (IsTrainingNorm(node)) norms.push_back(&node);
+  }
+  return norms;
+}
+
+void FreezeNorms(Model& model, const std::vector<std::string>& outputs) {
+  const Names used = UsedTensors(model.graph);
+  std::vector<ModelNode> nodes;
+  for (ModelNode& node : model.graph.nodes) {
+    if (IsTrainingNorm(node) && std::ranges::count(outputs, node.outputs[0])) {
+      if (model.opsets[""] < 7) node.attrs.Set("is_test", 1);
+      DropStatistics(node, used, nodes);
+    }
+    nodes.push_back(std::move(node));
+  }
+  model.graph.nodes = std::move(nodes);
+}
+
 std::vector<std::string> RunningStatistics(const ModelGraph& graph) {
   Names names;
   AddStatistics(graph, names);

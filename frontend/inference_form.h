@@ -13,6 +13,12 @@ namespace benday {
 // `model`, with every Dropout and BatchNormalization in inference mode.
 Model InferenceForm(Model model);
 
+// The nodes of the main graph that normalise by their batch's statistics.
+std::vector<const ModelNode*> TrainingNorms(const ModelGraph& graph);
+
+// Makes those that give `outputs` use their running statistics, and keep them.
+void FreezeNorms(Model& model, const std::vector<std::string>& outputs);
+
 // The initializers that a training-mode BatchNormalization updates.
 std::vector<std::string> RunningStatistics(const ModelGraph& graph);
 

@@ -1,10 +1,12 @@
 #include "frontend/initializer_traits.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 #include <string>
 #include <string_view>
 
@@ -123,17 +125,49 @@ bool IsAlibiSlopes(const Tensor& tensor) {
   return count > 1;
 }
 
+// Whether it has at most three digits, up to a relative error.
+bool IsRound(double value, double tolerance) {
+  if (value == 0 || !std::isfinite(value)) return true;
+  const double unit = std::pow(10, std::floor(std::log10(std::abs(value))) - 2);
+  return std::abs(std::round(value / unit) * unit / value - 1) < tolerance;
+}
+
+// Round, or the like of 1/255, 1/sqrt(64), 2 pi, 2^-12 or GELU's coefficients.
+bool IsWritten(const Tensor& scalar) {
+  const double tolerance = ByteWidth(scalar.dtype()) < 4 ? 1e-2 : 3e-7;
+  const double value = std::abs(scalar.DoubleAt(0));
+  const double square = value * value;
+  const double pi = std::numbers::pi;
+  const auto is_round = [&](double x) { return IsRound(x, tolerance); };
+  return value > 1e4 || value < 1e-4 || value == std::round(value) ||
+         std::ranges::any_of(
+             std::array{value, 1 / value, square, 1 / square,
+                        1 / (square * square), value / pi, value * pi,
+                        square * pi, square / pi, std::exp(value),
+                        std::exp(1 / value), std::log(value), std::log2(value),
+                        value / 0.044715, value / 1.702},
+             is_round);
+}
+
 }  // namespace
+
+bool IsMadeUp(std::string_view name) {
+  const NameKind kind = ClassifyName(name);
+  return kind == NameKind::kFolded || kind == NameKind::kGenerated ||
+         kind == NameKind::kConstant;
+}
 
 NameKind ClassifyName(std::string_view name) {
   const std::string lower = absl::AsciiStrToLower(name);
   const std::string_view stem = WithoutNumber(lower);
   const std::string_view last = stem.substr(stem.find_last_of("./") + 1);
   if (stem.empty() || stem.starts_with("onnx::")) return NameKind::kFolded;
-  if (EndsWithAny(last, {"mask", "inv_freq", "freqs", "freqs_cis", "_cached",
-                         "_cache", "running_mean", "running_var", "moving_mean",
-                         "moving_variance", "masked_bias", "final_logits_bias",
-                         "coords_table"}) ||
+  if (EndsWithAny(
+          last, {"mask", "inv_freq", "freqs", "freqs_cis", "_cached", "_cache",
+                 "running_mean", "running_var", "moving_mean",
+                 "moving_variance", "masked_bias", "final_logits_bias",
+                 "coords_table", "_buffer", "forward_basis", "inverse_basis",
+                 "mel_basis", "mel_filters", "filterbank"}) ||
       IsOneOf(last, {"mean", "std", "pixel_mean", "pixel_std", "anchors"})) {
     return NameKind::kBuffer;
   }
@@ -175,19 +209,31 @@ bool IsPositionTable(const Tensor& tensor) {
          IsFrequencies(tensor) || IsAlibiSlopes(tensor);
 }
 
-bool LooksTransposed(const Tensor& a, const Tensor& b) {
-  if (a.shape().size() != 2 || b.shape().size() != 2 ||
-      a.shape()[0] != b.shape()[1] || a.shape()[1] != b.shape()[0]) {
-    return false;
+bool IsLearnedScalar(std::string_view name, const Tensor& tensor) {
+  const NameKind kind = ClassifyName(name);
+  if (kind != NameKind::kParameter && kind != NameKind::kOther) return false;
+  const std::string lower = absl::AsciiStrToLower(name);
+  const std::string_view stem = WithoutNumber(lower);
+  const std::string_view last = stem.substr(stem.find_last_of('.') + 1);
+  // Converters name constants after the op that reads them.
+  if (lower.find_first_of("/:") != std::string::npos ||
+      absl::StrContains(lower, "ortshared") || absl::StrContains(last, "tmp") ||
+      absl::StrContains(last, "eps")) {
+    return kind == NameKind::kParameter && !IsWritten(tensor);
   }
-  const int64_t rows = a.shape()[0];
-  const int64_t columns = a.shape()[1];
-  for (int64_t i = 0; i < rows * columns; i += rows * columns / 1000 + 1) {
-    if (a.DoubleAt(i) != b.DoubleAt(i % columns * rows + i / columns)) {
-      return false;
-    }
+  if (EndsWithAny(last, {"logit_scale", "logit_bias", "log_temperature"})) {
+    return true;
   }
-  return true;
+  // Before training, only a module's name for it, or a start at 0 or 1, tells.
+  const double value = tensor.DoubleAt(0);
+  const bool names_parameter =
+      kind == NameKind::kParameter || IsOneOf(last, {"alpha", "gate"});
+  if (names_parameter &&
+      (last != stem || value == 0 ||
+       (value == 1 && last.find('_') == std::string::npos))) {
+    return true;
+  }
+  return !IsWritten(tensor);
 }
 
 }  // namespace benday

@@ -23,6 +23,9 @@ enum class NameKind : uint8_t {
 
 NameKind ClassifyName(std::string_view name);
 
+// Whether an exporter chose it, so that it tells nothing of the tensor.
+bool IsMadeUp(std::string_view name);
+
 // All elements are equal.
 bool IsUniform(const Tensor& tensor);
 
@@ -36,8 +39,9 @@ bool IsMask(const Tensor& tensor);
 // slopes of a linear bias by position.
 bool IsPositionTable(const Tensor& tensor);
 
-// Whether two matrices, judged by a sample, are each other's transpose.
-bool LooksTransposed(const Tensor& a, const Tensor& b);
+// For a tensor of one element: whether its name or its digits show a parameter,
+// and no number that someone wrote or that follows from a formula.
+bool IsLearnedScalar(std::string_view name, const Tensor& tensor);
 
 }  // namespace benday
 

@@ -82,11 +82,6 @@ Role RoleOfLetter(char letter) {
   }
 }
 
-bool ReadsOnlyShape(const ModelNode& node) {
-  return IsOp(&node, {"Shape", "Size", "EyeLike", "RandomNormalLike",
-                      "RandomUniformLike"});
-}
-
 bool HasNoGradient(const ModelNode& node) {
   if (IsOp(&node, {"Cast"})) {
     const std::optional<DType> to = DTypeFromOnnx(node.attrs.GetInt("to"));
@@ -119,8 +114,7 @@ bool Rearranges(const ModelNode& node) {
 class UseFinder {
  public:
   UseFinder(const ModelGraph& graph, const std::vector<std::string>& roots)
-      : reached_(roots.begin(), roots.end()) {
-    ListNodes(graph);
+      : nodes_(AllNodes(graph)), reached_(roots.begin(), roots.end()) {
     for (const ValueInfo& input : graph.inputs) varying_.insert(input.name);
     for (const Initializer& initializer : graph.initializers) {
       varying_.erase(initializer.name);
@@ -146,14 +140,6 @@ class UseFinder {
   }
 
  private:
-  // The nodes of a subgraph go in front of their owner.
-  void ListNodes(const ModelGraph& graph) {
-    for (const ModelNode& node : graph.nodes) {
-      for (const ModelGraph* subgraph : node.Subgraphs()) ListNodes(*subgraph);
-      nodes_.push_back(&node);
-    }
-  }
-
   static bool AnyIn(const std::vector<std::string>& names, const Names& set) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       return !name.empty() && set.contains(name);
@@ -196,12 +182,24 @@ class UseFinder {
     if (IsOp(&node, {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})) {
       products_.insert(node.outputs[0]);
     }
+    if (IsOp(&node, {"Softmax"}) ||
+        (moves && chances_.contains(node.inputs[0]))) {
+      chances_.insert(node.outputs[0]);
+    }
+    if (IsOp(&node,
+             {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"}) ||
+        (moves && quantized_.contains(node.inputs[0]))) {
+      quantized_.insert(node.outputs.begin(), node.outputs.end());
+    }
   }
 
   Role RoleInContext(const ModelNode& node, size_t input) const {
     const Role role = RoleOfInput(node, input);
     if (role.kind == Kind::kStatistic) return role;
     if (!AnyIn(node.outputs, reached_)) return {Kind::kUnreached};
+    if (IsOp(&node, {"Mul"}) && AnyIn(node.inputs, quantized_)) {
+      return {Kind::kSetting, "a scale of quantisation"};
+    }
     if (IsOp(&node, {"Add"}) && AnyIn(node.inputs, products_)) {
       return {Kind::kBias, "the bias"};
     }
@@ -231,7 +229,8 @@ class UseFinder {
       const Role role = RoleInContext(node, i);
       for (std::string_view source : sources->second) {
         uses_.find(source)->second.push_back(
-            {role.kind, absl::StrCat(role.noun, " of ", node.Describe())});
+            {role.kind, absl::StrCat(role.noun, " of ", node.Describe()), &node,
+             i, chances_.contains(node.inputs[0])});
       }
     }
   }
@@ -242,6 +241,8 @@ class UseFinder {
   Names raw_;         // Inputs, at most rearranged, shifted and scaled.
   Names normalized_;  // By instance, and then at most reshaped and scaled.
   Names products_;    // Of a matrix or a filter.
+  Names chances_;     // Of a Softmax.
+  Names quantized_;   // Integers that stand for floats, and their scales.
 
   // The initializers that a tensor is a rearrangement of.
   std::map<std::string_view, Names> sources_;

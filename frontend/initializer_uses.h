@@ -3,6 +3,7 @@
 #ifndef BENDAY_FRONTEND_INITIALIZER_USES_H_
 #define BENDAY_FRONTEND_INITIALIZER_USES_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -29,12 +30,17 @@ struct InitializerUse {
 
   Kind kind;
   std::string description;  // Such as "the filter of Conv 'stem'".
+
+  const ModelNode* node = nullptr;  // Null for an output of the graph.
+  size_t input = 0;
+  bool of_softmax = false;  // Whether the node's first input comes from one.
 };
 
 using InitializerUses =
     std::map<std::string, std::vector<InitializerUse>, std::less<>>;
 
-// For the float initializers of `graph`, when `roots` are differentiated.
+// For the float initializers of `graph`, when `roots` are differentiated. The
+// result points into the graph.
 InitializerUses FindInitializerUses(const ModelGraph& graph,
                                     const std::vector<std::string>& roots);
 

@@ -3,14 +3,17 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "core/plugin/loader.h"
 
@@ -26,6 +29,43 @@ constexpr char kLibraryFile[] = "libmpi.so.40";  // Open MPI 3 to 5.
 std::string_view Environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+struct Launch {
+  std::string_view variable;
+  int processes = 1;
+};
+
+// A batch script has its job's number of tasks, but is itself one process.
+bool IsBatchScript() {
+  return !Environment("SLURM_JOB_ID").empty() &&
+         Environment("SLURM_STEP_ID").empty() &&
+         Environment("SLURM_PROCID") == "0";
+}
+
+// Launchers may nest, as mpirun does in srun, so the innermost comes first.
+Launch FindLaunch() {
+  const bool is_task = !Environment("SLURM_PROCID").empty() && !IsBatchScript();
+  for (const auto& [variable, applies] :
+       {std::pair("OMPI_COMM_WORLD_SIZE", true), std::pair("PMI_SIZE", true),
+        std::pair("MV2_COMM_WORLD_SIZE", true),
+        std::pair("WORLD_SIZE", !Environment("RANK").empty()),
+        std::pair("FLUX_JOB_SIZE", true),
+        std::pair("SLURM_STEP_NUM_TASKS", true),
+        std::pair("SLURM_NTASKS", is_task)}) {
+    if (int count = 0;
+        applies && absl::SimpleAtoi(Environment(variable), &count)) {
+      return {variable, std::max(count, 1)};
+    }
+  }
+  return {};
+}
+
+absl::Status CannotJoin(const Launch& launch) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      launch.variable, " says that a launcher started ", launch.processes,
+      " processes, but Open MPI cannot join them, so each would train alone; ",
+      "start them with Open MPI's mpirun or with srun --mpi=pmix"));
 }
 
 // The library must be that of the mpirun in use, which need not be the one that
@@ -92,7 +132,15 @@ absl::StatusOr<fs::path> FindPlugin() {
 
 }  // namespace
 
+int LaunchedProcesses() { return FindLaunch().processes; }
+
 absl::StatusOr<std::shared_ptr<Communicator>> JoinMpiJob(Registry& registry) {
+  const Launch launch = FindLaunch();
+  // Without PMIx, Open MPI either ends the process or makes it a job of one.
+  if (launch.processes > 1 && Environment("OMPI_COMM_WORLD_SIZE").empty() &&
+      Environment("PMIX_NAMESPACE").empty()) {
+    return CannotJoin(launch);
+  }
   if (!registry.GetCommunicator(kCommunicator).ok()) {
     ABSL_RETURN_IF_ERROR(LoadOpenMpi());
     ABSL_ASSIGN_OR_RETURN(const fs::path plugin, FindPlugin());
@@ -100,7 +148,9 @@ absl::StatusOr<std::shared_ptr<Communicator>> JoinMpiJob(Registry& registry) {
   }
   ABSL_ASSIGN_OR_RETURN(const CommunicatorDef* def,
                         registry.GetCommunicator(kCommunicator));
-  return def->create();
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Communicator> ranks, def->create());
+  if (ranks->size() < launch.processes) return CannotJoin(launch);
+  return ranks;
 }
 
 }  // namespace benday

@@ -11,8 +11,13 @@
 
 namespace benday {
 
+// How many processes some launcher started together with this one, itself
+// included, as far as the environment tells. Loads nothing.
+int LaunchedProcesses();
+
 // Loads Open MPI and the plugin "mpi", unless that is registered already. All
-// ranks must call it. A process that mpirun did not start is a job of one.
+// ranks must call it. A process that no launcher started is a job of one.
+// Fails under a launcher whose processes Open MPI cannot join.
 absl::StatusOr<std::shared_ptr<Communicator>> JoinMpiJob(Registry& registry);
 
 }  // namespace benday

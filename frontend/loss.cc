@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "frontend/loss_ops.h"
+#include "frontend/activation.h"
 #include "frontend/model_queries.h"
+#include "frontend/parts.h"
+#include "frontend/written_activations.h"
+#include "ops/losses/vocabulary.h"
 
 namespace benday {
 namespace {
@@ -18,16 +23,18 @@ namespace {
 struct StockLossDef {
   std::string_view name;
   std::string_view op_type;
-  bool classifies;
+  std::string_view activation;  // That it applies itself.
+  size_t outputs;
 };
 
 constexpr std::string_view kCrossEntropy = "cross_entropy";
 
 constexpr std::array<StockLossDef, 4> kStockLosses = {{
-    {kCrossEntropy, loss_op::kCrossEntropy, true},
-    {"binary_cross_entropy", loss_op::kBinaryCrossEntropy, true},
-    {"mse", loss_op::kMeanSquaredError, false},
-    {"l1", loss_op::kMeanAbsoluteError, false},
+    {kCrossEntropy, loss_op::kCrossEntropy, loss_op::kSoftmax, 3},
+    {"binary_cross_entropy", loss_op::kBinaryCrossEntropy, loss_op::kSigmoid,
+     6},
+    {"mse", loss_op::kMeanSquaredError, "", 2},
+    {"l1", loss_op::kMeanAbsoluteError, "", 2},
 }};
 
 const StockLossDef* FindStockLoss(std::string_view name) {
@@ -44,47 +51,52 @@ std::string ListStockLosses() {
   return ListNames(names);
 }
 
-// If `joined` is Concat(1 - p, p), the Sigmoid that gives p.
-const ModelNode* SigmoidOfPair(const ModelBuilder& builder,
-                               const ModelNode* joined) {
-  if (!IsOp(joined, {"Concat"}) || joined->inputs.size() != 2) return nullptr;
+// Tells `loss` where the logits behind the probabilities are.
+absl::Status BypassActivation(ModelBuilder& builder, ModelNode& loss) {
   const ModelGraph& graph = builder.model().graph;
-  const ModelNode* rest = graph.FindProducer(joined->inputs[0]);
-  const ModelNode* sigmoid = graph.FindProducer(joined->inputs[1]);
-  if (!IsOp(rest, {"Sub"}) || rest->inputs.size() != 2 ||
-      rest->inputs[1] != joined->inputs[1] || !IsOp(sigmoid, {"Sigmoid"})) {
-    return nullptr;
+  const std::string output = loss.inputs[0];
+  const bool of_classes = loss.op_type == loss_op::kCrossEntropy;
+  if (const std::optional<int64_t> axis = ChannelAxis(graph, output)) {
+    loss.attrs.Set("likely_axis", *axis);
   }
-  const Initializer* one = graph.FindInitializer(rest->inputs[0]);
-  const bool is_one = one != nullptr && one->tensor.has_data() &&
-                      one->tensor.size() == 1 && one->tensor.DoubleAt(0) == 1;
-  return is_one ? sigmoid : nullptr;
-}
-
-// Makes `loss` read the logits behind the probabilities that it was given.
-void BypassActivation(ModelBuilder& builder, ModelNode& loss) {
-  const ModelGraph& graph = builder.model().graph;
-  const ModelNode* last = graph.FindProducer(
-      TraceBack(graph, loss.inputs[0], {"Identity", "Cast"}));
-  if (const ModelNode* sigmoid = SigmoidOfPair(builder, last)) {
+  const ModelNode* last =
+      graph.FindProducer(TraceBack(graph, output, {"Identity", "Cast"}));
+  if (const ModelNode* sigmoid = SigmoidOfPair(graph, last)) {
     // The softmax of (0, z) is that pair, and so is the sigmoid of (-z, z).
     const std::string z = sigmoid->inputs[0];
     const Attributes axis = last->attrs;
-    const std::string other = loss.op_type == loss_op::kCrossEntropy
-                                  ? builder.Op("Sub", {z, z})
-                                  : builder.Op("Neg", {z});
+    const std::string other =
+        of_classes ? builder.Op("Sub", {z, z}) : builder.Op("Neg", {z});
     loss.inputs[0] = builder.Op("Concat", {other, z}, axis);
-    return;
+    loss.attrs.Set("likely_axis", axis.GetInt("axis"));
+    return absl::OkStatus();
   }
-  if (!IsOp(last, {"Softmax", "LogSoftmax", "Sigmoid"})) return;
-  loss.inputs[0] = last->inputs[0];
-  if (loss.op_type == loss_op::kCrossEntropy && last->op_type != "Sigmoid") {
-    loss.attrs.Set("softmax_axis",
-                   last->attrs.GetInt("axis", builder.opset() < 13 ? 1 : -1));
+  const Activation found = FindActivation(builder.model(), output);
+  if (found.kind.empty()) return absl::OkStatus();
+  if (found.highest > 1 && !of_classes) {
+    return Invalid("'", output, "' holds probabilities that are scaled up to ",
+                   found.highest, "; choose another output for ", loss.name);
   }
+  loss.attrs.Set("activation", std::string(found.kind));
+  if (found.activated.empty()) return absl::OkStatus();
+  loss.inputs.insert(loss.inputs.end(), {"", found.logits, found.activated});
+  loss.attrs.Set("scale", found.scale)
+      .Set("softmax_axis", found.axis)
+      .Set("flattens", int64_t{found.flattens});
+  return absl::OkStatus();
+}
+
+ModelNode& NodeOf(ModelGraph& graph, const std::string& loss) {
+  return graph.nodes[graph.FindProducer(loss) - graph.nodes.data()];
 }
 
 }  // namespace
+
+std::vector<std::string> LossTensors::Counts() const {
+  std::vector<std::string> names = {count, correct, judged, found, positives};
+  std::erase(names, "");
+  return names;
+}
 
 absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                                          const StockLoss& loss,
@@ -108,25 +120,26 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                    "'; give the labels of the loss another name");
   }
 
-  ModelNode node = {.op_type = std::string(def->op_type),
-                    .inputs = {output, loss.labels},
-                    .outputs = {"benday/loss", "benday/count"},
-                    .domain = loss_op::kDomain,
-                    .name = loss.name};
-  if (loss.name == kCrossEntropy) {
-    node.attrs.Set("axis", loss.axis.value_or(-1));
-  }
-  if (def->classifies) {
-    node.outputs.emplace_back("benday/correct");
-    BypassActivation(builder, node);
+  ModelNode node = {
+      .op_type = std::string(def->op_type),
+      .inputs = {output, loss.labels},
+      .outputs = {"benday/loss", "benday/count", "benday/correct",
+                  "benday/judged", "benday/found", "benday/positives"},
+      .domain = loss_op::kDomain,
+      .name = loss.name};
+  node.outputs.resize(def->outputs);
+  if (loss.axis) node.attrs.Set("axis", *loss.axis);
+  if (!def->activation.empty()) {
+    ABSL_RETURN_IF_ERROR(BypassActivation(builder, node));
   }
   std::vector<std::string> names = builder.AddNode(std::move(node));
-  names.resize(3);
-  return LossTensors{names[0], names[1], names[2]};
+  names.resize(6);
+  return LossTensors{names[0], names[1], names[2],
+                     names[3], names[4], names[5]};
 }
 
 absl::StatusOr<std::string> AddOutputGradients(
-    ModelBuilder& builder, OutputGradients gradients,
+    ModelBuilder& builder, OutputGradients& gradients,
     const std::vector<std::string>& outputs) {
   const ModelGraph& graph = builder.model().graph;
   if (gradients.inputs.empty()) {
@@ -163,22 +176,31 @@ absl::StatusOr<std::string> AddOutputGradients(
   return sum;
 }
 
-void AcceptPadding(ModelGraph& graph, const LossTensors& tensors) {
-  graph.inputs.push_back({kRealRows, DType::kBool});
-  graph.initializers.push_back({kRealRows, Tensor::Scalar(DType::kBool, 1)});
-  for (ModelNode& node : graph.nodes) {
-    if (node.outputs.empty() || node.outputs[0] != tensors.loss) continue;
-    node.inputs.emplace_back(kRealRows);
-  }
+void IgnoreFiller(ModelGraph& graph, const std::string& loss) {
+  std::vector<std::string>& inputs = NodeOf(graph, loss).inputs;
+  if (inputs.size() <= loss_op::kRealRowsInput) inputs.emplace_back();
+  inputs[loss_op::kRealRowsInput] = kRealRows;
 }
 
-TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output) {
-  if (loss.name != kCrossEntropy) return output;
-  Shape shape = output.shape;
-  int64_t axis = loss.axis.value_or(-1);
-  if (axis < 0) axis += output.rank();
-  if (axis >= 0 && axis < output.rank()) shape.erase(shape.begin() + axis);
-  return {DType::kI64, shape};
+absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
+                                          const std::string& loss,
+                                          const TensorMap& inputs,
+                                          const TensorMap& variables) {
+  ModelNode& node = NodeOf(model.graph, loss);
+  if (node.op_type != loss_op::kCrossEntropy) {
+    return InferType(registry, model, node.inputs[0], inputs, &variables);
+  }
+  node.op_type = loss_op::kExampleLabels;
+  node.inputs[1].clear();
+  node.outputs.resize(1);
+  return InferType(registry, model, loss, inputs, &variables);
+}
+
+std::string_view ActivationFor(const Loss& loss) {
+  const auto* stock = std::get_if<StockLoss>(&loss);
+  const StockLossDef* def =
+      stock != nullptr ? FindStockLoss(stock->name) : nullptr;
+  return def != nullptr ? def->activation : "";
 }
 
 absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss) {

@@ -8,22 +8,25 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "core/base/status.h"
 #include "core/model/model_builder.h"
+#include "core/plugin/registry.h"
 
 namespace benday {
 
 // The mean loss between an output and an input of labels, as PyTorch has it.
-// The two cross entropies work on logits, so they bypass a trailing Softmax or
-// Sigmoid, and they ignore label -100.
+// The two cross entropies work on logits, so they bypass the model's final
+// activation, and they ignore label -100.
 struct StockLoss {
   // "cross_entropy", "binary_cross_entropy", "mse" or "l1".
   std::string name;
 
-  // Of the classes, for "cross_entropy"; by default the last.
+  // Of the classes, for "cross_entropy". By default the model and the labels
+  // tell.
   std::optional<int64_t> axis;
 
   std::string labels = "labels";  // The input, which is added if need be.
@@ -49,29 +52,40 @@ using Loss =
 
 // The names of scalars in a model. All but the first may be empty.
 struct LossTensors {
+  std::vector<std::string> Counts() const;  // The others that there are.
+
   std::string loss;
-  std::string count;    // Of the labels that the loss is a mean of.
-  std::string correct;  // How many of those the model predicts.
+  std::string count;  // Of the labels that the loss is a mean of.
+
+  // As the fields of Measurement.
+  std::string correct;
+  std::string judged;
+  std::string found;
+  std::string positives;
 };
 
 absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                                          const StockLoss& loss,
                                          const std::string& output);
 
-// Returns the name of the sum. `outputs` are the default ones.
+// Returns the name of the sum. `outputs` are the default ones, for which it
+// completes `gradients`.
 absl::StatusOr<std::string> AddOutputGradients(
-    ModelBuilder& builder, OutputGradients gradients,
+    ModelBuilder& builder, OutputGradients& gradients,
     const std::vector<std::string>& outputs);
 
-// An optional input, bool[batch], that tells rows from padding.
-inline constexpr char kRealRows[] = "benday/real_rows";
+// Makes the stock loss that gives `loss` ignore what kRealRows marks as filler.
+void IgnoreFiller(ModelGraph& graph, const std::string& loss);
 
-// Gives `graph` that input, and makes the stock loss that produces `tensors`
-// ignore the padding.
-void AcceptPadding(ModelGraph& graph, const LossTensors& tensors);
+// The type of labels that the stock loss that gives `loss` takes with these
+// other inputs.
+absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
+                                          const std::string& loss,
+                                          const TensorMap& inputs,
+                                          const TensorMap& variables);
 
-// The type of labels that `loss` takes for an output of this type.
-TensorType LabelTypeFor(const StockLoss& loss, const TensorType& output);
+// The activation whose results `loss` takes logits for, or empty.
+std::string_view ActivationFor(const Loss& loss);
 
 // Turns a string that names no tensor of `graph` into a StockLoss.
 absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss);

@@ -4,6 +4,7 @@
 #define BENDAY_FRONTEND_MODEL_QUERIES_H_
 
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,12 +38,36 @@ bool HasTensor(const ModelGraph& graph, std::string_view name);
 std::string TraceBack(const ModelGraph& graph, std::string tensor,
                       Words op_types);
 
+// What an initializer or a Constant holds, perhaps behind a cast.
+std::optional<Tensor> ConstantValue(const ModelGraph& graph,
+                                    const std::string& tensor);
+std::optional<double> ConstantNumber(const ModelGraph& graph,
+                                     const std::string& tensor);
+
+// Of a Reduce op, if they are constant. Empty for all axes.
+std::optional<Ints> ReducedAxes(const ModelGraph& graph, const ModelNode& node);
+
+// Whether the node needs only the shapes of its inputs.
+bool ReadsOnlyShape(const ModelNode& node);
+
+// The input whose elements the node only moves, picks or converts, if there is
+// one. An If counts if both branches do that to one tensor.
+std::optional<std::string> RearrangedInput(const ModelNode* node);
+
+// The nodes of `graph` and of all its subgraphs, each after those that it owns.
+std::vector<const ModelNode*> AllNodes(const ModelGraph& graph);
+
 // The type of `tensor` for these inputs, which may be placeholders.
 absl::StatusOr<TensorType> InferType(const Registry& registry,
                                      const Model& model,
                                      const std::string& tensor,
                                      const TensorMap& inputs,
                                      const TensorMap* variables = nullptr);
+
+// Its type for made-up inputs: a short text if that works, or else an image.
+absl::StatusOr<TensorType> ExampleType(const Registry& registry,
+                                       const Model& model,
+                                       const std::string& tensor);
 
 }  // namespace benday
 

@@ -28,10 +28,8 @@ constexpr size_t kMaxRuns = 8;
 // Keeps a sum of finite terms finite.
 constexpr double kScale = 0x1p-48;
 
-constexpr char kUpdateAdvice[] =
-    "An update does that if the learning rate is too high, or if a gradient is "
-    "not finite although the loss is; with clip_norm, a step with such a "
-    "gradient is refused";
+constexpr char kWayBack[] =
+    "The way back is the last checkpoint, or else a new trainer";
 
 bool IsFinite(const Tensor& tensor) {
   return AllFinite(tensor.type(), tensor.data());
@@ -58,7 +56,23 @@ absl::Status CheckFiniteToWrite(std::string_view name, const Tensor& value,
                                          LongDTypeName(value.dtype()));
   if (steps == 0) return Invalid(fault, ", so nothing was written");
   return Invalid(fault, " after step ", steps, ", so nothing was written. ",
-                 kUpdateAdvice);
+                 kWayBack);
+}
+
+absl::Status BlameUpdate(const Session& session, int64_t step) {
+  std::vector<std::string> spoiled;
+  for (const auto& [name, type] : session.VariableTypes()) {
+    const absl::StatusOr<Tensor> value = session.ReadVariable(name);
+    if (value.ok() && !IsFinite(*value)) spoiled.push_back(name);
+  }
+  std::ranges::stable_partition(spoiled, [](const std::string& name) {
+    return WeightOfState(name).empty();
+  });
+  return absl::DataLossError(
+      absl::StrCat("step ", step,
+                   " had a finite loss, but a gradient or an update that was ",
+                   "not, which has reached ", ListNames(spoiled), ". ",
+                   kWayBack, "; with clip_norm, such a step is refused whole"));
 }
 
 bool IsAboutLoss(const absl::Status& refusal) {
@@ -217,7 +231,7 @@ std::string LossTracer::DescribeOrigin(const Sums& sums) const {
   const absl::StatusOr<Tensor> step = session_.ReadVariable(kStepVariable);
   const bool updated = session_.ReadVariable(trail.origin).ok() && step.ok() &&
                        step->DoubleAt(0) > 0;
-  return updated ? absl::StrCat("the weight ", fault, ". ", kUpdateAdvice)
+  return updated ? absl::StrCat("the weight ", fault, ". ", kWayBack)
                  : absl::StrCat("the model's initializer ", fault);
 }
 

@@ -23,6 +23,9 @@ namespace benday {
 absl::Status CheckFiniteToWrite(std::string_view name, const Tensor& value,
                                 int64_t steps);
 
+// The error for a step whose kUnsoundResult is not finite.
+absl::Status BlameUpdate(const Session& session, int64_t step);
+
 // Whether a step was refused because its loss is not finite, or because the
 // norm of its gradients is not.
 bool IsAboutLoss(const absl::Status& refusal);

@@ -11,6 +11,7 @@
 #include "core/base/status.h"
 #include "core/plugin/optimizer.h"
 #include "core/plugin/registry.h"
+#include "frontend/trainable.h"
 
 namespace benday {
 
@@ -23,7 +24,7 @@ struct Schedule {
 };
 
 // Other values for the weights that a name or a glob pattern matches. A
-// learning rate given here follows the shape of the schedule.
+// learning rate given here keeps its ratio to the optimizer's.
 struct Override {
   std::string pattern;
   Hyperparameters values;
@@ -44,13 +45,23 @@ struct Optimizer {
 // The learning rate of each group of weights at each step.
 class LearningRates {
  public:
-  // `own` has, for each group, the rate that an override gave it, or NaN.
-  static absl::StatusOr<LearningRates> Create(const Registry& registry,
-                                              const Schedule& schedule,
-                                              std::vector<double> own);
+  // `own` has, for each group, the rate that an override gave it, or NaN. That
+  // holds while the schedule's is `base`: by default, its peak.
+  static absl::StatusOr<LearningRates> Create(
+      const Registry& registry, const Schedule& schedule,
+      std::vector<double> own, std::optional<double> base = std::nullopt);
+
+  // With another schedule, which the groups' own rates follow.
+  absl::StatusOr<LearningRates> With(const Registry& registry,
+                                     const Schedule& schedule) const;
 
   const Schedule& schedule() const { return schedule_; }  // Resolved.
   const std::vector<double>& own() const { return own_; }
+  double base() const { return base_; }
+
+  // The step from which a schedule that once had a rate stays at zero, if that
+  // is no later than `step`.
+  std::optional<int64_t> EndedBy(int64_t step) const;
 
   double Rate(int64_t step) const { return def_->rate(schedule_.values, step); }
   double GroupRate(int group, int64_t step) const;
@@ -61,6 +72,9 @@ class LearningRates {
   const ScheduleDef* def_ = nullptr;
   Schedule schedule_;
   std::vector<double> own_;
+
+  // At 0, only the groups with rates of their own train. Below, none does.
+  double base_ = 0;
 };
 
 // The schedule that keeps a rate as it is.
@@ -71,10 +85,10 @@ struct GroupedWeights {
   LearningRates rates;
 };
 
-// Gives each set of overrides that applies to any of `weights` a group.
+// Gives each set of overrides that applies to any weight that trains a group.
 absl::StatusOr<GroupedWeights> GroupWeights(
     const Registry& registry, const Optimizer& optimizer,
-    const std::vector<std::string>& weights);
+    const std::vector<WeightChoice>& choices);
 
 }  // namespace benday
 

@@ -2,72 +2,34 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
+#include <set>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "absl/strings/match.h"
 #include "core/base/rounding.h"
-#include "frontend/loss.h"
 
 namespace benday {
-namespace {
 
-// Repeats rows from the start, so that the padding is valid input, and is
-// typical enough not to upset a batch's statistics.
-absl::StatusOr<Tensor> Padded(const Tensor& tensor, int64_t rows) {
+absl::StatusOr<Tensor> WithRows(const Tensor& tensor, int64_t rows) {
   TensorType type = tensor.type();
   type.shape[0] = rows;
   if (!tensor.has_data()) return Tensor::Placeholder(type);
-  ABSL_ASSIGN_OR_RETURN(Tensor padded, Tensor::Zeros(type));
-  for (int64_t at = 0; at < type.bytes(); at += tensor.bytes()) {
+  ABSL_ASSIGN_OR_RETURN(Tensor result, Tensor::Zeros(type));
+  for (int64_t at = 0; tensor.bytes() > 0 && at < type.bytes();
+       at += tensor.bytes()) {
     std::copy_n(static_cast<const char*>(tensor.data()),
                 std::min(tensor.bytes(), type.bytes() - at),
-                static_cast<char*>(padded.mutable_data()) + at);
+                static_cast<char*>(result.mutable_data()) + at);
   }
-  return padded;
+  return result;
 }
 
-}  // namespace
-
-std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs) {
-  std::optional<int64_t> size;
-  for (const ValueInfo& input : inputs) {
-    if (!input.shape || input.shape->empty()) continue;
-    const int64_t first = input.shape->front().size;
-    if (first < 1 || size.value_or(first) != first) return std::nullopt;
-    size = first;
+std::string SignatureOf(const TensorMap& batch) {
+  std::string signature;
+  for (const auto& [name, tensor] : batch) {
+    absl::StrAppend(&signature, name, ":", tensor.type().ToString(), "\n");
   }
-  return size;
-}
-
-absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs) {
-  const auto names_batch = [](const Dim& dim) {
-    return absl::StrContainsIgnoreCase(dim.symbol, "batch");
-  };
-  for (const ValueInfo& input : inputs) {
-    if (input.shape && std::ranges::any_of(*input.shape, names_batch) &&
-        !names_batch(input.shape->front())) {
-      return Invalid("a batch is cut along each input's first axis, but '",
-                     input.name, "' is ", input.TypeToString());
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<int64_t> CountBatchRows(const TensorMap& batch) {
-  const TensorMap::value_type* first = nullptr;
-  for (const auto& entry : batch) {
-    const Shape& shape = entry.second.shape();
-    if (shape.empty()) continue;
-    if (first == nullptr) first = &entry;
-    if (shape[0] != first->second.shape()[0]) {
-      return Invalid("the batch cannot be cut into parts: '", first->first,
-                     "' has ", first->second.shape()[0], " rows, but '",
-                     entry.first, "' has ", shape[0]);
-    }
-  }
-  return first != nullptr ? first->second.shape()[0] : 0;
+  return signature;
 }
 
 absl::Status Parts::Explain(const absl::Status& status) const {
@@ -76,32 +38,73 @@ absl::Status Parts::Explain(const absl::Status& status) const {
                    status);
 }
 
+std::set<std::string> Parts::InputsWithRows() const {
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : batch) {
+    if (!tensor.shape().empty() && !layout.shared.contains(name)) {
+      names.insert(name);
+    }
+  }
+  return names;
+}
+
 TensorMap Parts::At(int64_t index) const {
   TensorMap part = batch;
-  for (auto& [name, tensor] : part) {
+  if (count <= 1) return part;
+  for (const std::string& name : InputsWithRows()) {
+    Tensor& tensor = part[name];
     TensorType type = tensor.type();
-    if (count <= 1 || type.rank() == 0) continue;
     type.shape[0] /= count;
-    tensor = Tensor::Borrow(
-        type, static_cast<const char*>(tensor.data()) + index * type.bytes());
+    tensor =
+        tensor.has_data()
+            ? Tensor::Borrow(type, static_cast<const char*>(tensor.data()) +
+                                       index * type.bytes())
+            : Tensor::Placeholder(type);
   }
   return part;
 }
 
-absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
-                                   const PartRule& rule) {
-  if (rule.count == 1 && !rule.rows) return Parts{batch};
-  ABSL_ASSIGN_OR_RETURN(const int64_t rows, CountBatchRows(batch));
-  if (rows == 0) return Parts{batch};
-  int64_t size = rule.rows.value_or(CeilDiv(rows, std::min(rule.count, rows)));
-  while (!rule.can_mask && !rule.rows && rows % size != 0) --size;
-  Parts parts = {batch, CeilDiv(rows, size)};
-  if (rows % size == 0) return parts;
-  for (auto& [name, tensor] : parts.batch) {
-    if (tensor.shape().empty()) continue;
-    ABSL_ASSIGN_OR_RETURN(tensor, Padded(tensor, parts.count * size));
+void Parts::Share(const std::string& name, Tensor value) {
+  batch[name] = std::move(value);
+  layout.shared.insert(name);
+}
+
+absl::Status Parts::Stack() {
+  for (const std::string& name : std::exchange(layout.shared, {})) {
+    Tensor& tensor = batch.at(name);
+    if (count <= 1 || tensor.shape().empty()) continue;
+    ABSL_ASSIGN_OR_RETURN(tensor, WithRows(tensor, count * tensor.shape()[0]));
   }
-  if (!rule.can_mask) return parts;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorMap> Parts::Example(int64_t rows) const {
+  TensorMap example = batch;
+  for (const std::string& name : InputsWithRows()) {
+    ABSL_ASSIGN_OR_RETURN(example[name], WithRows(example[name], rows));
+  }
+  example.erase(kRealRows);
+  example.erase(kHasRows);
+  return example;
+}
+
+absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch, RowLayout layout,
+                                   const PartRule& rule) {
+  const int64_t rows = layout.rows;
+  Parts parts = {batch, std::move(layout)};
+  if (rows == 0) return parts;
+  const int64_t size =
+      rule.rows.value_or(CeilDiv(rows, std::min(rule.count, rows)));
+  parts.count = CeilDiv(rows, size);
+  if (rows % size == 0) return parts;
+  for (const std::string& name : parts.InputsWithRows()) {
+    Tensor& tensor = parts.batch[name];
+    const int64_t given = tensor.bytes();
+    ABSL_ASSIGN_OR_RETURN(tensor, WithRows(tensor, parts.count * size));
+    if (!rule.zeroed.contains(name) || !tensor.has_data()) continue;
+    std::fill_n(static_cast<char*>(tensor.mutable_data()) + given,
+                tensor.bytes() - given, 0);
+  }
   Tensor& real = parts.batch[kRealRows];
   ABSL_ASSIGN_OR_RETURN(real,
                         Tensor::Zeros({DType::kBool, {parts.count * size}}));
@@ -109,13 +112,11 @@ absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
   return parts;
 }
 
-absl::StatusOr<Parts> NoParts(const TensorMap& batch, int64_t rows) {
-  Parts parts = {batch, 0};
-  for (auto& [name, tensor] : parts.batch) {
-    TensorType type = tensor.type();
-    if (type.rank() == 0 || type.shape[0] > 0) continue;
-    type.shape[0] = rows;
-    ABSL_ASSIGN_OR_RETURN(tensor, Tensor::Zeros(type));
+absl::StatusOr<Parts> NoParts(const TensorMap& batch, RowLayout layout,
+                              int64_t rows) {
+  Parts parts = {batch, std::move(layout), 0};
+  for (const std::string& name : parts.InputsWithRows()) {
+    ABSL_ASSIGN_OR_RETURN(parts.batch[name], WithRows(batch.at(name), rows));
   }
   return parts;
 }

@@ -5,54 +5,74 @@
 
 #include <cstdint>
 #include <optional>
-#include <vector>
+#include <set>
+#include <string>
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
-#include "core/model/model.h"
 
 namespace benday {
 
-// The size of the first axis, if all inputs that have one fix it alike.
-std::optional<int64_t> FixedBatchSize(const std::vector<ValueInfo>& inputs);
+// An optional input, bool[batch], that tells rows from filler.
+inline constexpr char kRealRows[] = "benday/real_rows";
 
-// Refuses inputs whose names for their axes put the batch elsewhere.
-absl::Status CheckBatchIsFirst(const std::vector<ValueInfo>& inputs);
+// An optional input, an f64 scalar: 1 on a rank that has rows, and 0 by
+// default.
+inline constexpr char kHasRows[] = "benday/has_rows";
 
-// The size of the first axis, which all but scalars must share.
-absl::StatusOr<int64_t> CountBatchRows(const TensorMap& batch);
-
-// An optional input, an f64 scalar: the rows that each part stands for. It
-// weights the parts of different ranks where the loss counts no labels.
-inline constexpr char kPartRows[] = "benday/part_rows";
+// Which arrays of a batch have rows, along their first axes.
+struct RowLayout {
+  int64_t rows = 0;
+  std::set<std::string> shared;  // The others, which every row sees whole.
+};
 
 struct PartRule {
   int64_t count = 1;            // How many to aim for.
   std::optional<int64_t> rows;  // Of each part. Overrides `count`.
 
-  // Whether the loss ignores the rows that kRealRows marks as padding.
-  bool can_mask = false;
+  // Inputs whose filler is zeros, and no copy of the first rows.
+  std::set<std::string> zeroed;
 };
 
 struct Parts {
   // Shares the elements of `batch`, and holds only as long as that does.
   TensorMap At(int64_t index) const;
 
+  // Adds an input that every part sees whole.
+  void Share(const std::string& name, Tensor value);
+
+  // Repeats those inputs for each part, which makes `batch` what a Task takes.
+  absl::Status Stack();
+
+  // Inputs like those of a part, but with that many rows and no filler.
+  absl::StatusOr<TensorMap> Example(int64_t rows) const;
+
+  std::set<std::string> InputsWithRows() const;
+  bool has_filler() const { return batch.contains(kRealRows); }
+
   // Says that the shapes and positions in an error are those of a part.
   absl::Status Explain(const absl::Status& status) const;
 
-  TensorMap batch;    // With any padding, and then kRealRows.
-  int64_t count = 1;  // 0 for a rank without rows.
+  TensorMap batch;                    // With any filler, and then kRealRows.
+  RowLayout layout;                   // Without filler.
+  int64_t count = 1;                  // 0 for a rank without rows.
+  std::optional<int64_t> fixed_rows;  // Of a part, if the model fixes them.
 };
 
-// Scalars belong to every part. To avoid padding that the loss would count,
-// there may be more parts than `count`.
-absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch,
+absl::StatusOr<Parts> CutIntoParts(const TensorMap& batch, RowLayout layout,
                                    const PartRule& rule);
 
 // For a rank whose `batch` has no rows: no parts, and that many `rows` of zeros
 // for the step to be compiled for.
-absl::StatusOr<Parts> NoParts(const TensorMap& batch, int64_t rows);
+absl::StatusOr<Parts> NoParts(const TensorMap& batch, RowLayout layout,
+                              int64_t rows);
+
+// The first rows of `tensor`, which repeat if it has fewer. That makes valid
+// input, which is typical enough not to upset a batch's statistics.
+absl::StatusOr<Tensor> WithRows(const Tensor& tensor, int64_t rows);
+
+// The names and types of its arrays, as a key.
+std::string SignatureOf(const TensorMap& batch);
 
 }  // namespace benday
 

@@ -10,17 +10,19 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "core/session/checkpoint.h"
-#include "frontend/loss.h"
-#include "frontend/loss_ops.h"
 #include "frontend/parts.h"
+#include "frontend/settings.h"
+#include "ops/losses/vocabulary.h"
 
 namespace benday {
 namespace {
 
 constexpr char kVersion[] = "1";
+constexpr char kChoice[] = "2";  // Of the rules that choose the weights.
 
 // Metadata.
 constexpr char kVersionKey[] = "benday.version";
@@ -29,6 +31,8 @@ constexpr char kModelKey[] = "benday.model";
 constexpr char kOptimizerKey[] = "benday.optimizer";
 constexpr char kGroupsKey[] = "benday.groups";
 constexpr char kScheduleKey[] = "benday.schedule";
+constexpr char kBaseRateKey[] = "benday.base_rate";
+constexpr char kChoiceKey[] = "benday.choice";
 constexpr char kNotePrefix[] = "note.";
 
 // Tensors besides the variables.
@@ -94,7 +98,7 @@ void AddGraph(const ModelGraph& graph, Digest& digest) {
       AddAttribute(name, value, digest);
   }
   for (const Initializer& initializer : graph.initializers) {
-    if (initializer.name != kRealRows && initializer.name != kPartRows)
+    if (initializer.name != kRealRows && initializer.name != kHasRows)
       digest.Add(initializer.name, initializer.tensor);
   }
 }
@@ -133,6 +137,10 @@ SavedState Unpack(Checkpoint file) {
   SavedState state = {.release_pages = file.release_pages};
   state.identity = {file.metadata[kModelKey], file.metadata[kOptimizerKey],
                     file.metadata[kGroupsKey]};
+  state.has_earlier_weights = file.metadata[kChoiceKey] != kChoice;
+  if (double rate = 0; absl::SimpleAtod(file.metadata[kBaseRateKey], &rate)) {
+    state.base_rate = rate;
+  }
   state.schedule.name = file.metadata[kScheduleKey];
   for (const auto& [key, value] : file.metadata) {
     std::string_view note = key;
@@ -153,6 +161,8 @@ SavedState Unpack(Checkpoint file) {
   }
   return state;
 }
+
+}  // namespace
 
 absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
                        const TensorMap& types) {
@@ -185,8 +195,6 @@ absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
   return absl::OkStatus();
 }
 
-}  // namespace
-
 TrainerIdentity Identify(const ModelGraph& graph, const Training& training) {
   Digest model;
   AddGraph(graph, model);
@@ -211,6 +219,8 @@ absl::Status WriteState(const SavedState& state, const std::string& path) {
                       {kOptimizerKey, state.identity.optimizer},
                       {kGroupsKey, state.identity.groups},
                       {kScheduleKey, state.schedule.name}}};
+  if (!state.has_earlier_weights) file.metadata[kChoiceKey] = kChoice;
+  if (state.base_rate) file.metadata[kBaseRateKey] = Exact(state.base_rate);
   for (const auto& [key, value] : state.notes) {
     file.metadata[kNotePrefix + key] = value;
   }
@@ -223,16 +233,11 @@ absl::Status WriteState(const SavedState& state, const std::string& path) {
   return WriteCheckpoint(file, path);
 }
 
-absl::StatusOr<SavedState> ReadState(const std::string& path,
-                                     const TrainerIdentity& identity,
-                                     const TensorMap& variable_types) {
-  const std::string context = absl::StrCat("cannot restore '", path, "'");
+absl::StatusOr<SavedState> ReadState(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(Checkpoint file, ReadCheckpoint(path));
-  ABSL_RETURN_IF_ERROR(InContext(context, CheckIntact(file)));
-  SavedState state = Unpack(std::move(file));
-  ABSL_RETURN_IF_ERROR(
-      InContext(context, CheckFits(state, identity, variable_types)));
-  return state;
+  ABSL_RETURN_IF_ERROR(InContext(absl::StrCat("cannot restore '", path, "'"),
+                                 CheckIntact(file)));
+  return Unpack(std::move(file));
 }
 
 }  // namespace benday

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct TrainerIdentity {
   std::string model;      // A digest of the graph and its constants.
   std::string optimizer;  // Its name.
   std::string groups;     // A digest of which weights train, in which groups.
+
+  bool operator==(const TrainerIdentity&) const = default;
 };
 
 // Initializers that are placeholders count by their types alone.
@@ -33,20 +36,23 @@ std::string DigestOf(const TensorMap& tensors);
 
 struct SavedState {
   TrainerIdentity identity;
+  bool has_earlier_weights = false;  // See earlier_weights.h.
   TensorMap variables;
   Schedule schedule;
   std::vector<double> own_rates;        // See LearningRates.
+  std::optional<double> base_rate;      // Likewise.
   Metadata notes;                       // The caller's.
   std::function<void()> release_pages;  // See Checkpoint.
 };
 
 absl::Status WriteState(const SavedState& state, const std::string& path);
 
-// Refuses a file that is damaged, or that is not for a trainer with this
-// identity and variables of these types.
-absl::StatusOr<SavedState> ReadState(const std::string& path,
-                                     const TrainerIdentity& identity,
-                                     const TensorMap& variable_types);
+// Refuses a file that is damaged.
+absl::StatusOr<SavedState> ReadState(const std::string& path);
+
+// Whether it is for a trainer with this identity and variables of these types.
+absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
+                       const TensorMap& types);
 
 }  // namespace benday
 

@@ -1,20 +1,22 @@
 #include "frontend/trainable.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "frontend/constant_weights.h"
+#include "frontend/default_weights.h"
 #include "frontend/inference_form.h"
 #include "frontend/initializer_traits.h"
 #include "frontend/initializer_uses.h"
 #include "frontend/model_queries.h"
+#include "frontend/module_paths.h"
+#include "frontend/shared_weights.h"
 
 namespace benday {
 namespace {
@@ -22,119 +24,25 @@ namespace {
 using Kind = InitializerUse::Kind;
 using Uses = std::vector<InitializerUse>;
 
-constexpr char kExportersConstant[] = "a constant of the exporter's";
-
-const InitializerUse* FindUse(const Uses& uses, Kind kind) {
-  const auto use = std::ranges::find(uses, kind, &InitializerUse::kind);
-  return use == uses.end() ? nullptr : &*use;
-}
-
-// What an untrained scale or bias holds.
-bool IsFreshVector(const Tensor& tensor) {
-  return std::ranges::max(tensor.shape()) == tensor.size() &&
-         IsUniform(tensor) &&
-         (tensor.DoubleAt(0) == 0 || tensor.DoubleAt(0) == 1);
-}
-
-// Scales start out uniform, so one that is not shows that the model has been
-// trained, which leaves no bias at zero.
-bool HasTrainedScale(const ModelGraph& graph) {
-  return std::ranges::any_of(graph.initializers, [](const Initializer& one) {
-    return one.name.ends_with("weight") && one.tensor.shape().size() == 1 &&
-           !IsUniform(one.tensor);
-  });
-}
-
-// Why a tensor that has a gradient should not follow it; empty if it should.
-std::string_view ReasonToKeep(const Initializer& initializer, Kind use,
-                              bool pretrained) {
-  const Tensor& values = initializer.tensor;
-  const NameKind name = ClassifyName(initializer.name);
-  const bool made_up =
-      name == NameKind::kGenerated || name == NameKind::kConstant;
-  if (values.shape().empty()) return "a scalar";
-  if (use == Kind::kLearned) return "";
-  if (name == NameKind::kBuffer) return "a buffer, by its name";
-  if (IsPositionTable(values)) return "a fixed table of positions";
-  if (use == Kind::kAffine && !pretrained && IsFreshVector(values)) return "";
-  if (made_up && IsRegular(values)) return kExportersConstant;
-  if (use == Kind::kWeight || use == Kind::kAffine) return "";
-
-  // In arithmetic, anything may turn up.
-  if (IsMask(values) &&
-      (name != NameKind::kParameter || values.shape().size() > 1)) {
-    return "a mask";
-  }
-  if (name == NameKind::kParameter) return "";
-  if (use == Kind::kPreprocessing) return "normalises an input";
-  if (use == Kind::kOperand && values.size() == 1) return "a scalar";
-  if (use == Kind::kOperand && name == NameKind::kConstant) {
-    return kExportersConstant;
-  }
-  if (name == NameKind::kFolded && IsRegular(values) &&
-      (!IsFreshVector(values) || (pretrained && use == Kind::kBias))) {
-    return kExportersConstant;
-  }
-  return "";
-}
-
-std::pair<bool, std::string> Decide(const Initializer& initializer,
-                                    const Uses& uses, bool pretrained) {
-  const Tensor& values = initializer.tensor;
-  if (!IsFloat(values.dtype())) return {false, "not floating-point"};
-  if (values.size() == 0) return {false, "empty"};
-  if (const InitializerUse* use = FindUse(uses, Kind::kStatistic)) {
-    return {false, use->description};
-  }
-  const auto use = std::ranges::min_element(uses, {}, &InitializerUse::kind);
-  if (use == uses.end() || use->kind == Kind::kUnreached) {
-    return {false, "the loss does not depend on it"};
-  }
-  if (use->kind == Kind::kSetting) return {false, use->description};
-  const std::string_view reason =
-      ReasonToKeep(initializer, use->kind, pretrained);
-  return {reason.empty(),
-          reason.empty() ? use->description : std::string(reason)};
-}
-
-// Exporters store equal tensors once, which suits a tie but not an accident.
+// Where the file does not show that each use had a tensor of its own.
 std::string NoteOnSharing(const Tensor& values, const Uses& uses) {
   const int64_t count = std::ranges::count_if(
       uses, [](const InitializerUse& use) { return use.kind <= Kind::kBias; });
-  if (count > 0 && FindUse(uses, Kind::kStatistic) != nullptr) {
-    return "also a weight: the exporter probably merged equal tensors";
-  }
   if (count < 2 || values.size() == 0) return "";
-  return absl::StrCat("used in ", count, " places",
-                      IsUniform(values)
-                          ? ": the exporter probably merged equal parameters, "
-                            "which now train as one"
-                          : ", and trains as one tied weight");
+  return absl::StrCat("used in ", count,
+                      " places, and trains as one tied weight");
 }
 
-void NoteSplitTies(const ModelGraph& graph,
-                   std::vector<WeightChoice>& choices) {
-  // By the bits of the first element, which a transposition leaves in place.
-  std::map<uint64_t, std::vector<size_t>> by_corner;
-  for (size_t i = 0; i < choices.size(); ++i) {
-    const Tensor& matrix = graph.initializers[i].tensor;
-    if (!choices[i].trains || choices[i].type.rank() != 2 ||
-        IsUniform(matrix)) {
-      continue;
-    }
-    std::vector<size_t>& matrices =
-        by_corner[std::bit_cast<uint64_t>(matrix.DoubleAt(0))];
-    for (size_t other : matrices) {
-      if (LooksTransposed(matrix, graph.initializers[other].tensor)) {
-        choices[i].note = absl::StrCat(
-            "the transpose of '", choices[other].name,
-            "': the exporter probably split a tied weight, whose two copies "
-            "now train apart");
-        break;
-      }
-    }
-    matrices.push_back(i);
+std::vector<std::string> PathsOf(const std::string& name, const Uses& uses,
+                                 const ModulePaths& modules) {
+  std::vector<std::string> paths;
+  if (!IsMadeUp(name)) return paths;
+  for (const InitializerUse& use : uses) {
+    std::string path = modules.Of(use);
+    if (path.empty() || std::ranges::count(paths, path) > 0) continue;
+    paths.push_back(std::move(path));
   }
+  return paths;
 }
 
 // The positions of the choices that `pattern` matches.
@@ -144,7 +52,7 @@ absl::StatusOr<std::vector<size_t>> Match(
   std::vector<size_t> matches;
   std::vector<std::string> floats;
   for (size_t i = 0; i < choices.size(); ++i) {
-    if (MatchesPattern(choices[i].name, pattern)) matches.push_back(i);
+    if (choices[i].Matches(pattern)) matches.push_back(i);
     if (IsFloat(choices[i].type.dtype)) floats.push_back(choices[i].name);
   }
   if (matches.empty()) {
@@ -191,22 +99,30 @@ absl::Status TrainOnly(const ModelGraph& graph,
 
 }  // namespace
 
+bool WeightChoice::Matches(const std::string& pattern) const {
+  return MatchesPattern(name, pattern) ||
+         std::ranges::any_of(paths, [&](const std::string& path) {
+           return MatchesPattern(path, pattern);
+         });
+}
+
 absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
     const ModelGraph& graph, const std::vector<std::string>& roots,
     const WeightSelection& selection) {
   InitializerUses all_uses = FindInitializerUses(graph, roots);
-  const bool pretrained = HasTrainedScale(graph);
+  std::vector<Verdict> verdicts = JudgeInitializers(graph, all_uses);
+  const ModulePaths modules(graph);
   std::vector<WeightChoice> choices;
   for (const Initializer& initializer : graph.initializers) {
     const Uses& uses = all_uses[initializer.name];
-    auto [trains, reason] = Decide(initializer, uses, pretrained);
-    const bool noteworthy =
-        trains || FindUse(uses, Kind::kStatistic) != nullptr;
-    choices.push_back(
-        {initializer.name, initializer.tensor.type(), trains, std::move(reason),
-         noteworthy ? NoteOnSharing(initializer.tensor, uses) : ""});
+    auto& [trains, reason] = verdicts[choices.size()];
+    choices.push_back({initializer.name, initializer.tensor.type(), trains,
+                       std::move(reason),
+                       trains ? NoteOnSharing(initializer.tensor, uses) : "",
+                       // A constant is no module's weight.
+                       trains ? PathsOf(initializer.name, uses, modules)
+                              : std::vector<std::string>()});
   }
-  NoteSplitTies(graph, choices);
 
   if (selection.train) {
     ABSL_RETURN_IF_ERROR(TrainOnly(graph, *selection.train, choices));
@@ -219,6 +135,22 @@ absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
     }
   }
   return choices;
+}
+
+std::vector<std::string> TrainedNames(
+    const std::vector<WeightChoice>& choices) {
+  std::vector<std::string> names;
+  for (const WeightChoice& choice : choices) {
+    if (choice.trains) names.push_back(choice.name);
+  }
+  return names;
+}
+
+void RecoverWeights(ModelGraph& graph, const std::vector<std::string>& roots,
+                    const WeightSelection& selection) {
+  StoreConstantWeights(graph, roots,
+                       selection.train.value_or(std::vector<std::string>()));
+  SeparateMergedWeights(graph, roots);
 }
 
 }  // namespace benday

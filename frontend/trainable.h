@@ -13,8 +13,8 @@
 
 namespace benday {
 
-// The user's say. Each entry is the name of an initializer or a glob pattern,
-// and must match something.
+// The user's say. Each entry is a name or a glob pattern, and must match
+// something.
 struct WeightSelection {
   // Only these train. A pattern picks those of its matches that would train by
   // default or, if none would, all that can; a name always picks its tensor.
@@ -23,18 +23,31 @@ struct WeightSelection {
 };
 
 struct WeightChoice {
+  // By its name, or by any of its paths.
+  bool Matches(const std::string& pattern) const;
+
   std::string name;
   TensorType type;
   bool trains = false;
   std::string reason;  // Such as "the filter of Conv 'stem'" or "a mask".
-  std::string note;    // On a likely tie or merge; often empty.
+  std::string note;    // On a tie; often empty.
+
+  // For a weight that the exporter renamed, what its modules called it.
+  std::vector<std::string> paths;
 };
+
+// Makes an initializer of each weight that the exporter has put into a Constant
+// node, or merged with an equal one. This comes before ChooseWeights().
+void RecoverWeights(ModelGraph& graph, const std::vector<std::string>& roots,
+                    const WeightSelection& selection = {});
 
 // One choice for each initializer, in order, when `roots` are differentiated.
 // The default comes from each one's uses, values and name.
 absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
     const ModelGraph& graph, const std::vector<std::string>& roots,
     const WeightSelection& selection = {});
+
+std::vector<std::string> TrainedNames(const std::vector<WeightChoice>& choices);
 
 }  // namespace benday
 

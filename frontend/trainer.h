@@ -16,70 +16,29 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/model/model.h"
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
-#include "frontend/loss.h"
-#include "frontend/non_finite.h"
-#include "frontend/optimizer.h"
+#include "frontend/batch_axis.h"
+#include "frontend/measurement.h"  // IWYU pragma: export
 #include "frontend/parts.h"
-#include "frontend/runner.h"
 #include "frontend/saved_state.h"
-#include "frontend/trainable.h"
+#include "frontend/settings.h"
+#include "frontend/setup.h"
+#include "frontend/trainer_options.h"  // IWYU pragma: export
 
 namespace benday {
-
-struct TrainerOptions {
-  Loss loss;
-  Optimizer optimizer;
-
-  // What the loss and `num_classes` apply to; by default the first output.
-  std::string output;
-
-  // Gives the model a new last layer: see AddClassifier().
-  std::optional<int64_t> num_classes;
-
-  WeightSelection weights;
-  std::optional<double> clip_norm;  // A bound on the norm of all gradients.
-
-  // With a communicator, such as that of JoinMpiJob(), the run is distributed.
-  SessionOptions session = {.device = kDefaultDevice};
-
-  // Cuts each batch into this many parts, which the model sees in turn. They
-  // are weighted by their labels, so a stock loss is that of the whole batch.
-  int64_t accumulate = 1;
-
-  std::optional<int64_t> memory_budget;  // A bound on a step's peak_bytes().
-
-  // Divides each batch among this many copies of the model, and so into
-  // `replicas` times `accumulate` parts.
-  int64_t replicas = 1;
-
-  Strategy strategy;  // All but its numbers of parts.
-
-  // Keeps a half-precision model's weights and arithmetic as its file has them.
-  // Nothing then guards against updates that are too small to register.
-  bool keep_halves = false;
-
-  // Instead of `clip_norm`: a bound on the norm of each gradient on its own, or
-  // on the size of each element.
-  std::optional<double> clip_tensor_norm;
-  std::optional<double> clip_value;
-
-  // Each rank, or else each replica, keeps only a piece of the optimizer's
-  // state.
-  bool shard_optimizer = false;
-};
 
 // What a batch may hold if the model fixes the batch size.
 enum class Rows : uint8_t {
@@ -87,24 +46,14 @@ enum class Rows : uint8_t {
   kAny,      // Any number, in as many parts as it takes.
 };
 
-// Updates are too small for half precision to register.
-inline DType MasterType(DType dtype) {
-  return dtype == DType::kF64 ? dtype : DType::kF32;
-}
-
-// How a model does on one batch.
-struct Measurement {
-  double loss = 0;
-
-  // What the loss is a mean of: a stock loss's labels, or else the batch's
-  // rows.
-  int64_t count = 0;
-  std::optional<int64_t> correct;  // Of those, if they are classes.
-};
-
-// Thread-safe: calls take turns. A call that fails changes nothing. A batch has
-// the model's inputs, and the loss's, by name; it is read only during the call.
-// Tensors that are returned belong to the caller.
+// Thread-safe: calls take turns. A batch has the model's inputs, and the
+// loss's, by name; it is read only during the call. Tensors that are returned
+// belong to the caller.
+//
+// A call that fails changes nothing, with one exception. A large model's
+// weights are updated as their gradients arrive, so a step may find one that is
+// not finite too late. It then fails with absl::DataLossError, and so does
+// every step until Restore().
 //
 // In a distributed run, all ranks call Create(), Step(), Gradients(), Measure()
 // and Restore() together, each with a batch of its own that may have no rows.
@@ -130,6 +79,12 @@ class Trainer {
   absl::StatusOr<Measurement> Measure(const TensorMap& batch,
                                       Rows rows = Rows::kAsModel);
 
+  // For the rows of `earlier` and of `batch` together, as if they were one
+  // batch. Where the loss allows no such sum, the result says why, and has the
+  // mean.
+  absl::StatusOr<Measurement> MeasureMore(const Measurement& earlier,
+                                          const TensorMap& batch, Rows rows);
+
   // A copy of the trainable set. Half-precision weights come as their masters.
   absl::StatusOr<TensorMap> Parameters() const;
 
@@ -152,22 +107,37 @@ class Trainer {
       const std::string& path,
       const std::function<absl::Status(Metadata notes)>& accept = nullptr);
 
-  // That of the next step. Setting it compiles nothing, and leaves the rates of
-  // overrides as they are.
+  // Bounds on the sizes of those two files.
+  int64_t ExportBytes() const;
+  int64_t CheckpointBytes() const;
+
+  // That of the next step. Setting it compiles nothing, and scales the rates of
+  // overrides alike.
   double learning_rate() const;
   Schedule schedule() const;
   absl::Status SetSchedule(const Schedule& schedule);
+
+  LearningRates rates() const;
+
+  // The options that decide the result of a run, as it was created.
+  const Settings& settings() const { return settings_; }
 
   int64_t steps() const;  // The updates made so far.
   int64_t seed() const;
 
   // What a batch holds, what the model gives, and why each initializer trains
   // or does not.
-  const std::vector<ValueInfo>& inputs() const { return inputs_; }
-  const std::vector<ValueInfo>& outputs() const {
-    return exported_.graph.outputs;
-  }
-  const std::vector<WeightChoice>& choices() const { return choices_; }
+  const std::vector<ValueInfo>& inputs() const { return axis_.inputs(); }
+  const std::vector<ValueInfo>& outputs() const { return outputs_; }
+  std::vector<WeightChoice> choices() const;
+
+  // For those who cut data into batches.
+  const BatchAxis& batch_axis() const { return axis_; }
+  absl::StatusOr<RowLayout> LayoutOf(const TensorMap& data);
+  bool has_running_statistics() const;
+
+  // Whether a batch like this one can be cut into parts of the model's size.
+  absl::Status CheckCanCut(const TensorMap& batch);
 
   // Null unless there are several.
   Communicator* ranks() const { return ranks_.get(); }
@@ -177,77 +147,80 @@ class Trainer {
   absl::Status Together(absl::FunctionRef<absl::Status()> work) const;
 
  private:
+  // A batch with all that a step on it needs.
+  struct Prepared {
+    Parts parts;
+    StepModel* model = nullptr;
+  };
+
   explicit Trainer(const Registry& registry) : registry_(registry) {}
 
   // The stages of Create().
   absl::Status Build(Model model, const TrainerOptions& options);
-  absl::StatusOr<Model> Extend(Model model, const TrainerOptions& options);
-  absl::Status AddLoss(ModelBuilder& builder, const Loss& loss,
-                       const std::vector<std::string>& outputs);
-  absl::Status MoveToSession(Model& model, std::vector<std::string> names,
-                             bool keep_halves);
-  absl::Status Prepare(Model model, const TrainerOptions& options);
   absl::Status ChooseStrategy(const TrainerOptions& options);
-  absl::Status CompareWithOtherRanks(const TrainerOptions& options) const;
-
-  absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& batch,
-                                              const TensorMap& results) const;
-
-  std::vector<std::string> TrainedNames() const;
-  absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows) const;
+  absl::StatusOr<ModelWithLoss> Extend(Model model);
+  absl::Status AddLoss(ModelBuilder& builder, Loss& loss,
+                       const std::vector<std::string>& outputs);
+  absl::Status CompareWithOtherRanks() const;
 
   Strategy StrategyFor(int64_t parts) const;
+  bool IsSummed(const Parts& parts) const;
+  absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& results,
+                                              int64_t rows) const;
 
   // These need the lock.
-  absl::StatusOr<Session::TaskId> TrainingTask(int64_t parts, bool updates);
+  absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows);
+  absl::StatusOr<StepModel*> ModelFor(const Parts& parts);
+  absl::StatusOr<std::pair<Session::TaskId, TensorMap>> StepToShow(
+      const TensorMap& batch, bool runs);
+  absl::Status AddTotals(Prepared& step, int64_t all_parts);
+  absl::StatusOr<Session::TaskId> TrainingTask(Setup& setup, StepModel& model,
+                                               int64_t parts,
+                                               bool updates) const;
   absl::StatusOr<TensorMap> Train(const TensorMap& batch, Rows rows,
                                   bool updates);
-  absl::StatusOr<Measurement> SumOverParts(const TensorMap& batch, Rows rows);
-  absl::StatusOr<TensorMap> Infer(const std::vector<std::string>& outputs,
+  absl::Status Diagnose(const absl::Status& refusal, const Prepared& step);
+  absl::StatusOr<TensorMap> Infer(StepModel& model,
+                                  const std::vector<std::string>& outputs,
                                   const TensorMap& inputs);
-  absl::StatusOr<Parts> CutWithLabels(const TensorMap& batch) const;
-  absl::Status Diagnose(const absl::Status& refusal, const Parts& parts);
+  absl::StatusOr<Measurement> MeasureParts(const Parts& parts);
+  absl::StatusOr<Measurement> MeasureBySums(const Measurement& earlier,
+                                            const Parts& parts);
   absl::Status WriteRates();
+  absl::StatusOr<std::unique_ptr<Setup>> Migrate(const SavedState& state);
   absl::Status RestoreFrom(
       const std::string& path,
       const std::function<absl::Status(Metadata notes)>& accept);
 
   // So do these, which are only for distributed runs.
-  absl::Status AgreeOnStep(std::string_view what, int64_t rows) const;
+  absl::StatusOr<int64_t> AgreeOnStep(std::string_view what,
+                                      int64_t parts) const;
   absl::Status SumOverRanks(Measurement& measurement, bool with_loss) const;
+  absl::Status SumOverRanks(TensorMap& totals) const;
   absl::Status AverageStatistics(int64_t rows);
   absl::Status ShareSummary(SavedState& state) const;  // All but variables.
   absl::StatusOr<Tensor> FromFirstRank(const Tensor& value) const;
 
   const Registry& registry_;
   std::shared_ptr<Communicator> ranks_;
-
-  // Variables are placeholders in all three models.
-  Model exported_;
-  std::shared_ptr<const Model> training_model_;
-  std::shared_ptr<const Model> inference_model_;  // With the loss.
-
-  std::vector<ValueInfo> inputs_;
-  std::vector<WeightChoice> choices_;
-  std::vector<std::string> statistics_;  // The running ones.
-  std::string output_;
-  std::optional<StockLoss> stock_loss_;
-  LossTensors loss_;
-  Training training_;
+  TrainerOptions options_;  // A loss function has given way to its result.
+  Settings settings_;
   Strategy strategy_;
-  std::optional<int64_t> memory_budget_;
+  BatchAxis axis_{{}};
+  std::vector<ValueInfo> outputs_;
+  std::string output_;
+  LossTensors loss_;
 
   // Each output of the model, and the inputs that it depends on.
   std::vector<std::pair<std::string, std::vector<std::string>>> needs_;
 
-  mutable std::mutex mutex_;
-  std::unique_ptr<Session> session_;
-  // By the number of parts, and whether the task updates.
-  std::map<std::pair<int64_t, bool>, Session::TaskId> training_tasks_;
-  std::map<std::vector<std::string>, Session::TaskId> inference_tasks_;
-  std::optional<LossTracer> tracer_;
-  std::unique_ptr<LearningRates> rates_;
+  mutable ForkSafeMutex mutex_;
+  std::unique_ptr<Setup> setup_;
+  std::unique_ptr<ModelWithLoss> source_;     // Until a variable changes.
+  std::map<std::string, RowLayout> layouts_;  // By signature.
+  std::set<std::pair<std::string, int64_t>> shared_inputs_;  // In those.
   std::vector<double> written_rates_;  // What the session has, by group.
+  absl::Status soundness_;             // Of the variables.
   int64_t steps_ = 0;
   int64_t seed_ = 0;
 };

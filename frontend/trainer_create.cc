@@ -1,9 +1,10 @@
 // The members of Trainer that make one.
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -11,7 +12,6 @@
 
 #include "core/model/model_builder.h"
 #include "frontend/classifier.h"
-#include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
 #include "frontend/trainer.h"
 
@@ -19,11 +19,6 @@ namespace benday {
 namespace {
 
 constexpr int64_t kMaxReplicas = 1024;
-
-Tensor TakeTensor(Initializer& initializer) {
-  return std::exchange(initializer.tensor,
-                       Tensor::Placeholder(initializer.tensor.type()));
-}
 
 absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
                                          const std::string& output) {
@@ -55,6 +50,54 @@ absl::Status CheckClipping(const TrainerOptions& options) {
     }
   }
   return absl::OkStatus();
+}
+
+std::string DescribeLoss(const Loss& loss) {
+  if (const auto* name = std::get_if<std::string>(&loss)) return *name;
+  const auto* stock = std::get_if<StockLoss>(&loss);
+  if (stock == nullptr) return "given gradients";
+  return absl::StrCat(
+      stock->name, " of '", stock->labels, "'",
+      stock->axis ? absl::StrCat(" on axis ", *stock->axis) : "");
+}
+
+Settings SettingsOf(const TrainerOptions& options, const std::string& output,
+                    const Setup& setup) {
+  const LearningRates& rates = *setup.rates;
+  Settings settings = {{"the seed", absl::StrCat(options.session.seed)},
+                       {"num_classes", Exact(options.num_classes)},
+                       {"the output", output},
+                       {"the loss", DescribeLoss(options.loss)},
+                       {"the optimizer", options.optimizer.name},
+                       {"the learning rate", Exact(rates.base())},
+                       {"clip_norm", Exact(options.clip_norm)},
+                       {"clip_tensor_norm", Exact(options.clip_tensor_norm)},
+                       {"clip_value", Exact(options.clip_value)}};
+  // Each hyperparameter's values, whichever weights have them.
+  std::map<std::string, std::set<double>> values;
+  for (const WeightGroup& group : setup.training.groups) {
+    for (const auto& [name, value] : group.values) values[name].insert(value);
+  }
+  values.erase(kLearningRate);
+  for (const double own : rates.own()) {
+    if (!std::isnan(own)) values["lr in overrides"].insert(own);
+  }
+  values.try_emplace("lr in overrides");
+  for (const auto& [name, all] : values) {
+    std::string& text =
+        settings
+            .emplace_back("the optimizer's " + name, all.empty() ? "none" : "")
+            .second;
+    for (const double value : all) {
+      absl::StrAppend(&text, text.empty() ? "" : " and ", Exact(value));
+    }
+  }
+  return settings;
+}
+
+template <typename T>
+std::vector<T> After(const std::vector<T>& all, const std::vector<T>& first) {
+  return {all.begin() + std::ssize(first), all.end()};
 }
 
 }  // namespace
@@ -105,51 +148,71 @@ absl::Status Trainer::Build(Model model, const TrainerOptions& options) {
     return Invalid("memory_budget must be a positive number of bytes");
   }
   ABSL_RETURN_IF_ERROR(CheckClipping(options));
-  SessionOptions session = options.session;
-  session.communicator = ranks_;
-  if (options.keep_halves) session.disabled_passes.emplace_back("widen_halves");
-  ABSL_ASSIGN_OR_RETURN(session_,
-                        Session::Create(registry_, std::move(session)));
-  ABSL_ASSIGN_OR_RETURN(model, Extend(std::move(model), options));
-  ABSL_RETURN_IF_ERROR(Prepare(std::move(model), options));
-  return ranks_ != nullptr ? CompareWithOtherRanks(options) : absl::OkStatus();
+  options_ = options;
+  options_.session.communicator = ranks_;
+  seed_ = options.session.seed;
+  ABSL_ASSIGN_OR_RETURN(ModelWithLoss source, Extend(std::move(model)));
+  ABSL_ASSIGN_OR_RETURN(setup_, Setup::Create(registry_, source, options_));
+  source_ = std::make_unique<ModelWithLoss>(std::move(source));
+  settings_ = SettingsOf(options_, output_, *setup_);
+
+  const ModelGraph& exported = setup_->exported.graph;
+  outputs_ = exported.outputs;
+  for (const ValueInfo& output : outputs_) {
+    needs_.emplace_back(output.name, exported.InputsNeededFor({output.name}));
+  }
+  StepModel& training = setup_->models->training();
+  axis_ = BatchAxis(training.model->graph.RequiredInputs(), outputs_);
+  if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(axis_.CheckIsFirst());
+  // Adds the optimizer's variables, and refuses unsupported ops.
+  ABSL_RETURN_IF_ERROR(
+      TrainingTask(*setup_, training, strategy_.parts(), /*updates=*/true)
+          .status());
+  ABSL_RETURN_IF_ERROR(WriteRates());
+  return ranks_ != nullptr ? CompareWithOtherRanks() : absl::OkStatus();
 }
 
 // Adds the classifier, which is exported, and then the loss, which is not.
-absl::StatusOr<Model> Trainer::Extend(Model model,
-                                      const TrainerOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(output_, ChooseOutput(model.graph, options.output));
-  ABSL_ASSIGN_OR_RETURN(Loss loss, ResolveLoss(model.graph, options.loss));
+absl::StatusOr<ModelWithLoss> Trainer::Extend(Model model) {
+  ABSL_ASSIGN_OR_RETURN(output_, ChooseOutput(model.graph, options_.output));
+  Loss& loss = options_.loss;
+  ABSL_ASSIGN_OR_RETURN(loss, ResolveLoss(model.graph, loss));
   if (std::holds_alternative<std::string>(loss) &&
-      (options.num_classes || !options.output.empty())) {
+      (options_.num_classes || !options_.output.empty())) {
     return Invalid("the loss is a tensor of the model, so neither output nor ",
                    "num_classes can apply to it");
   }
-  if (options.num_classes) {
+  if (options_.num_classes) {
     ABSL_ASSIGN_OR_RETURN(
-        output_, AddClassifier(registry_, model, output_, *options.num_classes,
-                               options.session.seed));
+        output_, AddClassifier(registry_, model, output_,
+                               {*options_.num_classes, options_.kept_classes,
+                                seed_, ActivationFor(loss)}));
+  } else if (!options_.kept_classes.empty()) {
+    return Invalid("kept_classes needs num_classes");
   }
-  exported_ = InferenceForm(model);
   std::vector<std::string> outputs = NamesOf(model.graph.outputs);
-  for (const std::string& output : outputs) {
-    needs_.emplace_back(output, exported_.graph.InputsNeededFor({output}));
-  }
-  if (!options.output.empty()) outputs = {output_};
+  if (!options_.output.empty()) outputs = {output_};
 
-  ModelBuilder builder(std::move(model));
+  ModelBuilder builder(model);
   ABSL_RETURN_IF_ERROR(AddLoss(builder, loss, outputs));
-  return std::move(builder).Build();
+  ABSL_ASSIGN_OR_RETURN(const Model whole, std::move(builder).Build());
+  Model added = {
+      .graph = {.inputs = After(whole.graph.inputs, model.graph.inputs),
+                .initializers =
+                    After(whole.graph.initializers, model.graph.initializers),
+                .nodes = After(whole.graph.nodes, model.graph.nodes)},
+      .opsets = whole.opsets};
+  return ModelWithLoss{std::move(model), std::move(added), loss_,
+                       std::holds_alternative<StockLoss>(loss)};
 }
 
-absl::Status Trainer::AddLoss(ModelBuilder& builder, const Loss& loss,
+absl::Status Trainer::AddLoss(ModelBuilder& builder, Loss& loss,
                               const std::vector<std::string>& outputs) {
   if (const auto* name = std::get_if<std::string>(&loss)) {
     loss_.loss = *name;
   } else if (const auto* stock = std::get_if<StockLoss>(&loss)) {
-    stock_loss_ = *stock;
     ABSL_ASSIGN_OR_RETURN(loss_, AddStockLoss(builder, *stock, output_));
-  } else if (const auto* gradients = std::get_if<OutputGradients>(&loss)) {
+  } else if (auto* gradients = std::get_if<OutputGradients>(&loss)) {
     ABSL_ASSIGN_OR_RETURN(loss_.loss,
                           AddOutputGradients(builder, *gradients, outputs));
   } else {
@@ -159,80 +222,7 @@ absl::Status Trainer::AddLoss(ModelBuilder& builder, const Loss& loss,
       return Invalid("the loss function returned '", loss_.loss,
                      "', which is no tensor of the model");
     }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Trainer::Prepare(Model model, const TrainerOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(
-      choices_, ChooseWeights(model.graph, {loss_.loss}, options.weights));
-  std::vector<std::string> variables = TrainedNames();
-  if (variables.empty()) {
-    return Invalid("there is nothing to train: each of the model's ",
-                   choices_.size(), " initializers is frozen or does not look ",
-                   "like a weight that the loss depends on; `benday inspect` ",
-                   "says why, and `train` selects them by name");
-  }
-  Optimizer optimizer = options.optimizer;
-  if (options.clip_value) optimizer.values[kClipValue] = *options.clip_value;
-  ABSL_ASSIGN_OR_RETURN(GroupedWeights grouped,
-                        GroupWeights(registry_, optimizer, variables));
-  rates_ = std::make_unique<LearningRates>(std::move(grouped.rates));
-  training_ = {.loss = loss_.loss,
-               .groups = std::move(grouped.groups),
-               .optimizer = options.optimizer.name,
-               .mean = !std::holds_alternative<OutputGradients>(options.loss),
-               .part_weight = loss_.count};
-  if (options.clip_norm) {  // The epsilon is PyTorch's.
-    training_.clip_groups = {{variables, *options.clip_norm, 1e-6}};
-  }
-  if (options.clip_tensor_norm) {
-    for (const std::string& name : variables) {
-      training_.clip_groups.push_back({{name}, *options.clip_tensor_norm});
-    }
-  }
-  memory_budget_ = options.memory_budget;
-  seed_ = options.session.seed;
-
-  statistics_ = RunningStatistics(model.graph);
-  variables.insert(variables.end(), statistics_.begin(), statistics_.end());
-  ABSL_RETURN_IF_ERROR(
-      MoveToSession(model, std::move(variables), options.keep_halves));
-  inputs_ = model.graph.RequiredInputs();
-  if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(CheckBatchIsFirst(inputs_));
-  if (stock_loss_) AcceptPadding(model.graph, loss_);
-  inference_model_ = std::make_shared<const Model>(InferenceForm(model));
-  if (ranks_ != nullptr) {
-    model.graph.inputs.push_back({kPartRows, DType::kF64});
-    model.graph.initializers.push_back(
-        {kPartRows, Tensor::Scalar(DType::kF64, 0)});
-  }
-  training_model_ = std::make_shared<const Model>(std::move(model));
-  // Adds the optimizer's variables, and refuses unsupported ops.
-  ABSL_RETURN_IF_ERROR(
-      TrainingTask(strategy_.parts(), /*updates=*/true).status());
-  return WriteRates();
-}
-
-absl::Status Trainer::MoveToSession(Model& model,
-                                    std::vector<std::string> names,
-                                    bool keep_halves) {
-  std::ranges::sort(names);
-  const auto is_variable = [&](const Initializer& initializer) {
-    return std::ranges::binary_search(names, initializer.name);
-  };
-  // The session would copy a tensor that the other model still shares.
-  for (Initializer& initializer : exported_.graph.initializers) {
-    if (is_variable(initializer)) TakeTensor(initializer);
-  }
-  for (Initializer& initializer : model.graph.initializers) {
-    if (!is_variable(initializer)) continue;
-    Tensor value = TakeTensor(initializer);
-    if (!keep_halves) {
-      ABSL_ASSIGN_OR_RETURN(value, value.Cast(MasterType(value.dtype())));
-    }
-    ABSL_RETURN_IF_ERROR(
-        session_->AddVariable(initializer.name, std::move(value)));
+    loss = loss_.loss;
   }
   return absl::OkStatus();
 }

@@ -3,52 +3,91 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/model/onnx_file.h"
+#include "frontend/earlier_weights.h"
 #include "frontend/non_finite.h"
 #include "frontend/trainer.h"
 
 namespace benday {
+namespace {
+
+// What a file takes beside its names and elements.
+constexpr int64_t kBytesOfHeader = 4096;
+constexpr int64_t kBytesOfEntry = 128;
+
+int64_t BytesOf(const ModelGraph& graph) {
+  int64_t bytes = kBytesOfEntry * std::ssize(graph.value_infos);
+  for (const Initializer& stored : graph.initializers) {
+    bytes += stored.tensor.bytes() + std::ssize(stored.name) + kBytesOfEntry;
+  }
+  for (const ModelNode& node : graph.nodes) {
+    bytes += std::ssize(node.name) + std::ssize(node.unread) + kBytesOfEntry;
+    for (const std::string& name : node.inputs) bytes += std::ssize(name);
+    for (const std::string& name : node.outputs) bytes += std::ssize(name);
+    for (const auto& [name, value] : node.attrs) {
+      if (const Tensor* tensor = node.attrs.GetTensor(name))
+        bytes += tensor->bytes();
+    }
+    for (const ModelGraph* inner : node.Subgraphs()) bytes += BytesOf(*inner);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 absl::Status Trainer::Export(const std::string& path,
                              const Metadata& metadata) const {
   if (!writes()) return absl::OkStatus();
   const std::scoped_lock lock(mutex_);
-  const TensorMap variables = session_->VariableTypes();
-  Model model = exported_;
-  for (Initializer& initializer : model.graph.initializers) {
-    if (!variables.contains(initializer.name)) continue;
-    ABSL_ASSIGN_OR_RETURN(Tensor value,
-                          session_->ReadVariable(initializer.name));
-    ABSL_ASSIGN_OR_RETURN(initializer.tensor,
-                          value.Cast(initializer.tensor.dtype()));
-    ABSL_RETURN_IF_ERROR(
-        CheckFiniteToWrite(initializer.name, initializer.tensor, steps_));
-  }
+  ABSL_ASSIGN_OR_RETURN(Model model, setup_->Exported(steps_));
   for (const auto& [key, value] : metadata) model.metadata[key] = value;
   return WriteOnnx(model, path);
+}
+
+int64_t Trainer::ExportBytes() const {
+  const std::scoped_lock lock(mutex_);
+  return BytesOf(setup_->exported.graph) + kBytesOfHeader;
+}
+
+int64_t Trainer::CheckpointBytes() const {
+  const std::scoped_lock lock(mutex_);
+  int64_t bytes = kBytesOfHeader;
+  for (const auto& [name, type] : setup_->session->VariableTypes()) {
+    bytes += type.bytes() + std::ssize(name) + kBytesOfEntry;
+  }
+  return bytes;
 }
 
 absl::Status Trainer::Save(const std::string& path,
                            const Metadata& notes) const {
   if (!writes() && !strategy_.optimizer_state.sharded) return absl::OkStatus();
   const std::scoped_lock lock(mutex_);
-  TensorMap variables = session_->VariableTypes();
+  TensorMap variables = setup_->session->VariableTypes();
   for (auto& [name, value] : variables) {
-    ABSL_ASSIGN_OR_RETURN(Tensor whole, session_->ReadVariable(name));
+    ABSL_ASSIGN_OR_RETURN(Tensor whole, setup_->session->ReadVariable(name));
     if (writes()) value = std::move(whole);
   }
   if (!writes()) return absl::OkStatus();
   for (const auto& [name, value] : variables) {
     ABSL_RETURN_IF_ERROR(CheckFiniteToWrite(name, value, steps_));
   }
-  return WriteState(
-      {Identify(training_model_->graph, training_), std::move(variables),
-       rates_->schedule(), rates_->own(), notes},
-      path);
+  const LearningRates& rates = *setup_->rates;
+  return WriteState({.identity = setup_->Identity(),
+                     .has_earlier_weights = setup_->has_stored_weights,
+                     .variables = std::move(variables),
+                     .schedule = rates.schedule(),
+                     .own_rates = rates.own(),
+                     .base_rate = rates.base(),
+                     .notes = notes},
+                    path);
 }
 
 absl::Status Trainer::Restore(
@@ -58,40 +97,74 @@ absl::Status Trainer::Restore(
   return Together([&] { return RestoreFrom(path, accept); });
 }
 
+// Null if the checkpoint is to be held against the present weights.
+absl::StatusOr<std::unique_ptr<Setup>> Trainer::Migrate(
+    const SavedState& state) {
+  std::vector<std::string> weights;
+  if (state.has_earlier_weights && source_ != nullptr &&
+      state.identity != setup_->Identity()) {
+    weights = EarlierWeights(state, *source_, *setup_, options_.weights);
+  }
+  if (ranks_ != nullptr) {
+    const std::string separator(1, '\0');
+    ABSL_ASSIGN_OR_RETURN(
+        const std::vector<std::string> lists,
+        ranks_->Gather("restoring", absl::StrJoin(weights, separator)));
+    weights = absl::StrSplit(lists[0], separator, absl::SkipEmpty());
+  }
+  if (weights.empty() || source_ == nullptr) return nullptr;
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Setup> setup,
+      SetupWithWeights(registry_, *source_, *setup_, options_, weights));
+  ABSL_RETURN_IF_ERROR(TrainingTask(*setup, setup->models->training(),
+                                    strategy_.parts(), /*updates=*/true)
+                           .status());
+  return setup;
+}
+
 absl::Status Trainer::RestoreFrom(
     const std::string& path,
     const std::function<absl::Status(Metadata notes)>& accept) {
-  const TensorMap types = session_->VariableTypes();
+  const std::string context = absl::StrCat("cannot restore '", path, "'");
   SavedState state;
   if (writes()) {
-    ABSL_ASSIGN_OR_RETURN(
-        state,
-        ReadState(path, Identify(training_model_->graph, training_), types));
+    ABSL_ASSIGN_OR_RETURN(state, ReadState(path));
+  }
+  absl::StatusOr<std::unique_ptr<Setup>> migrated = Migrate(state);
+  ABSL_RETURN_IF_ERROR(InContext(context, migrated.status()));
+  Setup& setup = *migrated != nullptr ? **migrated : *setup_;
+  const TensorMap types = setup.session->VariableTypes();
+  if (writes()) {
+    ABSL_RETURN_IF_ERROR(
+        InContext(context, CheckFits(state, setup.Identity(), types)));
   }
   if (ranks_ != nullptr) ABSL_RETURN_IF_ERROR(ShareSummary(state));
   const auto read = [&](const std::string& name) -> absl::StatusOr<Tensor> {
     const Tensor& value = (writes() ? state.variables : types).at(name);
     return ranks_ != nullptr ? FromFirstRank(value) : value;
   };
-  const std::string context = absl::StrCat("cannot restore '", path, "'");
   if (accept) ABSL_RETURN_IF_ERROR(InContext(context, accept(state.notes)));
   ABSL_ASSIGN_OR_RETURN(const Tensor step, read(kStepVariable));
   ABSL_ASSIGN_OR_RETURN(const Tensor seed, read(kSeedVariable));
   const int64_t steps = step.ToInts()[0];
   if (steps < 0 || steps == std::numeric_limits<int64_t>::max() ||
-      state.own_rates.size() != training_.groups.size()) {
+      state.own_rates.size() != setup.training.groups.size()) {
     return Invalid(context, ": it contradicts itself");
   }
-  ABSL_ASSIGN_OR_RETURN(*rates_,
-                        LearningRates::Create(registry_, state.schedule,
-                                              std::move(state.own_rates)));
+  ABSL_ASSIGN_OR_RETURN(
+      *setup.rates,
+      LearningRates::Create(registry_, state.schedule,
+                            std::move(state.own_rates), state.base_rate));
+  if (*migrated != nullptr) setup_ = *std::move(migrated);
+  source_ = nullptr;
   for (const auto& [name, type] : types) {
     ABSL_ASSIGN_OR_RETURN(const Tensor value, read(name));
-    ABSL_RETURN_IF_ERROR(session_->WriteVariable(name, value));
+    ABSL_RETURN_IF_ERROR(setup_->session->WriteVariable(name, value));
     if (writes()) state.release_pages();
   }
   steps_ = steps;
   seed_ = seed.ToInts()[0];
+  soundness_ = absl::OkStatus();
   written_rates_.clear();
   ABSL_RETURN_IF_ERROR(WriteRates());
   return ranks_ != nullptr ? ranks_->Agree("the end of restoring")

@@ -1,44 +1,23 @@
 // The members of Trainer that keep the ranks of a distributed run alike.
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "frontend/trainer.h"
 
 namespace benday {
 namespace {
-
-// The shortest text that gives the number back.
-std::string Exact(double number) {
-  std::string text = absl::StrCat(number);
-  double read = 0;
-  return absl::SimpleAtod(text, &read) && read == number
-             ? text
-             : absl::StrFormat("%.17g", number);
-}
-
-template <typename Number>
-std::string ExactOrNone(const std::optional<Number>& number) {
-  return number ? Exact(static_cast<double>(*number)) : "none";
-}
-
-std::string Describe(const Hyperparameters& values) {
-  return absl::StrJoin(values, " ", [](std::string* text, const auto& entry) {
-    absl::StrAppend(text, entry.first, "=", Exact(entry.second));
-  });
-}
 
 // A line for each key, and one for its value.
 template <typename Entries>
@@ -67,6 +46,7 @@ constexpr std::string_view kScheduleValue = "schedule/";
 // All but the identity and the variables.
 Metadata Summarize(const SavedState& state) {
   Metadata entries = {{"schedule", state.schedule.name}};
+  if (state.base_rate) entries["base"] = Exact(state.base_rate);
   for (const auto& [key, value] : state.notes) {
     entries[absl::StrCat(kNote, key)] = value;
   }
@@ -85,6 +65,7 @@ SavedState FromSummary(Metadata entries) {
     return absl::SimpleAtod(text, &value) ? value : 0;
   };
   SavedState state = {.schedule = {entries["schedule"]}};
+  if (entries.contains("base")) state.base_rate = number(entries["base"]);
   for (const std::string_view rate :
        absl::StrSplit(entries["rates"], ' ', absl::SkipEmpty())) {
     state.own_rates.push_back(number(rate));
@@ -106,48 +87,39 @@ absl::Status Trainer::Together(absl::FunctionRef<absl::Status()> work) const {
   return ranks_ != nullptr ? ranks_->ShareErrors(work) : work();
 }
 
-absl::Status Trainer::CompareWithOtherRanks(
-    const TrainerOptions& options) const {
-  const TrainerIdentity identity = Identify(training_model_->graph, training_);
+absl::Status Trainer::CompareWithOtherRanks() const {
   const auto flag = [](bool value) { return value ? "on" : "off"; };
-  // Causes come before their effects on the digests.
-  std::vector<std::pair<std::string, std::string>> facts = {
-      {"the device", options.session.device},
-      {"the seed", absl::StrCat(seed_)},
-      {"num_classes", ExactOrNone(options.num_classes)},
-      {"the output", output_},
-      {"the loss", stock_loss_ ? absl::StrCat(stock_loss_->name, " on axis ",
-                                              stock_loss_->axis.value_or(-1))
-                               : loss_.loss},
-      {"the optimizer", training_.optimizer},
-      {"the learning rate", absl::StrCat(rates_->schedule().name, " ",
-                                         Describe(rates_->schedule().values))},
-      {"clip_norm", ExactOrNone(options.clip_norm)},
-      {"clip_tensor_norm", ExactOrNone(options.clip_tensor_norm)},
-      {"clip_value", ExactOrNone(options.clip_value)},
-      {"accumulate", absl::StrCat(options.accumulate)},
-      {"replicas", absl::StrCat(options.replicas)},
-      {"memory_budget", ExactOrNone(options.memory_budget)},
-      {"shard_optimizer", flag(strategy_.optimizer_state.sharded)},
-      {"keep_halves", flag(options.keep_halves)},
-      {"bucket_bytes", absl::StrCat(strategy_.bucket_bytes)},
-      {"the model's initializers", absl::StrCat(choices_.size())}};
-  for (const WeightChoice& choice : choices_) {
+  const Schedule& schedule = setup_->rates->schedule();
+  Settings facts = {{"the device", options_.session.device}};
+  facts.insert(facts.end(), settings_.begin(), settings_.end());
+  facts.insert(
+      facts.end(),
+      {{"the learning rate's schedule",
+        absl::StrCat(schedule.name, " ", Describe(schedule.values))},
+       {"accumulate", absl::StrCat(options_.accumulate)},
+       {"replicas", absl::StrCat(options_.replicas)},
+       {"memory_budget", Exact(options_.memory_budget)},
+       {"shard_optimizer", flag(strategy_.optimizer_state.sharded)},
+       {"keep_halves", flag(options_.keep_halves)},
+       {"bucket_bytes", absl::StrCat(strategy_.bucket_bytes)},
+       {"the model's initializers", absl::StrCat(setup_->choices.size())}});
+  for (const WeightChoice& choice : setup_->choices) {
     facts.emplace_back(absl::StrCat("the model's '", choice.name, "'"),
                        absl::StrCat(choice.trains ? "a trained " : "a frozen ",
                                     choice.type.ToString()));
   }
   facts.emplace_back("the model's graph or constants",
-                     "digest " + identity.model);
-  for (const WeightGroup& group : training_.groups) {
+                     "digest " + setup_->Identity().model);
+  for (const WeightGroup& group : setup_->training.groups) {
     for (const std::string& name : group.weights) {
       facts.emplace_back(
           absl::StrCat("the optimizer's settings for '", name, "'"),
           Describe(group.values));
     }
   }
-  for (const Initializer& stored : training_model_->graph.initializers) {
-    const absl::StatusOr<Tensor> value = session_->ReadVariable(stored.name);
+  for (const WeightChoice& stored : setup_->choices) {
+    const absl::StatusOr<Tensor> value =
+        setup_->session->ReadVariable(stored.name);
     if (!value.ok()) continue;  // A constant.
     facts.emplace_back(absl::StrCat("the values of '", stored.name, "'"),
                        "digest " + DigestOf({{"", *value}}));
@@ -169,35 +141,64 @@ absl::Status Trainer::CompareWithOtherRanks(
                  theirs.empty() ? "none" : theirs)));
 }
 
-absl::Status Trainer::AgreeOnStep(std::string_view what, int64_t rows) const {
-  auto total = static_cast<double>(rows);
+// Returns the number of parts on all ranks.
+absl::StatusOr<int64_t> Trainer::AgreeOnStep(std::string_view what,
+                                             int64_t parts) const {
+  auto total = static_cast<double>(parts);
   ABSL_RETURN_IF_ERROR(ranks_->Sum(
       absl::StrCat(what, " ", steps_ + 1, " with a learning rate of ",
-                   Exact(rates_->Rate(steps_))),
+                   Exact(setup_->rates->Rate(steps_))),
       {&total, 1}));
-  return total > 0 ? absl::OkStatus() : Invalid("every rank's batch is empty");
+  if (total == 0) return Invalid("every rank's batch is empty");
+  return static_cast<int64_t>(total);
 }
 
 absl::Status Trainer::SumOverRanks(Measurement& measurement,
                                    bool with_loss) const {
-  std::vector<double> sums = {
-      measurement.loss, static_cast<double>(measurement.count),
-      static_cast<double>(measurement.correct.value_or(0))};
+  int64_t correct = measurement.correct.value_or(0);
+  int64_t found = measurement.found.value_or(0);
+  const std::array counts = {&measurement.count,     &correct,
+                             &measurement.judged,    &found,
+                             &measurement.positives, &measurement.rows};
+  std::vector<double> sums = {measurement.loss};
+  for (const int64_t* count : counts)
+    sums.push_back(static_cast<double>(*count));
   ABSL_RETURN_IF_ERROR(ranks_->Sum("the end of a batch", absl::MakeSpan(sums)));
   if (with_loss) measurement.loss = sums[0];
-  measurement.count = static_cast<int64_t>(sums[1]);
-  if (!loss_.correct.empty()) measurement.correct = sums[2];
+  for (size_t i = 0; i < counts.size(); ++i) {
+    *counts[i] = static_cast<int64_t>(sums[i + 1]);
+  }
+  if (!loss_.correct.empty()) measurement.correct = correct;
+  if (!loss_.found.empty()) measurement.found = found;
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::SumOverRanks(TensorMap& totals) const {
+  std::vector<double> sums;
+  for (const auto& [name, total] : totals) {
+    std::ranges::copy(total.values<double>(), std::back_inserter(sums));
+  }
+  ABSL_RETURN_IF_ERROR(
+      ranks_->Sum(absl::StrCat("the ", sums.size(), " sums of the loss"),
+                  absl::MakeSpan(sums)));
+  const double* next = sums.data();
+  for (auto& [name, total] : totals) {
+    std::copy_n(next, total.size(), total.mutable_values<double>().begin());
+    next += total.size();
+  }
   return absl::OkStatus();
 }
 
 // Weighted by rows, the running means are those of the whole batch.
 absl::Status Trainer::AverageStatistics(int64_t rows) {
-  if (statistics_.empty()) return absl::OkStatus();
+  const std::vector<std::string>& statistics = setup_->statistics;
+  if (statistics.empty()) return absl::OkStatus();
   const auto weight = static_cast<double>(rows);
   std::vector<double> sums = {weight};
   std::vector<Tensor> values;
-  for (const std::string& name : statistics_) {
-    ABSL_ASSIGN_OR_RETURN(values.emplace_back(), session_->ReadVariable(name));
+  for (const std::string& name : statistics) {
+    ABSL_ASSIGN_OR_RETURN(values.emplace_back(),
+                          setup_->session->ReadVariable(name));
     for (const double x : values.back().ToDoubles()) sums.push_back(x * weight);
   }
   ABSL_RETURN_IF_ERROR(
@@ -208,7 +209,7 @@ absl::Status Trainer::AverageStatistics(int64_t rows) {
     ABSL_ASSIGN_OR_RETURN(const Tensor mean,
                           Tensor::Borrow({DType::kF64, values[i].shape()}, next)
                               .Cast(values[i].dtype()));
-    ABSL_RETURN_IF_ERROR(session_->WriteVariable(statistics_[i], mean));
+    ABSL_RETURN_IF_ERROR(setup_->session->WriteVariable(statistics[i], mean));
   }
   return absl::OkStatus();
 }

@@ -66,6 +66,10 @@ inline constexpr Key kCenteredRmsUpdate = "centered_rms_update";
 //   c = alpha * c + gain * u * u
 inline constexpr Key kAdadeltaUpdate = "adadelta_update";
 
+// No update, but what watches one. unsoundness(x) -> f32[]: 0, or NaN if the
+// sum of the elements is not finite.
+inline constexpr Key kUnsoundness = "unsoundness";
+
 }  // namespace benday::op
 
 #endif  // BENDAY_OPTIMIZERS_VOCABULARY_H_

@@ -40,8 +40,15 @@ inline constexpr std::string_view kGeluAndSlope = "cpu.gelu_and_slope";
 
 // matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
 // attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
-// is the product of two matrices and is never stored.
+// is the product of two matrices and is never stored. With the flag `watched`
+// it has a last output as below.
 inline constexpr std::string_view kMatMulUpdate = "cpu.matmul_update";
+
+// watched_update(w, gradient, state..., scalars...) update="KEY": that update,
+// for f32, and then an f32 scalar that is NaN if it wrote what is not finite,
+// else 0. It looks at the second moment if there is one, and otherwise at the
+// weight.
+inline constexpr std::string_view kWatchedUpdate = "cpu.watched_update";
 
 // sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
 inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";

@@ -285,6 +285,14 @@ Cases Updates() {
                    "w1, w2, v2, w3, m3, v3, w4, v4, u5, m5, v5"),
            Matrices());
   }
+  Expand(
+      cases,
+      GraphOf("w: f32[$0,$1], m: f32[$0,$1], g: f32[$0,$1], a: f32[], b: f32[]",
+              R"(v = abs(m) k = abs(f32[]{0.7})
+        w1, s1 = cpu.watched_update(w, g, a, b, k) update="sgd_update"
+        w2, m2, v2, s2 = cpu.watched_update(w, g, m, v, a, b, k, a, b, k, k, a, k) update="adam_update")",
+              "w1, s1, w2, m2, v2, s2"),
+      {{1, 1}, {7, 19}, {203, 530}});
   return cases;
 }
 

@@ -1,11 +1,13 @@
 // Folds the update of a weight into the product that gives its gradient. Each
 // piece of the gradient is then used while it is in the L1 cache, and the
-// weight and its state are fetched while the product computes.
+// weight and its state are fetched while the product computes. Then folds in
+// the look at what the update has written.
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backends/cpu/gemm.h"
@@ -54,10 +56,14 @@ bool HasFoldableFactors(const Node& node) {
                                node.input(1).size() / depth);
 }
 
+const UpdateOp* FindUpdate(std::string_view key) {
+  const auto* update = std::ranges::find(kUpdates, key, &UpdateOp::key);
+  return update != kUpdates.end() ? update : nullptr;
+}
+
 absl::StatusOr<Types> Infer(const Node& node) {
-  const auto* update = std::ranges::find(
-      kUpdates, node.attrs().GetString("update"), &UpdateOp::key);
-  if (update == kUpdates.end() || !AreF32(node.inputs()) ||
+  const UpdateOp* update = FindUpdate(node.attrs().GetString("update"));
+  if (update == nullptr || !AreF32(node.inputs()) ||
       node.input_count() != kWeight + update->tensors + update->scalars) {
     return Invalid("takes two factors and the other f32 inputs of an update");
   }
@@ -77,7 +83,34 @@ absl::StatusOr<Types> Infer(const Node& node) {
     }
     if (is_tensor) types.push_back(node.input(i).type());
   }
+  if (node.attrs().GetBool("watched")) types.push_back({DType::kF32});
   return types;
+}
+
+absl::StatusOr<Types> InferWatched(const Node& node) {
+  const UpdateOp* update = FindUpdate(node.attrs().GetString("update"));
+  if (update == nullptr || !AreF32(node.inputs()) || node.input().size() == 0 ||
+      node.input_count() != 1 + update->tensors + update->scalars) {
+    return Invalid("takes the f32 inputs of an update");
+  }
+  Types types;
+  for (int i = 0; i < node.input_count(); ++i) {
+    const bool is_tensor = i <= update->tensors;
+    if (node.input(i).size() != (is_tensor ? node.input().size() : 1)) {
+      return Invalid("input ", i, " cannot be ",
+                     node.input(i).type().ToString());
+    }
+    if (is_tensor && i != 1) types.push_back(node.input(i).type());
+  }
+  types.push_back({DType::kF32});
+  return types;
+}
+
+Values Watched(OpBuilder b, const Node& node, const Values& inputs) {
+  Values outputs = b.EmitAll(node.attrs().GetString("update"), inputs);
+  const Value sum = b.Total(outputs.Get(outputs.size() == 3 ? 2 : 0));
+  outputs.push_back(b.Sub(sum, sum));
+  return outputs;
 }
 
 Attributes Transposes(const Node& node) {
@@ -90,6 +123,7 @@ Values Decomposed(OpBuilder b, const Node& node) {
       b.Emit(op::kMatMul, {node.input(0), node.input(1)}, Transposes(node));
   Values inputs(node.inputs().begin() + kWeight, node.inputs().end());
   inputs.insert(inputs.begin() + 1, b.Reshape(product, inputs[0].shape()));
+  if (node.attrs().GetBool("watched")) return Watched(b, node, inputs);
   return b.builder().EmitAll(node.attrs().GetString("update"), inputs);
 }
 
@@ -118,18 +152,76 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
   return Rewrite(context.registry, *program.graph, rules);
 }
 
+// Replaces `update`, and whatever watches its outputs, with one node.
+void FoldWatches(Builder& b, Node& update) {
+  Values watches;
+  for (const Value output : update.outputs()) {
+    for (const Use& use : output.uses()) {
+      if (use.user == nullptr || !use.user->is(op::kUnsoundness)) continue;
+      watches.push_back(use.user->output());
+    }
+  }
+  if (watches.empty()) return;
+  b.InsertBefore(&update);
+  b.set_origin(update.origin());
+  Attributes attrs = update.attrs();
+  const Values outputs =
+      update.is(kMatMulUpdate)
+          ? b.EmitAll(kMatMulUpdate, update.inputs(), attrs.Set("watched", 1))
+          : b.EmitAll(kWatchedUpdate, update.inputs(),
+                      {{"update", std::string(update.op())}});
+  if (!b.ok()) return;
+  for (const Value watch : watches)
+    b.graph().ReplaceAllUses(watch, outputs.back());
+  for (const Value output : update.outputs()) {
+    b.graph().ReplaceAllUses(output, outputs[output.index()]);
+  }
+}
+
+absl::StatusOr<bool> FoldAllWatches(Program& program,
+                                    const PassContext& context) {
+  Builder b(context.registry, *program.graph);
+  for (Node* node : program.graph->nodes()) {
+    if (node->is(kMatMulUpdate) ||
+        (FindUpdate(node->op()) != nullptr && AreF32(node->inputs()) &&
+         node->input().size() > 0 &&
+         node->input(1).size() == node->input().size())) {
+      FoldWatches(b, *node);
+    }
+  }
+  ABSL_RETURN_IF_ERROR(b.status());
+  return program.graph->EraseUnused();
+}
+
 }  // namespace
 
 void AddUpdateFolding(Registry& registry) {
   registry.AddOp(
       {.key = std::string(kMatMulUpdate),
        .inputs = {kWeight + 1, kVariadic},
-       .attributes = "update:string transpose_a:int? transpose_b:int?",
+       .attributes =
+           "update:string transpose_a:int? transpose_b:int? watched:int?",
        .infer = Infer,
        .decompose = Decomposed,
-       .may_overwrite = [](const Node&, int output, int input) {
-         return input == kWeight + output;
+       .may_overwrite = [](const Node& node, int output, int input) {
+         return input == kWeight + output &&
+                !(node.attrs().GetBool("watched") &&
+                  output == node.output_count() - 1);
        }});
+  registry.AddOp({.key = std::string(kWatchedUpdate),
+                  .inputs = {1, kVariadic},
+                  .attributes = "update:string",
+                  .infer = InferWatched,
+                  .decompose =
+                      [](OpBuilder b, const Node& node) {
+                        return Watched(b, node, node.inputs());
+                      },
+                  .may_overwrite =
+                      [](const Node& node, int output, int /*input*/) {
+                        return output < node.output_count() - 1;
+                      }});
+  registry.AddPass(
+      {"cpu_fold_watches", Stage::kBackend, 13, FoldAllWatches, kBackend});
   registry.AddPass({"cpu_fold_updates", Stage::kBackend, 10, Run, kBackend});
 }
 

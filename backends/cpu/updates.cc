@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 #include <vector>
 
@@ -31,20 +33,33 @@ UpdateRoutine RoutineFor(std::string_view key) {
 }
 
 // Read first, since a weight with one element may overwrite a coefficient.
-UpdateRun WithScalars(const KernelArgs& args, int first) {
+UpdateRun WithScalars(const KernelArgs& args, int first,
+                      std::atomic<bool>& unsound) {
   UpdateRun run = {};
+  run.unsound = &unsound;
   for (int i = first; i < std::ssize(args.inputs); ++i) {
     run.scalars[i - first] = *args.in<float>(i);
   }
   return run;
 }
 
+bool IsWatched(const Node& node) {
+  return node.is(kWatchedUpdate) || node.attrs().GetBool("watched");
+}
+
+// To the output after the `tensors`, if there is one.
+void WriteVerdict(const KernelArgs& args, int tensors, bool unsound) {
+  if (std::ssize(args.outputs) == tensors) return;
+  *args.out<float>(tensors) =
+      unsound ? std::numeric_limits<float>::quiet_NaN() : 0;
+}
+
 // Halves pass through blocks of f32 that stay in the L1 cache.
 class Update {
  public:
   Update(const Node& node, int threads)
-      : routine_(RoutineFor(node.op())),
-        tensors_(node.output_count()),
+      : routine_(RoutineFor(node.attrs().GetString("update", node.op()))),
+        tensors_(node.output_count() - (IsWatched(node) ? 1 : 0)),
         gradient_is_scalar_(node.input(1).size() != node.output().size()),
         split_(node.output().size(), 0.4 * tensors_, threads) {
     for (Value input : node.inputs()) input_types_.push_back(input.dtype());
@@ -55,7 +70,8 @@ class Update {
   static int64_t scratch_bytes() { return 0; }
 
   void Run(const KernelArgs& args) const {
-    UpdateRun common = WithScalars(args, tensors_ + 1);
+    std::atomic<bool> unsound = false;
+    UpdateRun common = WithScalars(args, tensors_ + 1, unsound);
     common.gradient_is_scalar = gradient_is_scalar_;
     split_.Share([&](int, int64_t begin, int64_t end) {
       const int64_t stride = has_halves_ ? kBlock : end - begin;
@@ -63,6 +79,7 @@ class Update {
         RunBlock(args, common, first, std::min(stride, end - first));
       }
     });
+    WriteVerdict(args, tensors_, unsound);
   }
 
  private:
@@ -111,7 +128,7 @@ class ProductUpdate {
  public:
   ProductUpdate(const Node& node, int threads)
       : routine_(RoutineFor(node.attrs().GetString("update"))),
-        tensors_(node.output_count()),
+        tensors_(node.output_count() - (IsWatched(node) ? 1 : 0)),
         transpose_a_(node.attrs().GetBool("transpose_a")),
         transpose_b_(node.attrs().GetBool("transpose_b")),
         m_(node.input(0).dim(transpose_a_ ? 1 : 0)),
@@ -126,7 +143,8 @@ class ProductUpdate {
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
-    const UpdateRun common = WithScalars(args, kWeight + tensors_);
+    std::atomic<bool> unsound = false;
+    const UpdateRun common = WithScalars(args, kWeight + tensors_, unsound);
     const auto run_at = [&](int64_t row, int64_t column) {
       UpdateRun run = common;
       run.stride = n_;
@@ -156,6 +174,7 @@ class ProductUpdate {
     gemm_.Run(
         ProductOf(args.in<float>(0), args.in<float>(1), sums_.In(args.scratch)),
         gemm_scratch_.In(args.scratch), {.sink = &sink});
+    WriteVerdict(args, tensors_, unsound);
   }
 
  private:
@@ -188,6 +207,7 @@ class ProductUpdate {
 
 void AddUpdateKernels(Registry& registry) {
   AddKernel(registry, kMatMulUpdate, KernelOf<ProductUpdate>);
+  AddKernel(registry, kWatchedUpdate, KernelOf<Update>);
   for (const op::Key key :
        {op::kSgdUpdate, op::kMomentumUpdate, op::kMomentumAheadUpdate,
         op::kAdamUpdate, op::kLambDirection}) {

@@ -6,14 +6,20 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <random>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <thread>
 #include <utility>
+
+#include "core/base/tensor_type.h"
 
 namespace benday {
 namespace {
@@ -204,6 +210,19 @@ OutputFile::~OutputFile() {
   if (folder_ >= 0) close(folder_);
 }
 
+absl::Status OutputFile::HoldRoom(int64_t bytes) {
+  int error = 0;
+  do {
+    error = posix_fallocate(descriptor_, 0, bytes);
+  } while (error == EINTR);
+  if (error == 0 || error == EOPNOTSUPP || error == EINVAL) {
+    return absl::OkStatus();
+  }
+  return absl::ErrnoToStatus(
+      error, absl::StrCat("cannot write '", path_, "', which needs room for ",
+                          BytesToString(bytes)));
+}
+
 absl::Status OutputFile::Append(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
@@ -231,6 +250,42 @@ absl::Status OutputFile::Commit() {
   // Other programs lock the files that they read.
   close(std::exchange(descriptor_, -1));
   return SyncFolder(folder_) ? absl::OkStatus() : LastError("write", path_);
+}
+
+absl::StatusOr<PathClaim> PathClaim::Create(const std::string& path) {
+  std::error_code error;
+  const fs::path target = fs::absolute(FollowLinks(path), error);
+  const size_t digest = std::hash<std::string>()(target.filename());
+  const std::string file =
+      target.parent_path() / absl::StrCat(kTemporaryPrefix, "claim-",
+                                          absl::Hex(digest), kTemporarySuffix);
+  // Whoever removes an abandoned one holds its lock for a moment.
+  constexpr int kAttempts = 5;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (attempt > 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const int descriptor = open(
+        file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE);
+    if (descriptor < 0) return LastError("write", path);
+    const bool taken =
+        flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    struct stat status{};
+    if (!taken && fstat(descriptor, &status) == 0 && status.st_nlink > 0) {
+      return PathClaim(file, descriptor);
+    }
+    close(descriptor);
+  }
+  return absl::AlreadyExistsError(
+      absl::StrCat("'", path, "' is in use by another run"));
+}
+
+PathClaim::PathClaim(PathClaim&& other) noexcept
+    : file_(std::move(other.file_)),
+      descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+PathClaim::~PathClaim() {
+  if (descriptor_ < 0) return;
+  unlink(file_.c_str());
+  close(descriptor_);
 }
 
 }  // namespace benday

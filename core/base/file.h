@@ -55,6 +55,10 @@ class OutputFile {
   OutputFile& operator=(OutputFile&&) = delete;
   ~OutputFile();
 
+  // Takes that much room on the disk. A file that holds room is not written: it
+  // is destroyed to make way for one that is.
+  absl::Status HoldRoom(int64_t bytes);
+
   absl::Status Append(std::string_view bytes);
   absl::Status Commit();
 
@@ -68,6 +72,26 @@ class OutputFile {
   std::string name_;       // In the folder.
   std::string temporary_;  // Likewise, or empty.
   int descriptor_ = -1;
+};
+
+// Tells other processes, for as long as it lives, that a path is in use. It is
+// a hidden file beside that path, which the next OutputFile removes if the
+// process dies.
+class PathClaim {
+ public:
+  // Fails with absl::AlreadyExistsError if the path is claimed.
+  static absl::StatusOr<PathClaim> Create(const std::string& path);
+
+  PathClaim(PathClaim&& other) noexcept;
+  PathClaim& operator=(PathClaim&&) = delete;
+  ~PathClaim();
+
+ private:
+  PathClaim(std::string file, int descriptor)
+      : file_(std::move(file)), descriptor_(descriptor) {}
+
+  std::string file_;
+  int descriptor_;
 };
 
 }  // namespace benday

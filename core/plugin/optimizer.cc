@@ -62,7 +62,8 @@ std::string GradientName(std::string_view weight) {
 }
 
 bool IsStepResult(std::string_view name) {
-  return name == kLossResult || name.starts_with(kGradientPrefix);
+  return name == kLossResult || name == kUnsoundResult ||
+         name.starts_with(kGradientPrefix);
 }
 
 std::string PartGradientName(std::string_view tensor) {

@@ -132,8 +132,9 @@ struct Training {
   bool mean = true;
   std::string part_weight;
 
-  // Whether that loss is a result, and an update is refused unless it and the
-  // norms of clipping are finite.
+  // Whether that loss is a result, and an update is refused unless it is
+  // finite, and so are the gradients that exist before the first write. If
+  // there are later ones, the step gives kUnsoundResult.
   bool checked = true;
 
   // The backward pass starts from this, and the update divides it out again. If
@@ -169,6 +170,9 @@ inline constexpr char kLossScaleVariable[] = "benday/loss_scale";  // An f64.
 inline constexpr char kLossResult[] = "benday/loss";
 std::string GradientName(std::string_view weight);
 bool IsStepResult(std::string_view name);
+
+// An f32 scalar: zero, unless an update has written a value that is not finite.
+inline constexpr char kUnsoundResult[] = "benday/unsound";
 
 std::string PartGradientName(std::string_view tensor);
 std::string UpdatedName(std::string_view variable);

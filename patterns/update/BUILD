@@ -5,6 +5,7 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         "//ops:vocabulary",
+        "//optimizers:vocabulary",
         "//patterns:step",
     ],
 )

@@ -1,6 +1,7 @@
 // Turns a program that gives gradients into one that updates its weights.
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
 #include <set>
 #include <string>
@@ -11,6 +12,7 @@
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
 #include "patterns/step.h"
+#include "patterns/update/passes.h"
 
 namespace benday {
 namespace {
@@ -19,17 +21,19 @@ struct Trained {
   Value weight;
   Value gradient;
   int group;
-  Value clip;  // The factor of its clipping group, or null.
+  Value clip;   // The factor of its clipping group, or null.
+  Value check;  // What its update must follow, or null.
 };
 
 class UpdateBuilder {
  public:
-  UpdateBuilder(const Registry& registry, Graph& graph,
-                const Training& training, const OptimizerDef& optimizer)
-      : graph_(graph),
-        training_(training),
+  UpdateBuilder(const PassContext& context, Graph& graph,
+                const OptimizerDef& optimizer)
+      : context_(context),
+        graph_(graph),
+        training_(*context.training),
         optimizer_(optimizer),
-        builder_(registry, graph),
+        builder_(context.registry, graph),
         b_(builder_) {
     builder_.ShareScalars();
   }
@@ -48,6 +52,8 @@ class UpdateBuilder {
     for (const ClipGroup& group : training_.clip_groups) {
       ABSL_RETURN_IF_ERROR(Clip(group, trained));
     }
+    // Clipping has checked them all.
+    if (training_.checked && training_.clip_groups.empty()) Check(trained);
     for (const Trained& each : trained) ABSL_RETURN_IF_ERROR(AddUpdate(each));
     ABSL_RETURN_IF_ERROR(ShowVariables());
     builder_.InsertBefore(nullptr);
@@ -94,6 +100,21 @@ class UpdateBuilder {
   Value CheckFinite(Value value, std::string what) const {
     if (!training_.checked) return value;
     return b_.Emit(op::kCheckFinite, value, {{"what", std::move(what)}});
+  }
+
+  void Check(std::vector<Trained>& trained) {
+    Values gradients;
+    std::vector<std::string> names;
+    for (const Trained& each : trained) {
+      gradients.push_back(each.gradient);
+      names.push_back(each.weight.name());
+    }
+    const GradientCheck check =
+        CheckGradients(builder_, context_, gradients, names);
+    results_.push_back({check.result, kUnsoundResult});
+    for (size_t i = 0; i < trained.size(); ++i) {
+      if (check.covers[i]) trained[i].check = check.result;
+    }
   }
 
   absl::Status Clip(const ClipGroup& group, std::vector<Trained>& trained) {
@@ -163,6 +184,7 @@ class UpdateBuilder {
   absl::Status AddUpdate(const Trained& each) {
     MoveAfter(each.gradient, each.weight.name());
     if (each.clip) builder_.InsertBefore(nullptr);
+    if (each.check) builder_.InsertBefore(each.check.producer()->next());
     ABSL_ASSIGN_OR_RETURN(const UpdateInputs inputs, InputsFor(each));
     const Values updated = optimizer_.update(builder_, inputs);
     ABSL_RETURN_IF_ERROR(builder_.status());
@@ -205,6 +227,7 @@ class UpdateBuilder {
 
   Value Step() { return Variable(graph_, kStepVariable, {DType::kI64, {}}); }
 
+  const PassContext& context_;
   Graph& graph_;
   const Training& training_;
   const OptimizerDef& optimizer_;
@@ -221,8 +244,7 @@ absl::StatusOr<bool> AddOptimizer(Program& program,
   ABSL_ASSIGN_OR_RETURN(const OptimizerDef* optimizer,
                         context.registry.GetOptimizer(training->optimizer));
   ABSL_RETURN_IF_ERROR(
-      UpdateBuilder(context.registry, *program.graph, *training, *optimizer)
-          .Run());
+      UpdateBuilder(context, *program.graph, *optimizer).Run());
   return true;
 }
 
@@ -234,4 +256,5 @@ BENDAY_PLUGIN(registry) {
                     .stage = benday::Stage::kAddOptimizer,
                     .run = benday::AddOptimizer,
                     .required = true});
+  benday::AddWatching(registry);
 }

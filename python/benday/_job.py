@@ -1,7 +1,6 @@
 """The processes that mpirun started together."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -11,8 +10,8 @@ _Result = TypeVar("_Result")
 
 
 def is_one_of_several() -> bool:
-    """Whether mpirun started this process with others. Loads nothing."""
-    return os.environ.get("OMPI_COMM_WORLD_SIZE", "1") != "1"
+    """Whether a launcher started this process with others. Loads nothing."""
+    return _native.launched_processes() > 1
 
 
 @functools.cache

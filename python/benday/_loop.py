@@ -1,6 +1,5 @@
 """What the loops in C++ need from Python: data, and somewhere to show progress."""
 
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +8,7 @@ from typing import Any, Self
 from benday import _checks
 from benday._arrays import Batch
 from benday._checks import Error
+from benday._stderr import tolerant_stderr
 
 Data = Batch | Iterable[Batch]
 Record = dict[str, float]
@@ -22,6 +22,10 @@ class ShuffledBatches(ABC):
 
     @abstractmethod
     def shuffled(self, key: int) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of all that decides the batches."""
 
 
 class Source:
@@ -41,6 +45,11 @@ class Source:
             raise Error(f"{name} is read more than once, so it cannot be an iterator; use a list")
         self._data = data
         self.size = _length(data)
+        self.can_reread = not isinstance(data, Iterator)
+        self.is_fixed = isinstance(data, list | tuple | ShuffledBatches)
+
+    def fingerprint(self) -> str | None:
+        return self._data.fingerprint() if isinstance(self._data, ShuffledBatches) else None
 
     def batches(self, shuffle: int | None) -> Iterator[Batch]:
         if shuffle is not None and isinstance(self._data, ShuffledBatches):
@@ -65,6 +74,7 @@ class Listener:
         self.history: list[Record] = []
         self._epochs = epochs
         self._visible = visible
+        self._stream = tolerant_stderr()
         self._bar: Any = None
         self._epoch = -1
         self._quiet_until = 0.0
@@ -87,7 +97,7 @@ class Listener:
         self._close()
         if self._shows(int(record["epoch"])):
             line = f"epoch {record['epoch']}/{self._epochs}: {describe(figures_of(record))}"
-            print(line, file=sys.stderr)
+            print(line, file=self._stream)
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
 
     def _shows(self, epoch: int) -> bool:
@@ -99,9 +109,10 @@ class Listener:
 
         self._close()
         self._epoch = epoch
-        terminal = sys.stderr.isatty()
+        terminal = self._stream.isatty()
         self._bar = tqdm(
             desc=f"epoch {epoch}/{self._epochs}" if epoch else "evaluating",
+            file=self._stream,
             initial=done,
             total=total,
             postfix=f"loss {loss:.4g}",
@@ -124,6 +135,6 @@ def figures_of(record: Record) -> Record:
 def describe(record: Record) -> str:
     """Such as "loss 0.21, validation accuracy 91.5%"."""
     return ", ".join(
-        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith('accuracy') else '.4g'}}"
+        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith(('accuracy', 'f1')) else '.4g'}}"
         for key, value in record.items()
     )

@@ -5,8 +5,10 @@ from typing import Any
 
 from benday._arrays import Arrays, Batch
 from benday._loop import Listener, Source
+from benday._options import TrainerOptions
+from benday._saving import Saving
 from benday.loss import StockLoss
-from benday.optim import Optimizer, Schedule
+from benday.optim import Schedule
 
 # Name, type (empty if undeclared), and for each axis its size or its name.
 _Value = tuple[str, str, list[int | str] | None]
@@ -17,9 +19,20 @@ _Plan = tuple[int, int, int, int, int, int, str]
 
 def load_plugin(path: bytes, /) -> None: ...
 def write_file(path: bytes, content: bytes, /) -> None: ...
+def external_data_names(path: bytes, /) -> list[str]:
+    """The relative locations that an ONNX file names, none of which is opened."""
+
+def checkpoint_notes(path: bytes, /) -> dict[str, str]: ...
+def launched_processes() -> int: ...
 def built_in_plugins() -> list[str]: ...
 def registry_entries() -> list[tuple[str, str, str]]:
     """The kind, name and plugin of everything that is registered."""
+
+class Room:
+    """Holds that many bytes on the disk of a file that can be written."""
+
+    def __init__(self, path: bytes, size: int, /) -> None: ...
+    def release(self) -> None: ...
 
 class Model:
     """Giving a model to a runner or a trainer leaves it empty."""
@@ -33,6 +46,12 @@ class Model:
     def outputs(self) -> list[_Value]: ...
     def metadata(self) -> dict[str, str]: ...
     def unsupported_ops(self) -> list[str]: ...
+    def activation(self, output: str, /) -> str:
+        """What it is of the logits: softmax, log_softmax, sigmoid, log_sigmoid, or else ""."""
+    def for_inference(self) -> None:
+        """Switches off dropout and batch statistics."""
+    def inputs_without_rows(self) -> list[str]:
+        """As far as the declarations tell."""
     def choices(self) -> list[_Choice]: ...
     def copy(self) -> Model:
         """Cheap: the two share the elements of their initializers."""
@@ -116,30 +135,10 @@ class Job:
     def rank(self) -> int: ...
     def size(self) -> int: ...
     def agree(self, what: str, /) -> None: ...
+    def from_first(self, what: str, text: str, /) -> str: ...
     def share_errors(self, work: Callable[[], Any], /) -> Any: ...
 
-def create_trainer(
-    model: Model,
-    loss: str | StockLoss | dict[str, str] | Callable[[Builder, list[str]], str],
-    optimizer: Optimizer,
-    output: str,
-    num_classes: int | None,
-    train: list[str] | None,
-    freeze: list[str],
-    clip_norm: float | None,
-    device: str,
-    threads: int,
-    seed: int,
-    accumulate: int,
-    memory_budget: int | None,
-    replicas: int,
-    keep_halves: bool,
-    clip_tensor_norm: float | None,
-    clip_value: float | None,
-    job: Job | None,
-    shard_optimizer: bool,
-    /,
-) -> Trainer: ...
+def create_trainer(model: Model, options: TrainerOptions, job: Job | None, /) -> Trainer: ...
 
 class Trainer:
     def step(self, batch: Batch, /) -> float: ...
@@ -156,15 +155,14 @@ class Trainer:
     def learning_rate(self) -> float: ...
     def steps(self) -> int: ...
     def choices(self) -> list[_Choice]: ...
+    def export_bytes(self) -> int: ...
     def evaluate(self, data: Source, listener: Listener, /) -> dict[str, float]: ...
     def fit(
         self,
         data: Source,
         epochs: int,
         validation: Source | None,
-        checkpoint: bytes,
-        checkpoint_seconds: float,
-        resume: bytes,
+        saving: Saving,
         listener: Listener,
         /,
     ) -> None: ...

@@ -4,11 +4,24 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from benday import _checks
 
 _DEFAULT_SECONDS = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    """As the fields of FitOptions in C++."""
+
+    checkpoint: bytes
+    seconds: float
+    resume: bytes
+    settings: list[tuple[str, str]] = field(default_factory=list)
+    may_differ: list[str] = field(default_factory=list)
+    sparingly: bool = False
 
 
 def period(seconds: float | None, *, saves: bool) -> float:
@@ -26,15 +39,16 @@ def _exit(number: int, _frame: object) -> NoReturn:
 
 
 @contextmanager
-def exit_on_sigterm(*, saves: bool) -> Iterator[None]:
-    """Turns the signal into an exception, on which the loop saves, unless it has a handler."""
-    in_main = threading.current_thread() is threading.main_thread()
-    if not saves or not in_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, _exit)
+def exit_on_signals(*, saves: bool) -> Iterator[None]:
+    """Turns an unhandled SIGTERM or SIGHUP into an exception, on which the loop saves."""
+    applies = saves and threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGHUP) if applies else ()
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _exit)
     try:
         yield
     finally:
-        if signal.getsignal(signal.SIGTERM) is _exit:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in numbers:
+            if signal.getsignal(number) is _exit:
+                signal.signal(number, signal.SIG_DFL)

@@ -4,41 +4,18 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Concatenate, ParamSpec, TypeVar
 
-from benday import _checks, _job, _native, _saving
+from benday import _checks, _job, _native, _options, _saving
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loading import ModelSource, load_model
 from benday._loop import Data, Listener, Record, Source
 from benday._report import Report, parse_report
 from benday._runner import Plan
-from benday.loss import Builder, LossFunction, OutputGradients, StockLoss
+from benday.loss import LossFunction, OutputGradients, StockLoss
 from benday.optim import Optimizer, Schedule, constant
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-
-
-def _native_loss(
-    loss: str | StockLoss | OutputGradients | LossFunction,
-) -> str | StockLoss | dict[str, str] | Callable[[_native.Builder, list[str]], str]:
-    if isinstance(loss, OutputGradients):
-        return dict(loss.inputs)
-    if isinstance(loss, StockLoss):
-        return loss
-    if isinstance(loss, str):
-        return _checks.text("loss", loss)
-    if not callable(loss) or _checks.is_pytorch(loss):
-        wanted = "a name such as 'cross_entropy', or a function (builder, outputs) of ONNX ops"
-        _checks.refuse("loss", wanted, loss)
-    if getattr(loss, "__module__", None) == StockLoss.__module__:
-        raise Error(f"call the stock loss to get one, as in loss=benday.loss.{loss.__name__}()")
-    return lambda builder, outputs: _checks.text(
-        "the result of a loss function", loss(Builder(builder), outputs)
-    )
-
-
-def _bound(name: str, value: float | None) -> float | None:
-    return None if value is None else _checks.number(name, value)
 
 
 def _on_all_ranks(
@@ -54,8 +31,8 @@ def _on_all_ranks(
 class Trainer:
     """Trains an ONNX model. Threads may share a trainer; their calls take turns.
 
-    A batch is a dict of arrays by input name. A call that fails changes nothing, and the arrays
-    that a call returns belong to the caller.
+    A batch is a dict of arrays by input name. The arrays that a call returns belong to the
+    caller. A call that fails changes nothing, unless its error points to the last checkpoint.
 
     Args:
         model: A path, bytes or an onnx.ModelProto.
@@ -65,8 +42,9 @@ class Trainer:
         device: "cpu", "reference", "ipu_sim" or a plugin's.
         output: What the loss and `num_classes` apply to; by default the first output.
         num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
-        train: Names or glob patterns of the initializers to train; by default they are inferred.
-        freeze: Names or glob patterns of initializers to leave as they are.
+        kept_classes: For each of those classes, the old one whose weights it keeps, or None.
+        train: Names or glob patterns of the weights to train; by default they are inferred.
+        freeze: Names or glob patterns of weights to leave as they are.
         clip_norm: A bound on the norm of all gradients together.
         clip_tensor_norm: Instead, a bound on the norm of each gradient on its own.
         clip_value: Instead, a bound on the size of each element of the gradients.
@@ -93,6 +71,7 @@ class Trainer:
         device: str = "cpu",
         output: str | None = None,
         num_classes: int | None = None,
+        kept_classes: Iterable[int | None] | None = None,
         train: Iterable[str] | None = None,
         freeze: Iterable[str] = (),
         clip_norm: float | None = None,
@@ -111,29 +90,27 @@ class Trainer:
         def create() -> _native.Trainer:
             if not isinstance(optimizer, Optimizer):
                 _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
-            return _native.create_trainer(
-                load_model(model, training=True),
-                _native_loss(loss),
-                optimizer,
-                "" if output is None else _checks.text("output", output),
-                None if num_classes is None else _checks.integer("num_classes", num_classes),
-                None if train is None else _checks.texts("train", train),
-                _checks.texts("freeze", freeze),
-                _bound("clip_norm", clip_norm),
-                _checks.text("device", device),
-                _checks.threads(threads),
-                _checks.integer("seed", seed),
-                _checks.integer("accumulate", accumulate, 1),
-                None
-                if memory_budget is None
-                else _checks.integer("memory_budget", memory_budget, 1),
-                _checks.integer("replicas", replicas, 1),
-                self._keeps_halves,
-                _bound("clip_tensor_norm", clip_tensor_norm),
-                _bound("clip_value", clip_value),
-                self._job,
-                _checks.flag("shard_optimizer", shard_optimizer),
+            options = _options.TrainerOptions(
+                loss=_options.native_loss(loss),
+                optimizer=optimizer,
+                device=_checks.text("device", device),
+                output="" if output is None else _checks.text("output", output),
+                num_classes=_options.count("num_classes", num_classes),
+                kept_classes=_options.kept_classes(kept_classes),
+                train=None if train is None else _checks.texts("train", train),
+                freeze=_checks.texts("freeze", freeze),
+                clip_norm=_options.bound("clip_norm", clip_norm),
+                clip_tensor_norm=_options.bound("clip_tensor_norm", clip_tensor_norm),
+                clip_value=_options.bound("clip_value", clip_value),
+                seed=_checks.integer("seed", seed),
+                threads=_checks.threads(threads),
+                accumulate=_checks.integer("accumulate", accumulate, 1),
+                replicas=_checks.integer("replicas", replicas, 1),
+                memory_budget=_options.count("memory_budget", memory_budget, 1),
+                shard_optimizer=_checks.flag("shard_optimizer", shard_optimizer),
+                keep_halves=self._keeps_halves,
             )
+            return _native.create_trainer(load_model(model, training=True), options, self._job)
 
         self._native = _job.together(self._job, create)
 
@@ -170,7 +147,6 @@ class Trainer:
             report.data["notes"].append("The model is in half precision, and trains in float32.")
         return report
 
-    @_on_all_ranks
     def fit(
         self,
         data: Data,
@@ -185,8 +161,8 @@ class Trainer:
     ) -> list[Record]:
         """Trains, and returns a dict for each epoch.
 
-        It has `epoch`, `loss` and, for classes, `accuracy`; with validation data, also
-        `validation_loss` and `validation_accuracy`.
+        It has `epoch`, `loss` and, for classes, `accuracy`, and for sets of labels also `f1`. With
+        validation data it has those again, as `validation_loss` and so on.
 
         Args:
             data: A dict of arrays, which is shuffled, or a re-iterable of batches.
@@ -194,32 +170,51 @@ class Trainer:
                 each batch in parts of that size.
             epochs: Passes over the data.
             validation: Data to evaluate after each epoch.
-            checkpoint: A file to save to after each epoch, periodically, and on Ctrl-C or SIGTERM.
+            checkpoint: A file to save to after each epoch, periodically, and on a signal to stop.
             checkpoint_seconds: That period; by default 600.
-            resume: Such a file, whose run is to continue until it has had `epochs`.
+            resume: Such a file, whose run is to continue until it has had `epochs`. It must
+                have had the same data and settings.
             progress: Whether to show a bar on stderr.
         """
+
+        def saving() -> _saving.Saving:
+            return _saving.Saving(
+                checkpoint=b"" if checkpoint is None else _checks.path("checkpoint", checkpoint),
+                seconds=_saving.period(checkpoint_seconds, saves=checkpoint is not None),
+                resume=b"" if resume is None else _checks.path("resume", resume),
+            )
+
+        checked = _job.together(self._job, saving)
+        return self._fit(data, batch_size, epochs, validation, checked, progress)
+
+    @_on_all_ranks
+    def _fit(
+        self,
+        data: Data,
+        batch_size: int | None,
+        epochs: int,
+        validation: Data | None,
+        saving: _saving.Saving,
+        progress: bool = True,
+    ) -> list[Record]:
         epochs = _checks.integer("epochs", epochs)
         source = Source("data", data, batch_size, reread=epochs > 1)
         held_out = None
         if validation is not None:
             held_out = Source("validation", validation, batch_size, reread=True)
         _check_batch_size_applies(batch_size, data, validation)
-        save_to = b"" if checkpoint is None else _checks.path("checkpoint", checkpoint)
-        start_from = b"" if resume is None else _checks.path("resume", resume)
-        period = _saving.period(checkpoint_seconds, saves=bool(save_to))
         with (
-            _saving.exit_on_sigterm(saves=bool(save_to)),
+            _saving.exit_on_signals(saves=bool(saving.checkpoint)),
             Listener(epochs, progress and self.rank == 0) as listener,
         ):
-            self._native.fit(source, epochs, held_out, save_to, period, start_from, listener)
+            self._native.fit(source, epochs, held_out, saving, listener)
         return listener.history
 
     @_on_all_ranks
     def evaluate(
         self, data: Data, batch_size: int | None = None, *, progress: bool = True
     ) -> Record:
-        """The `loss` and, for classes, the `accuracy` of the inference form of the model."""
+        """The figures of `fit` for the inference form of the model, on all the data as one."""
         source = Source("data", data, batch_size, reread=False)
         _check_batch_size_applies(batch_size, data)
         with Listener(0, progress and self.rank == 0) as listener:
@@ -242,7 +237,7 @@ class Trainer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the next step. Setting a number or a schedule compiles nothing."""
+        """The learning rate of the next step. The rates of overrides keep their ratios to it."""
         return self._native.learning_rate()
 
     @lr.setter

@@ -1,7 +1,7 @@
 """Stock losses, and the builder for losses of your own.
 
 A stock loss is PyTorch's, mean-reduced, between an output and the input named `labels`. The two
-cross entropies work on logits, so they bypass a trailing Softmax or Sigmoid, and ignore label -100.
+cross entropies work on logits, so they bypass a model's final activation, and ignore label -100.
 """
 
 from collections.abc import Callable, Mapping
@@ -41,8 +41,8 @@ class StockLoss:
             _checks.integer("axis", self.axis, -64, 64)
 
 
-def cross_entropy(axis: int = -1, *, labels: str = "labels") -> StockLoss:
-    """For classes along `axis`. Labels are their indices, or else probabilities."""
+def cross_entropy(axis: int | None = None, *, labels: str = "labels") -> StockLoss:
+    """Labels are class indices, or else probabilities. By default `axis` is inferred."""
     return StockLoss("cross_entropy", labels, axis)
 
 

@@ -16,6 +16,11 @@ namespace benday::python {
 // BENDAY_PLUGIN_PATH. Raises if those failed to load, with or without the GIL.
 Registry& Plugins();
 
+template <typename T>
+T Field(nb::handle object, const char* name) {
+  return nb::cast<T>(object.attr(name));
+}
+
 nb::list ToList(const std::vector<WeightChoice>& choices);
 nb::tuple ToTuple(const MemoryPlan& plan);
 

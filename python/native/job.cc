@@ -27,6 +27,7 @@ nb::object ShareErrors(const Job& self, nb::handle work) {
 }  // namespace
 
 void BindJob(nb::module_& module) {
+  module.def("launched_processes", LaunchedProcesses);
   nb::class_<Job>(module, "Job")
       .def_static(
           "join",
@@ -36,6 +37,11 @@ void BindJob(nb::module_& module) {
       .def("agree",
            [](const Job& self, const std::string& what) {
              Callbacks().Run([&] { return self.ranks->Agree(what); });
+           })
+      .def("from_first",
+           [](const Job& self, const std::string& what,
+              const std::string& text) {
+             return Unlocked([&] { return self.ranks->Gather(what, text); })[0];
            })
       .def("share_errors", ShareErrors);
 }

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,8 +15,12 @@
 #include "core/model/import.h"
 #include "core/model/onnx_file.h"
 #include "core/plugin/loader.h"
+#include "frontend/activation.h"
+#include "frontend/batch_axis.h"
+#include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
 #include "frontend/runner.h"
+#include "frontend/shared_weights.h"
 #include "python/native/bindings.h"
 #include "python/native/daemon_threads.h"
 
@@ -76,10 +81,34 @@ void BindModel(nb::module_& module) {
              }
              return ops;
            })
+      .def("activation",
+           [](const Model& self, const std::string& output) {
+             return ToText(FindActivation(self, output).kind);
+           })
+      .def("for_inference",
+           [](Model& self) { self = InferenceForm(std::move(self)); })
+      .def("inputs_without_rows",
+           [](const Model& self) {
+             return BatchAxis(self.graph.RequiredInputs(), self.graph.outputs)
+                 .InputsWithoutRows();
+           })
       .def("choices", [](const Model& self) {
-        return ToList(
-            Check(ChooseWeights(self.graph, NamesOf(self.graph.outputs))));
+        ModelGraph graph = self.graph;
+        const std::vector<std::string> outputs = NamesOf(graph.outputs);
+        RecoverWeights(graph, outputs);
+        std::vector<WeightChoice> choices =
+            Check(ChooseWeights(graph, outputs));
+        FindTies(graph, {}, choices);
+        return ToList(choices);
       });
+  module.def("external_data_names", [](const nb::bytes& path) {
+    nb::list names;
+    for (const std::string& name : Unlocked(
+             [file = ToString(path)] { return ExternalDataNames(file); })) {
+      names.append(ToText(name));
+    }
+    return names;
+  });
 }
 
 struct BoundRunner {
@@ -161,6 +190,22 @@ void WriteFile(const nb::bytes& path, const nb::bytes& content) {
   Check(file.Commit());
 }
 
+// Room on a disk, until it is released for the file that is to take it.
+struct Room {
+  std::optional<OutputFile> file;
+};
+
+void BindRoom(nb::module_& module) {
+  nb::class_<Room>(module, "Room")
+      .def("__init__",
+           [](Room* self, const nb::bytes& path, int64_t bytes) {
+             OutputFile file = Check(OutputFile::Create(ToString(path)));
+             if (bytes > 0) Unlocked([&] { return file.HoldRoom(bytes); });
+             new (self) Room{std::move(file)};
+           })
+      .def("release", [](Room& self) { self.file.reset(); });
+}
+
 nb::list RegistryEntries() {
   nb::list entries;
   for (const Registry::Entry& entry : Plugins().Entries()) {
@@ -215,6 +260,7 @@ NB_MODULE(_native, module) {
     }
     return paths;
   });
+  BindRoom(module);
   BindModel(module);
   BindModelBuilder(module);
   BindRunner(module);

@@ -1,4 +1,4 @@
-// Binds the trainer, its loops, and the builder that loss functions are given.
+// Binds the trainer, and the builder that loss functions are given.
 
 #include "frontend/trainer.h"
 
@@ -16,20 +16,15 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "frontend/fit.h"
 #include "python/native/bindings.h"
 #include "python/native/callbacks.h"
 #include "python/native/job.h"
+#include "python/native/loops.h"
 
 namespace benday::python {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-template <typename T>
-T Field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
 
 StockLoss ToStockLoss(nb::handle loss) {
   return {Field<std::string>(loss, "name"),
@@ -135,123 +130,42 @@ Loss ToLoss(nb::handle loss, Callbacks& callbacks) {
   };
 }
 
-std::unique_ptr<Trainer> CreateTrainer(
-    Model& model, nb::handle loss, nb::handle optimizer,
-    const std::string& output, std::optional<int64_t> num_classes,
-    std::optional<Strings> train, Strings freeze,
-    std::optional<double> clip_norm, const std::string& device, int threads,
-    int64_t seed, int64_t accumulate, std::optional<int64_t> memory_budget,
-    int64_t replicas, bool keep_halves, std::optional<double> clip_tensor_norm,
-    std::optional<double> clip_value, const Job* job, bool shard_optimizer) {
+// `given` is a benday._options.TrainerOptions.
+std::unique_ptr<Trainer> CreateTrainer(Model& model, nb::handle given,
+                                       const Job* job) {
+  using Bound = std::optional<double>;
+  using Count = std::optional<int64_t>;
   Callbacks callbacks;
-  TrainerOptions options = {ToLoss(loss, callbacks),
-                            ToOptimizer(optimizer),
-                            output,
-                            num_classes,
-                            {std::move(train), std::move(freeze)},
-                            clip_norm,
-                            {device, threads, seed},
-                            accumulate,
-                            memory_budget,
-                            replicas,
-                            {},
-                            keep_halves,
-                            clip_tensor_norm,
-                            clip_value,
-                            shard_optimizer};
+  const nb::object loss = given.attr("loss");
+  TrainerOptions options = {
+      .loss = ToLoss(loss, callbacks),
+      .optimizer = ToOptimizer(given.attr("optimizer")),
+      .output = Field<std::string>(given, "output"),
+      .num_classes = Field<Count>(given, "num_classes"),
+      .weights = {Field<std::optional<Strings>>(given, "train"),
+                  Field<Strings>(given, "freeze")},
+      .clip_norm = Field<Bound>(given, "clip_norm"),
+      .session = {.device = Field<std::string>(given, "device"),
+                  .threads = Field<int>(given, "threads"),
+                  .seed = Field<int64_t>(given, "seed")},
+      .accumulate = Field<int64_t>(given, "accumulate"),
+      .memory_budget = Field<Count>(given, "memory_budget"),
+      .replicas = Field<int64_t>(given, "replicas"),
+      .keep_halves = Field<bool>(given, "keep_halves"),
+      .clip_tensor_norm = Field<Bound>(given, "clip_tensor_norm"),
+      .clip_value = Field<Bound>(given, "clip_value"),
+      .shard_optimizer = Field<bool>(given, "shard_optimizer"),
+      .kept_classes = Field<std::vector<Count>>(given, "kept_classes")};
   if (job != nullptr) options.session.communicator = job->ranks;
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
   });
 }
 
-// A benday._loop.Source as batches, for as long as this object lives.
-class BoundBatches {
- public:
-  BoundBatches(const Trainer& trainer, nb::handle source,
-               Callbacks& callbacks) {
-    const auto size = Field<std::optional<int64_t>>(source, "size");
-    if (const nb::object arrays = source.attr("arrays"); !arrays.is_none()) {
-      batches_ = Check(SplitIntoBatches(
-          trainer.inputs(), arrays_.emplace(arrays).tensors(), size));
-      return;
-    }
-    batches_.count = size;
-    batches_.for_each = [source, &callbacks](std::optional<uint64_t> shuffle,
-                                             const Batches::Visitor& visit) {
-      return callbacks.Call([&]() -> absl::Status {
-        for (nb::handle batch : source.attr("batches")(shuffle)) {
-          const BorrowedTensors given(batch);
-          const nb::gil_scoped_release release;
-          ABSL_RETURN_IF_ERROR(visit(given.tensors()));
-        }
-        return absl::OkStatus();
-      });
-    };
-  }
-
-  const Batches& batches() const { return batches_; }
-
- private:
-  std::optional<BorrowedTensors> arrays_;
-  Batches batches_;
-};
-
-void AddMetrics(const Metrics& metrics, const std::string& prefix,
-                nb::dict& to) {
-  to[ToText(prefix + "loss")] = metrics.loss;
-  if (metrics.accuracy) to[ToText(prefix + "accuracy")] = *metrics.accuracy;
-}
-
-// Running Python after every batch is also what lets Ctrl-C through.
-ProgressCallback ReportTo(nb::handle listener, Callbacks& callbacks) {
-  return [listener, &callbacks](const Progress& at) {
-    return callbacks.Call([&] {
-      listener.attr("on_batch")(at.epoch, at.done, at.total, at.loss);
-      return absl::OkStatus();
-    });
-  };
-}
-
-nb::dict EvaluateSource(Trainer& self, nb::handle source, nb::handle listener) {
-  Callbacks callbacks;
-  const BoundBatches data(self, source, callbacks);
-  nb::dict result;
-  AddMetrics(callbacks.Run([&] {
-    return Evaluate(self, data.batches(), ReportTo(listener, callbacks));
-  }),
-             "", result);
-  return result;
-}
-
-void FitSource(Trainer& self, nb::handle source, int64_t epochs,
-               const std::optional<nb::handle>& validation,
-               const nb::bytes& checkpoint, double checkpoint_seconds,
-               const nb::bytes& resume, nb::handle listener) {
-  Callbacks callbacks;
-  const BoundBatches data(self, source, callbacks);
-  FitOptions options = {.epochs = epochs,
-                        .checkpoint = ToString(checkpoint),
-                        .checkpoint_seconds = checkpoint_seconds,
-                        .resume = ToString(resume),
-                        .on_batch = ReportTo(listener, callbacks)};
-  std::optional<BoundBatches> held_out;
-  if (validation) {
-    options.validation =
-        held_out.emplace(self, *validation, callbacks).batches();
-  }
-  options.on_epoch = [&](const EpochResult& result) {
-    return callbacks.Call([&] {
-      nb::dict record;
-      record["epoch"] = result.epoch;
-      AddMetrics(result.training, "", record);
-      if (result.validation)
-        AddMetrics(*result.validation, "validation_", record);
-      listener.attr("on_epoch")(record);
-      return absl::OkStatus();
-    });
-  };
-  callbacks.Run([&] { return Fit(self, data.batches(), options); });
+// No call may wait for its turn with the GIL.
+std::vector<WeightChoice> ChoicesOf(const Trainer& trainer) {
+  const nb::gil_scoped_release release;
+  return trainer.choices();
 }
 
 // Calls a method that takes a batch.
@@ -268,9 +182,10 @@ void BindTrainer(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   BindBuilder(module);
   BindJob(module);
-  module.def("create_trainer", CreateTrainer, any, any, any, any, any, any, any,
-             any, any, any, any, any, any, any, any, any, any,
-             nb::arg().none() = nb::none(), nb::arg() = false);
+  module.def("create_trainer", CreateTrainer, any, any, any);
+  module.def("checkpoint_notes", [](const nb::bytes& path) {
+    return Unlocked([file = ToString(path)] { return ReadState(file); }).notes;
+  });
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "step",
@@ -283,7 +198,7 @@ void BindTrainer(nb::module_& module) {
           "gradients",
           [](Trainer& self, nb::handle batch) {
             return ToDict(OnBatch(self, &Trainer::Gradients, batch),
-                          self.choices());
+                          ChoicesOf(self));
           },
           any)
       .def(
@@ -314,7 +229,7 @@ void BindTrainer(nb::module_& module) {
       .def("parameters",
            [](const Trainer& self) {
              return ToDict(Unlocked([&] { return self.Parameters(); }),
-                           self.choices());
+                           ChoicesOf(self));
            })
       .def("export",
            [](const Trainer& self, const nb::bytes& path,
@@ -341,9 +256,10 @@ void BindTrainer(nb::module_& module) {
       .def("learning_rate", &Trainer::learning_rate, unlocked)
       .def("steps", &Trainer::steps, unlocked)
       .def("choices",
-           [](const Trainer& self) { return ToList(self.choices()); })
+           [](const Trainer& self) { return ToList(ChoicesOf(self)); })
+      .def("export_bytes", &Trainer::ExportBytes, unlocked)
       .def("evaluate", EvaluateSource)
-      .def("fit", FitSource, any, any, any, any, any, any, any);
+      .def("fit", FitSource, any, any, any, any, any);
 }
 
 }  // namespace benday::python

@@ -10,3 +10,8 @@ benday_pytest(
 )
 
 benday_pytest(name = "external_data_test")
+
+benday_pytest(
+    name = "renamed_weights_test",
+    data = ["exporters.py"],
+)

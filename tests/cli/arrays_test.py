@@ -186,7 +186,7 @@ def test_inspect_says_why_each_initializer_trains_or_not():
         assert any(name in line and reason in line for line in text.splitlines())
 
 
-def test_inspect_notes_ties_and_merges():
+def test_inspect_notes_ties():
     model = parse(
         """(int64[n] ids) => (float[n, 6] y) {
             rows = Gather(table, ids)
@@ -194,11 +194,11 @@ def test_inspect_notes_ties_and_merges():
             a = Add(first, bias)
             b = MatMul(a, "inner.weight")
             c = Add(b, bias)
-            y = MatMul(c, head)
+            y = MatMul(c, val_3)
         }""",
         {
             "table": normal(6, 4),
-            "head": normal(6, 4).T,
+            "val_3": normal(6, 4).T,
             "first.weight": normal(4, 4, seed=1),
             "inner.weight": normal(4, 4),
             "bias": np.zeros(4, np.float32),
@@ -206,9 +206,9 @@ def test_inspect_notes_ties_and_merges():
     )
     onnx.save(model, "tied.onnx")
     notes = {row["name"]: row["note"] for row in report("inspect", "tied.onnx")["initializers"]}
-    assert "transpose of 'table'" in notes["head"]
-    assert "merged" in notes["bias"]
-    assert notes["head"] in succeed("inspect", "tied.onnx").out
+    assert "transpose of 'table'" in notes["val_3"]
+    assert "2 places" in notes["bias"]
+    assert notes["val_3"] in succeed("inspect", "tied.onnx").out
 
 
 @pytest.mark.parametrize("sizes", [["input_ids=4,5"], ["batch=4", "length=5"]])

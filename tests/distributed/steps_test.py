@@ -29,6 +29,14 @@ def sens(rows, seed):
     return {"x": normal(rows, 4, seed=seed), "sens/y": normal(rows, 3, seed=seed)}
 
 
+def of_labels(builder, outputs):
+    return builder.loss("cross_entropy", outputs[0])
+
+
+def root(builder, outputs):
+    return builder.op("Sqrt", builder.loss("mse", outputs[0]))
+
+
 MOMENTUM = {"optimizer": SGD(0.1, momentum=0.9)}
 CASES = {
     "adamw": (subjects.mlp, examples, {}),
@@ -43,6 +51,8 @@ CASES = {
     "sens": (subjects.mlp, sens, MOMENTUM | {"loss": benday.loss.sens(), "accumulate": 2}),
     "own_loss": (subjects.with_own_loss, targets, MOMENTUM | {"loss": "loss"}),
     "own_loss_parts": (subjects.with_own_loss, targets, {"loss": "loss", "accumulate": 2}),
+    "counted_loss": (subjects.tagger, sentences, MOMENTUM | {"loss": of_labels, "accumulate": 2}),
+    "root_loss": (subjects.mlp, real_labels, MOMENTUM | {"loss": root}),
     "table": (subjects.tagger, sentences, {"clip_norm": 0.2}),
     "table_parts": (subjects.tagger, sentences, MOMENTUM | {"accumulate": 2}),
     "buckets": (lambda: subjects.deep(2), examples, {"optimizer": SGD(0.002, momentum=0.9)}),

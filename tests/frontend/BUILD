@@ -13,9 +13,12 @@ benday_pytest(
         "classifier_test.py",
         "fit_test.py",
         "runner_test.py",
+        "shared_inputs_test.py",
         "trainer_test.py",
+        "weights_test.py",
     ],
     data = [
+        "earlier_weights.safetensors",
         "models.py",
         "version_1.safetensors",
     ],
@@ -24,6 +27,7 @@ benday_pytest(
 benday_pytest(
     name = "pytorch_test",
     srcs = [
+        "activations_test.py",
         "losses_test.py",
         "optimizers_test.py",
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from models import assert_same_bits, examples, make_trainer, mlp, mlp_weights
+from models import assert_same_bits, examples, make_trainer, mlp, mlp_weights, normal, parse
 
 import benday
 from benday.optim import SGD, AdamW, cosine
@@ -109,10 +109,41 @@ def test_a_file_of_format_version_1_opens():
     assert_same_bits(trainer.parameters(), {name: stored[name] for name in mlp_weights()})
 
 
+def with_other_weights():
+    """Its basis once trained, and its scale did not."""
+    basis = np.cos(2 * np.pi * np.outer(np.arange(8), np.arange(6)) / 8).astype(np.float32)
+    return parse(
+        """(float[n, 4] x) => (float[n, 6] y) {
+            h = MatMul(x, first) z = MatMul(h, basis) y = Mul(z, logit_scale)}""",
+        {"first": normal(4, 8), "basis": basis, "logit_scale": np.float32(0.7)},
+    )
+
+
+def test_a_run_from_before_the_choice_of_weights_changed_keeps_its_own(tmp_path):
+    """The file is of one epoch of this run."""
+    path = Path(__file__).with_name("earlier_weights.safetensors")
+    stored = safetensors.numpy.load_file(path)
+    first, second, third = (
+        make_trainer(with_other_weights(), optimizer=SGD(0.1)) for _ in range(3)
+    )
+    assert list(first.parameters()) == ["first", "logit_scale"]
+    first.restore(path)
+    assert_same_bits(first.parameters(), {name: stored[name] for name in ["first", "basis"]})
+
+    second.fit(examples(), 8, epochs=2, resume=path, checkpoint=tmp_path / "run")
+    first.fit(examples(), 8)
+    third.restore(tmp_path / "run")
+    assert_same_bits(third.parameters(), first.parameters())
+    assert_refused(
+        path, "other weights", model=with_other_weights(), optimizer=SGD(0.1), freeze="first"
+    )
+
+
 def test_weights_that_are_not_finite_replace_no_file(saved):
     before = saved.read_bytes()
     trainer = make_trainer(loss="mse", optimizer=SGD(1e38))
-    trainer.step({"x": examples()["x"], "labels": np.full((16, 3), 1e6, np.float32)})
+    with pytest.raises(benday.Error, match="last checkpoint"):
+        trainer.step({"x": examples()["x"], "labels": np.full((16, 3), 1e6, np.float32)})
     for write in [trainer.save, trainer.export]:
         with pytest.raises(benday.Error, match="not finite"):
             write(saved)

@@ -19,6 +19,8 @@ from models import (
     token_examples,
 )
 
+import benday
+
 
 def export(trainer, folder):
     trainer.export(folder / "out.onnx")
@@ -79,3 +81,38 @@ def test_features_are_pooled_with_the_ops_of_the_opset(opset, shape, axes, tmp_p
     expected = np.maximum(x, 0).mean(axes) @ trainer.parameters()["classifier.weight"].T
     logits = onnx_runtime(export(trainer, tmp_path), {"x": x})["logits"]
     np.testing.assert_allclose(logits, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("last", ["Identity", "Softmax"])
+def test_known_classes_keep_their_weights(last):
+    weights = make_trainer(mlp(last), num_classes=4, kept_classes=[2, None, 0, 1]).parameters()
+    for name in ["fc2.weight", "fc2.bias"]:
+        np.testing.assert_array_equal(weights[name][[2, 3, 0]], mlp_weights()[name])
+
+
+@pytest.mark.parametrize("matrix", ["w", "t"])
+def test_known_classes_keep_their_columns(matrix, tmp_path):
+    model = parse(
+        f"""(float[n, 4] x) => (float[n, 3] y) {{
+            t = Transpose(v) p = MatMul(x, {matrix}) y = Add(p, b)}}""",
+        {"w": normal(4, 3), "v": normal(3, 4), "b": normal(1, 3)},
+    )
+    path = export(make_trainer(model, num_classes=4, kept_classes=[0, 1, 2, None]), tmp_path)
+    old, new = (onnx_runtime(each, examples())["y"] for each in (model, path))
+    np.testing.assert_allclose(new[:, :3], old, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "kept", "message"),
+    [(mlp(), [0, 3], "has 3"), (mlp(), [0], "1 entries for 2"), (encoder(), [0, 1], "linear")],
+)
+def test_classes_that_cannot_be_kept_are_refused(model, kept, message):
+    with pytest.raises(benday.Error, match=message):
+        make_trainer(model, num_classes=2, kept_classes=kept)
+
+
+def test_old_class_names_are_not_exported(tmp_path):
+    model = mlp()
+    onnx.helper.set_model_props(model, {"benday.classes": '["a", "b", "c"]', "author": "kept"})
+    exported = onnx.load(export(make_trainer(model, num_classes=3), tmp_path))
+    assert [entry.key for entry in exported.metadata_props] == ["author"]

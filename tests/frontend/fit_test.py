@@ -182,3 +182,100 @@ def test_a_loss_that_is_not_finite_stops_the_run_at_its_step():
         trainer.fit([examples(), examples() | {"x": np.full((16, 4), np.nan)}])
     expected.step(examples())
     assert_same_bits(trainer.parameters(), expected.parameters())
+
+
+def test_an_epoch_after_the_end_of_the_schedule_is_refused():
+    trainer = make_trainer(optimizer=SGD(linear(0.1, 3)))
+    with pytest.raises(benday.Error, match=r"epoch 3 would train nothing.*step 3"):
+        trainer.fit(examples(), 8, epochs=3)
+    assert trainer.steps == 0
+    trainer.fit(examples(), 8, epochs=2)  # Only the last step has no rate.
+    for data in [examples(), Interrupted(at=-1)]:
+        with pytest.raises(benday.Error, match="epoch 1 would train nothing"):
+            trainer.fit(data)
+    trainer.lr = 0.1
+    assert len(trainer.fit(examples())) == 1
+
+
+class Loader:
+    """Has no fingerprint, and with `random` never gives the same order twice."""
+
+    def __init__(self, data, random=None):
+        self.data, self.random = data, random
+
+    def __iter__(self):
+        order = self.random.permutation(16) if self.random else np.arange(16)
+        for rows in order.reshape(2, 8):
+            yield {name: array[rows] for name, array in self.data.items()}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        dict,
+        Loader,
+        lambda data: list(Loader(data)),
+        lambda data: Loader(data, np.random.default_rng()),
+    ],
+    ids=["arrays", "loader", "list", "shuffling"],
+)
+def test_resuming_on_other_data_is_refused(form, tmp_path):
+    data, trainer = examples(), make_trainer()
+    make_trainer().fit(form(data), checkpoint=tmp_path / "run")
+    with pytest.raises(benday.Error, match=r"run'.*other data"):
+        trainer.fit(
+            form(data | {"labels": data["labels"][::-1]}), epochs=2, resume=tmp_path / "run"
+        )
+    assert trainer.steps == 0
+    assert len(trainer.fit(form(examples()), epochs=2, resume=tmp_path / "run")) == 1
+
+
+@pytest.mark.parametrize("form", [lambda batches: batches, iter])
+def test_the_batches_that_are_skipped_must_be_those_that_were_trained_on(form, tmp_path):
+    class Other:
+        def __iter__(self):
+            return (examples(seed=seed) for seed in range(1, 6))
+
+    with pytest.raises(KeyboardInterrupt):
+        make_trainer().fit(form(Interrupted(at=3)), checkpoint=tmp_path / "run")
+    with pytest.raises(benday.Error, match="other data"):
+        make_trainer().fit(form(Other()), resume=tmp_path / "run")
+    assert make_trainer().fit(form(Interrupted(at=-1)), resume=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("options", "batch_size", "named"),
+    [
+        ({"seed": 1}, 8, "the seed: it had 0, and this one has 1"),
+        ({"clip_norm": 2}, 8, "clip_norm: it had none"),
+        ({"optimizer": AdamW(0.5)}, 8, "the learning rate: it had 0.02"),
+        ({"optimizer": AdamW(0.02, weight_decay=0)}, 8, "weight_decay: it had 0.01"),
+        ({"loss": benday.loss.cross_entropy(axis=1)}, 8, "the loss"),
+        ({}, 9, "the batch size: it had 8"),
+    ],
+)
+def test_resuming_with_other_settings_is_refused_by_name(options, batch_size, named, tmp_path):
+    make_trainer().fit(examples(), 8, checkpoint=tmp_path / "run")
+    with pytest.raises(benday.Error, match=named):
+        make_trainer(**options).fit(examples(), batch_size, epochs=2, resume=tmp_path / "run")
+
+
+def test_a_resumed_run_follows_a_longer_schedule_or_a_rate_that_is_set(tmp_path):
+    make_trainer(optimizer=SGD(linear(0.1, 2))).fit(examples(), 8, checkpoint=tmp_path / "run")
+    longer, slower = (make_trainer(optimizer=SGD(linear(0.1, 8))) for _ in range(2))
+    slower.lr = 0.001
+    for trainer in (longer, slower):
+        trainer.fit(examples(), 8, epochs=2, resume=tmp_path / "run")
+    assert (longer.lr, slower.lr) == pytest.approx((0.05, 0.001))
+
+
+def test_a_checkpoint_that_is_in_use_is_refused(tmp_path):
+    def batches():
+        with pytest.raises(benday.Error, match="in use by another run"):
+            make_trainer().fit(examples(), checkpoint=tmp_path / "link")
+        yield examples()
+
+    (tmp_path / "link").symlink_to("run")
+    make_trainer().fit(batches(), checkpoint=tmp_path / "run")
+    make_trainer().fit(examples(), checkpoint=tmp_path / "run")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "run"]

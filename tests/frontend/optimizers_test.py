@@ -119,3 +119,27 @@ def test_rate_may_be_zero_and_may_be_set():
     assert_same_bits(trainer.parameters(), mlp_weights())
     trainer.lr = optimizer.param_groups[0]["lr"] = np.float64(0.03)
     assert_trains_alike(trainer, weights, optimizer)
+
+
+@pytest.mark.parametrize("start", [0.1, 0])
+def test_a_rate_of_zero_stops_the_overrides_too(start):
+    trainer = make_trainer(optimizer=optim.SGD(start, overrides={"fc2.*": {"lr": 0.5}}))
+    trainer.lr = 0
+    trainer.step(examples())
+    assert_same_bits(trainer.parameters(), mlp_weights())
+
+
+def test_overrides_keep_their_ratio_to_a_rate_that_is_set(tmp_path):
+    first, second = (
+        make_trainer(optimizer=optim.SGD(0.1, overrides={"fc2.*": {"lr": 0.5}})) for _ in range(2)
+    )
+    first.lr = 0
+    first.lr = 0.02
+    first.save(tmp_path / "run")
+    second.restore(tmp_path / "run")
+    weights = torch_weights()
+    groups = [
+        {"params": [w for name, w in weights.items() if name.startswith(layer)], "lr": rate}
+        for layer, rate in [("fc1", 0.02), ("fc2", 0.1)]
+    ]
+    assert_trains_alike(second, weights, torch.optim.SGD(groups))

@@ -64,17 +64,17 @@ def mean_output(builder, outputs):
     return builder.op("ReduceMean", outputs[0], keepdims=0)
 
 
-def test_another_loss_is_the_mean_over_equal_parts():
+def test_another_loss_ignores_the_filler_of_a_short_part():
     network, x = tagger(), normal(9, 4)
     trainer = benday.Trainer(export(network, x), loss=mean_output, optimizer=SGD(), accumulate=2)
     assert trainer.step({"x": x}) == pytest.approx(network(torch.tensor(x)).mean().item(), 1e-5)
 
 
-def test_another_loss_fills_a_fixed_batch_with_repeated_rows():
+def test_another_loss_ignores_the_filler_of_a_fixed_batch():
     network, x = tagger(), normal(6, 4)
     model = export(network, x[:4], dynamic=False)
     trainer = benday.Trainer(model, loss=mean_output, optimizer=SGD())
-    expected = network(torch.tensor(x[[0, 1, 2, 3, 4, 5, 0, 1]])).mean().item()
+    expected = network(torch.tensor(x)).mean().item()
     assert trainer.fit([{"x": x}], progress=False)[0]["loss"] == pytest.approx(expected, 1e-5)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same_bits, make_trainer, parse
+from support import assert_same_bits, make_trainer, normal, parse
 
 import benday
 from benday.optim import SGD, Adam
@@ -130,35 +130,86 @@ def test_the_trace_draws_the_dropout_of_the_step(accumulate):
 ROOT = regression("y = Sqrt(h)")  # At zero its value is finite, and its gradient is not.
 
 
-def test_with_clip_norm_a_gradient_that_is_not_finite_stops_the_step():
-    assert "gradient for 'w'" in refusal(regressor(ROOT, clip_norm=1), batch(0))
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"clip_norm": 1}, {"accumulate": 2}, {"replicas": 2}, {"device": "reference"}],
+    ids=str,
+)
+def test_a_gradient_that_is_not_finite_stops_the_step(options):
+    assert "gradient for 'w'" in refusal(regressor(ROOT, **options), batch(0))
 
 
-def test_without_it_the_weights_replace_no_file_and_the_messages_say_why(tmp_path):
-    trainer, run, model = regressor(ROOT), tmp_path / "run", tmp_path / "model.onnx"
-    trainer.fit([batch()], checkpoint=run)
+def test_so_does_one_whose_square_would_spoil_the_state():
+    trainer = regressor(regression("y = Identity(h)"), loss="l1", optimizer=Adam())
+    assert "gradients" in refusal(trainer, batch(1e30))
+
+
+def large(first, last):
+    """Its gradients are too large to wait for each other. A row of zeros stays so throughout."""
+    body = f"""h = MatMul(x, w0) a = Mul(h, h) b = {first}(a)
+        c = MatMul(b, w1) d = MatMul(c, w2) e = Mul(d, d) y = {last}(e)"""
+    weights = {f"w{i}": normal(600, 600, seed=i) / 12 for i in range(3)}
+    return parse(f"(float[n, 600] x) => (float[n, 600] y) {{{body}}}", weights)
+
+
+def wide_batch(last_row):
+    x = normal(13, 600)
+    x[-1] *= last_row
+    return {"x": x, "labels": x}
+
+
+def test_a_large_model_refuses_a_gradient_that_fails_in_the_loss():
+    refusal(make_trainer(large("Neg", "Sqrt"), loss="mse"), wide_batch(0))
+
+
+@pytest.mark.parametrize("options", [{"accumulate": 2}, {"clip_norm": 1}], ids=str)
+def test_where_all_gradients_are_kept_any_stops_the_step(options):
+    trainer = make_trainer(large("Sqrt", "Neg"), loss="mse", **options)
+    assert "gradient for 'w0'" in refusal(trainer, wide_batch(0))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": SGD(1e-3)},
+        {"optimizer": SGD(1e-3, momentum=0.9)},
+        {"optimizer": Adam()},
+        {"optimizer": benday.optim.get("lamb")},
+        {"optimizer": benday.optim.get("rmsprop")},
+        {"memory_budget": 9_000_000},
+        {"device": "ipu_sim"},
+    ],
+    ids=str,
+)
+def test_one_that_comes_too_late_ends_the_trainer_until_it_is_restored(options, tmp_path):
+    trainer = make_trainer(large("Sqrt", "Neg"), loss="mse", **options)
+    run, model = tmp_path / "run", tmp_path / "model.onnx"
+    trainer.fit([wide_batch(1)], checkpoint=run)
     trainer.export(model)
     good = run.read_bytes(), model.read_bytes()
-    for write in [
-        lambda: trainer.fit([batch(0)], checkpoint=run),
+    for call in [
+        lambda: trainer.fit([wide_batch(0)], checkpoint=run),
+        lambda: trainer.step(wide_batch(1)),
         lambda: trainer.save(run),
         lambda: trainer.export(model),
     ]:
-        with pytest.raises(benday.Error, match=r"'w' is not finite.* after step 2.*gradient"):
-            write()
-    with pytest.raises(benday.Error, match=r"step 3: .*the weight 'w'.*gradient"):
-        trainer.fit([batch()], checkpoint=run)
+        with pytest.raises(benday.Error, match=r"step 2.*last checkpoint") as error:
+            call()
+        assert "w0'" in str(error.value)
     assert (run.read_bytes(), model.read_bytes()) == good
     trainer.restore(run)
-    assert np.isfinite(trainer.step(batch()))
+    assert np.isfinite(trainer.step(wide_batch(1)))
 
 
-def test_optimizer_state_that_is_not_finite_replaces_no_checkpoint(tmp_path):
-    trainer = regressor(regression("y = Identity(h)"), loss="l1", optimizer=Adam())
-    trainer.save(tmp_path / "run")
-    good = (tmp_path / "run").read_bytes()
-    trainer.step(batch(1e30))  # The square of the gradient overflows.
-    assert np.isfinite(trainer.parameters()["w"]).all()
-    with pytest.raises(benday.Error, match=r"'benday/state/.*w' is not finite"):
-        trainer.save(tmp_path / "run")
-    assert (tmp_path / "run").read_bytes() == good
+def test_the_rows_of_a_table_are_watched_too():
+    weights = {"table": normal(4000, 600), "w": normal(600, 600) / 12}
+    weights["table"][7] = 0
+    model = parse(
+        """(int64[n] ids) => (float[n, 600] y) {
+            h = Gather(table, ids) a = Mul(h, h) b = Sqrt(a) y = MatMul(b, w)}""",
+        weights,
+    )
+    trainer = make_trainer(model, loss="mse")
+    trainer.step({"ids": [1, 2], "labels": normal(2, 600)})
+    with pytest.raises(benday.Error, match=r"reached 'table'.*last checkpoint"):
+        trainer.step({"ids": [1, 7], "labels": normal(2, 600)})

@@ -90,6 +90,17 @@ HWY_INLINE Vectors<3> Adam(Vectors<3> old, Vec raw, const Scalars& k) {
   return {AdamStep<kAdds>(w, m, v, k), m, v};
 }
 
+// Has a bit set once it has been given an infinity or a NaN.
+template <size_t kCount>
+HWY_INLINE Vec Watch(Vec seen, const Vectors<kCount>& values) {
+  const Vec telling = values[kCount == 3 ? 2 : 0];
+  return hn::Or(seen, hn::Sub(telling, telling));
+}
+
+HWY_INLINE void Report(const UpdateRun& run, Vec seen) {
+  if (!hn::AllTrue(kTag, seen == Zero())) *run.unsound = true;
+}
+
 HWY_INLINE bool HaveSameBits(Vec x, Vec y) {
   const hn::RebindToUnsigned<Tag> bits;
   return hn::AllTrue(bits, hn::BitCast(bits, x) == hn::BitCast(bits, y));
@@ -110,12 +121,14 @@ template <size_t kCount, auto kFormula, bool kScalarGradient>
 HWY_INLINE void UpdateRow(const UpdateRun& run, const Scalars& scalars,
                           int64_t row) {
   const float* gradient = run.gradient + row * run.gradient_stride;
+  Vec seen = Zero();
   ForEachVector(run.count, [&](int64_t i, auto part) HWY_ATTR {
     const int64_t at = row * run.stride + i;
     const Vectors<kCount> old = LoadOld<kCount>(run, at, part);
     const Vectors<kCount> values = kFormula(
         old, kScalarGradient ? Splat(*gradient) : part.Load(gradient + i),
         scalars);
+    if constexpr (!kScalarGradient) seen = Watch(seen, values);
     for (size_t j = 0; j < kCount; ++j) {
       // The state of a table's rows is zero until their token is first seen.
       // Leaving those lines clean saves writing them back.
@@ -126,6 +139,7 @@ HWY_INLINE void UpdateRow(const UpdateRun& run, const Scalars& scalars,
       part.Store(values[j], run.new_values[j] + at);
     }
   });
+  Report(run, seen);
 }
 
 template <size_t kCount, auto kFormula>
@@ -183,7 +197,11 @@ class TileUpdater {
   HWY_INLINE void Finish() {
     StartTile(corner_);
     while (done_ < kSteps) Step();
+    Report(run_, Whole::Load(sums_ + kSeen));
   }
+
+  // Follows the sums, which need the registers.
+  static constexpr int64_t kSeen = kStripRows * kTileColumns;
 
  private:
   static constexpr bool kTwoRounds =
@@ -207,17 +225,20 @@ class TileUpdater {
   }
 
   HWY_INLINE void UpdateRow(int64_t at, const float* sums) const {
+    Vec seen = Whole::Load(sums_ + kSeen);
 #pragma GCC unroll 4
     for (int j = 0; j < kTileVectors; ++j, at += kLanes) {
       Vec gradient = Whole::Load(sums + j * kLanes);
       if (addend_ != nullptr) gradient += Whole::Load(addend_ + at);
       Vectors<kCount> values =
           kFormula(LoadOld<kCount>(run_, at, Whole()), gradient, scalars_);
+      seen = Watch(seen, values);
 #pragma GCC unroll 3
       for (size_t t = kTwoRounds ? 1 : 0; t < kCount; ++t) {
         Whole::Store(values[t], run_.new_values[t] + at);
       }
     }
+    Whole::Store(seen, sums_ + kSeen);
   }
 
   HWY_INLINE void StepWeights(int64_t row) const {
@@ -250,7 +271,8 @@ HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
   // They must stay in memory, since the sums need the registers.
   asm volatile("" : : "r"(&scalars) : "memory");
   Prefetcher prefetcher(prefetches);
-  alignas(Vec) std::array<float, kStripRows * kTileColumns> sums;
+  alignas(Vec) std::array<float, kStripRows * kTileColumns + kLanes> sums;
+  Whole::Store(Zero(), &sums[kStripRows * kTileColumns]);
   TileUpdater<kCount, kFormula, kSecondRound> updater(
       run, scalars, product.addend.data, prefetcher, sums.data());
   const float* a = product.a.data;

@@ -4,6 +4,7 @@
 #define BENDAY_BACKENDS_CPU_SIMD_UPDATES_H_
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "backends/cpu/simd/gemm.h"
@@ -25,6 +26,10 @@ struct UpdateRun {
   int64_t rows = 1;
   int64_t stride = 0;
   int64_t gradient_stride = 0;
+
+  // Set if the second moment, or else the weight, gets a value that is not
+  // finite.
+  std::atomic<bool>* unsound = nullptr;
 };
 
 struct UpdateRoutine {

@@ -5,7 +5,7 @@ from typing import Any
 
 from benday._cli import options
 from benday._cli.output import print_json, print_table
-from benday._cli.programs import is_training, report_on
+from benday._cli.programs import is_training, read_model, report_on
 from benday._report import basis, time_per_op
 from benday._units import duration, size
 
@@ -19,7 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    reports = {name: report_on(args, name).data for name in dict.fromkeys(args.device or ["cpu"])}
+    reports = {
+        name: report_on(read_model(args), args, name).data
+        for name in dict.fromkeys(args.device or ["cpu"])
+    }
     first = next(iter(reports.values()))
     rows = [_row(device, data) for device, data in reports.items()]
     if args.json:

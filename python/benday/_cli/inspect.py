@@ -89,7 +89,7 @@ def _print(report: dict[str, Any], plan: str) -> None:
         rows = [[*typed(row), row["reason"]] for row in initializers if row["trains"] == trains]
         print_table(title, rows or [["nothing"]])
     if notes := [[row["name"], row["note"]] for row in initializers if row["note"]]:
-        print_table("Likely ties and merges", notes)
+        print_table("Ties", notes)
     print_table("Unsupported ops", [[op] for op in report["unsupported_ops"] or ["none"]])
     shapes = ", ".join(describe_type(name, shape) for name, shape in report["shapes"].items())
     step = "a training step" if report["training"] else "inference"

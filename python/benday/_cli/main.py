@@ -6,18 +6,21 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from typing import NoReturn
 
 import benday
 from benday._cli import bench, inspect, plugins, profile, run, train
-from benday._cli.output import wants_traceback
+from benday._cli.output import note, wants_traceback
+from benday._printable import printable
+from benday._stderr import tolerant_stderr
 
 _COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile, "bench": bench}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"benday: {message}; see '{self.prog} --help'\n")
+        self.exit(2, f"benday: {printable(message)}; see '{self.prog} --help'\n")
 
 
 def _add_shared_arguments(group: argparse._ActionsContainer) -> None:
@@ -68,29 +71,58 @@ def _explain(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error} (BENDAY_TRACEBACK=1 shows where)"
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
-    args = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Texts are echoed, whatever the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # A scheduler's request to stop gets a checkpoint, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _execute(args: argparse.Namespace) -> int:
     try:
         for path in args.plugin:
             benday.load_plugin(path)
         args.execute(args)
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
-        print(f"benday: {str(interrupt) or 'interrupted'}", file=sys.stderr)
+        note(f"benday: {str(interrupt) or 'interrupted'}")
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # The reader has seen enough. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has seen enough.
         return 128 + signal.SIGPIPE
     except Exception as error:
         if wants_traceback():
             raise
-        print("benday:", *_explain(error).split(), file=sys.stderr)
+        note(f"benday: {' '.join(_explain(error).split())}")
         return 1
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _open_closed_streams() -> None:
+    """Or the next file to be opened would get their numbers, and what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Python would try again at exit, and then change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            if stream is not None and not stream.closed:
+                stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    _open_closed_streams()
+    args = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Texts are echoed, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A scheduler's request to stop, or a lost terminal, gets a checkpoint as Ctrl-C does.
+    stops = [signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        stops.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in stops}
+    try:
+        with redirect_stderr(tolerant_stderr()):
+            return _execute(args)
+    finally:
+        _drop_what_cannot_be_written()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

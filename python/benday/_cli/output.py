@@ -5,13 +5,10 @@ import math
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from benday._checks import Error
 from benday._printable import printable
 
 
@@ -69,15 +66,3 @@ def print_row(cells: Sequence[str]) -> None:
         return '"' + cell.replace('"', '""') + '"' if cell.startswith('"') else cell
 
     print(*map(as_text, cells), sep="\t")
-
-
-def check_writable(path: Path) -> None:
-    """Finds out now what would otherwise come to light after the work is done."""
-    if path.exists() and not path.is_file():
-        kind = "a folder" if path.is_dir() else "not a regular file"
-        raise Error(f"cannot write '{path}': it is {kind}")
-    try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name, suffix=".partial"):
-            pass
-    except OSError as error:
-        raise Error(f"cannot write '{path}': {error.strerror}") from None

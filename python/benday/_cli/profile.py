@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from benday._checks import Error
-from benday._cli import options
-from benday._cli.output import check_writable, note, print_json
-from benday._cli.programs import report_on
+from benday._cli import destinations, options
+from benday._cli.output import note, print_json
+from benday._cli.programs import read_model, report_on
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    paths = [path for path in (args.out, args.trace) if path]
-    for path in paths:
-        check_writable(path)
-    files = [path.resolve() for path in (*paths, Path(args.model))]
-    if len(set(files)) < len(files):
-        raise Error("the model, --out and --trace must be different files")
-    report = report_on(args, args.device)
+    model = read_model(args)
+    destinations.check(
+        {"--out": args.out, "--trace": args.trace}, [*model.files(), *map(Path, args.plugin)]
+    )
+    report = report_on(model, args, args.device)
     for path, write in [(args.out, report.write_html), (args.trace, report.write_trace)]:
         if path:
             write(path)

@@ -31,14 +31,18 @@ def make_program(
     trainer: type[benday.Trainer] = benday.Trainer,
 ) -> benday.Trainer | benday.Runner:
     if not is_training(args):
+        model.native.for_inference()
         return benday.Runner(model.native, device, args.threads)
     settings = {"loss": args.loss or "cross_entropy", "device": device}
     return trainer(model.native, **options.trainer_options(args, 0) | settings)
 
 
-def report_on(args: argparse.Namespace, device: str) -> benday.Report:
+def read_model(args: argparse.Namespace) -> ModelFile:
+    return ModelFile(args.model, task=args.task, training=is_training(args))
+
+
+def report_on(model: ModelFile, args: argparse.Namespace, device: str) -> benday.Report:
     """On inputs that are made up."""
-    model = ModelFile(args.model, task=args.task, training=is_training(args))
     inputs = examples_for(model.inputs, args.shape, count_parts(args))
     keeps_halves = (
         is_training(args)

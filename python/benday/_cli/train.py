@@ -11,15 +11,16 @@ from pathlib import Path
 import numpy as np
 
 import benday
-from benday import _job
+from benday import _job, _native
 from benday._checks import Error
-from benday._cli import options
+from benday._cli import checkpoints, destinations, options
 from benday._cli.arrays import is_arrays
 from benday._cli.models import OUTPUT_KEY, ModelFile, count_parameters
-from benday._cli.output import check_writable, counted, note, print_json, wants_traceback
+from benday._cli.output import counted, note, print_json, wants_traceback
 from benday._cli.tasks import Task, find_task
 from benday._cli.text import TextBatches
-from benday._loop import Record, describe, figures_of
+from benday._loop import describe, figures_of
+from benday._printable import printable
 from benday.models import bert
 
 _BATCH_SIZE = 32
@@ -33,7 +34,16 @@ _SMALL_EPOCHS, _SMALL_RATE = 10, 3e-3
 _SMALL_STEPS = 1000  # With little data, further epochs make up this many.
 
 # These would show in the trainer only by their effects, such as on the schedule.
-_SAME_ON_ALL_RANKS = ["epochs", "batch_size", "lr", "max_length", "text_column", "label_column"]
+_SAME_ON_ALL_RANKS = [
+    "epochs",
+    "batch_size",
+    "lr",
+    "max_length",
+    "text_column",
+    "label_column",
+    "encoding",
+    "header",
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,41 +64,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     rate = f"the peak learning rate (default: {_LARGE_RATE:g} {by_size} {_SMALL_RATE:g})"
     add("--lr", type=float, metavar="X", help=rate)
     add("--seed", type=int, default=0, metavar="N", help="for shuffling, dropout and a new layer")
-    add("--checkpoint", type=Path, metavar="FILE", help="save the run here as it goes")
-    add("--checkpoint-seconds", type=float, metavar="X", help="how often (default: 600)")
-    add(
-        "--resume",
-        type=Path,
-        nargs="?",
-        const=True,
-        metavar="FILE",
-        help="continue the run in FILE (default: that of --checkpoint)",
-    )
+    checkpoints.add_arguments(parser)
     add(
         "--distributed",
         action=argparse.BooleanOptionalAction,
-        help="train together with the job's other processes (default: under mpirun)",
+        help="train together with the job's other processes (default: under a launcher)",
     )
     options.add_trainer_arguments(parser)
     options.add_text_arguments(parser)
 
 
-def _check_files(args: argparse.Namespace, writes: bool) -> None:
-    if args.resume is True:
-        if args.checkpoint is None:
-            raise Error("--resume needs a file, or --checkpoint")
-        args.resume = args.checkpoint
-    data = {"the data": args.data, "the validation data": args.validation}
-    for flag, path, others in [
-        ("--out", args.out, {"the checkpoint": args.checkpoint or args.resume}),
-        ("--checkpoint", args.checkpoint, {"the model": Path(args.model)}),
-    ]:
-        if path is None or not writes:
-            continue
-        check_writable(path)
-        for name, other in (data | others).items():
-            if other is not None and other.resolve() == path.resolve():
-                raise Error(f"{flag} would overwrite {name}, '{other}'")
+def _check_files(
+    args: argparse.Namespace, checkpoint: checkpoints.Checkpoint, of_model: list[Path]
+) -> None:
+    sources = [*of_model, args.data, args.validation, args.tokenizer, *map(Path, args.plugin)]
+    destinations.check({"--out": args.out}, [checkpoint.given_resume])
+    destinations.check({"--out": args.out, "--checkpoint": checkpoint.path}, sources)
+    # A large model's weights go there, and a small one's export leaves none.
+    beside = Path(f"{args.out}.data")
+    if beside.exists():
+        destinations.check({"--out": beside}, sources)
+    folders = [folder for file in of_model for folder in (file.parent, file.resolve().parent)]
+    if args.save_pretrained and any(
+        destinations.are_same(args.save_pretrained, folder) for folder in folders
+    ):
+        raise Error(f"--save-pretrained would overwrite the model in '{args.save_pretrained}'")
 
 
 def _check_can_save_pretrained(model: ModelFile, task: Task, args: argparse.Namespace) -> None:
@@ -100,7 +100,6 @@ def _check_can_save_pretrained(model: ModelFile, task: Task, args: argparse.Name
         args.save_pretrained.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Error(f"cannot make '{args.save_pretrained}': {error.strerror}") from None
-    check_writable(args.save_pretrained / "config.json")
 
 
 def _name_scores(
@@ -124,30 +123,34 @@ def _name_scores(
     return {OUTPUT_KEY: name}
 
 
-def _fit(
-    trainer: benday.Trainer, task: Task, args: argparse.Namespace, batch_size: int, epochs: int
-) -> list[Record]:
-    def saved_at() -> int | None:
-        exists = args.checkpoint and args.checkpoint.exists()
-        return args.checkpoint.stat().st_mtime_ns if exists else None
+def _reserve_room(
+    trainer: benday.Trainer, args: argparse.Namespace, metadata: dict[str, str]
+) -> list[_native.Room]:
+    size = trainer._native.export_bytes()
+    rooms = [destinations.reserve(args.out, size + sum(len(m.encode()) for m in metadata.values()))]
+    if args.save_pretrained:
+        # Its files replace any links, so the room is that of the folder itself.
+        rooms.append(destinations.reserve(args.save_pretrained / ".room", size))
+        for name in ("config.json", "model.safetensors"):
+            if not (args.save_pretrained / name).is_symlink():
+                destinations.check({"--save-pretrained": args.save_pretrained / name})
+    return rooms
 
-    before = saved_at()
-    try:
-        return trainer.fit(
-            task.data,
-            None if isinstance(task.data, TextBatches) else batch_size,
-            epochs,
-            task.validation,
-            checkpoint=args.checkpoint,
-            checkpoint_seconds=args.checkpoint_seconds,
-            resume=args.resume,
-        )
-    except KeyboardInterrupt:
-        if saved_at() == before:
-            raise
-        raise KeyboardInterrupt(
-            f"interrupted; add --resume to continue from '{args.checkpoint}'"
-        ) from None
+
+def _write(
+    trainer: benday.Trainer,
+    model: ModelFile,
+    task: Task,
+    args: argparse.Namespace,
+    metadata: dict[str, str],
+) -> None:
+    trainer.export(args.out, metadata=metadata)
+    if model.checkpoint:
+        # A single score for two classes is not one of them.
+        named = task.classes if task.loss == "cross_entropy" else []
+        weights = trainer.parameters()
+        bert.save(model.checkpoint, args.save_pretrained, weights, classes=named or None)
+        note(f"wrote {args.save_pretrained}")
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -156,7 +159,12 @@ def execute(args: argparse.Namespace) -> None:
     if not args.distributed:
         _train(args, writes=True)
         return
-    job = _job.join()
+    try:
+        job = _job.join()
+    except Error as error:
+        if not _job.is_one_of_several():
+            raise
+        raise Error(f"{error}, or give --no-distributed to keep them apart") from None
     # mpirun passes this signal on, and unlike after Ctrl-C it leaves time for a checkpoint.
     signal.signal(signal.SIGUSR1, signal.default_int_handler)
 
@@ -183,10 +191,14 @@ def execute(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace, writes: bool) -> None:
-    _check_files(args, writes)
+    checkpoint = checkpoints.Checkpoint(args)
+    if writes:
+        _check_files(args, checkpoint, [])
     model = ModelFile(
         args.model, task=args.task, training=True, seed=args.seed, for_text=not is_arrays(args.data)
     )
+    if writes:
+        _check_files(args, checkpoint, model.files())
     batch_size = args.batch_size or _BATCH_SIZE
     task = find_task(model, args, batch_size)
     if args.save_pretrained and writes:
@@ -205,6 +217,7 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
     settings.update(task.trainer_options(), seed=args.seed)
     trainer = benday.Trainer(model.native, distributed=args.distributed, **settings)
     metadata = task.metadata | _name_scores(trainer, model, task, args.output)
+    rooms = _reserve_room(trainer, args, metadata) if writes else []
 
     trained = count_parameters(trainer._native)
     note(
@@ -212,16 +225,21 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
         f"{counted(epochs, 'epoch')}, batches of {batch_size}, learning rate {rate:g}"
         + (f", on {trainer.ranks} ranks" if trainer.ranks > 1 else "")
     )
+    saving = checkpoint.saving(model, epochs)
+    size = None if isinstance(task.data, TextBatches) else batch_size
     started = time.monotonic()
-    history = _fit(trainer, task, args, batch_size, epochs)
-    seconds = time.monotonic() - started
-    trainer.export(args.out, metadata=metadata)
-    if model.checkpoint:
-        weights = trainer.parameters()
-        # A single score for two classes is not one of them.
-        named = task.classes if task.loss == "cross_entropy" else []
-        bert.save(model.checkpoint, args.save_pretrained, weights, classes=named or None)
-        note(f"wrote {args.save_pretrained}")
+    try:
+        history = trainer._fit(task.data, size, epochs, task.validation, saving)
+        seconds = time.monotonic() - started
+        for room in rooms:
+            room.release()
+        _write(trainer, model, task, args, metadata)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"interrupted{checkpoint.how_to_continue()}") from None
+    except Error as error:
+        raise checkpoint.explain(error) from None
+    if writes:
+        checkpoint.remove_if_temporary()
 
     last = figures_of(history[-1]) if history else {}
     if args.json:
@@ -239,4 +257,4 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
             }
         )
     else:
-        print(f"wrote {args.out}" + (f": {describe(last)}" if last else ""))
+        print(printable(f"wrote {args.out}") + (f": {describe(last)}" if last else ""))

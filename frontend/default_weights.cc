@@ -1,0 +1,142 @@
+#include "frontend/default_weights.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "frontend/fixed_filters.h"
+#include "frontend/initializer_traits.h"
+#include "frontend/model_queries.h"
+
+namespace benday {
+namespace {
+
+using Kind = InitializerUse::Kind;
+using Uses = std::vector<InitializerUse>;
+
+constexpr char kExportersConstant[] = "a constant of the exporter's";
+constexpr char kWrittenScalar[] = "a scalar that does not look learned";
+
+const InitializerUse* FindUse(const Uses& uses, Kind kind) {
+  const auto use = std::ranges::find(uses, kind, &InitializerUse::kind);
+  return use == uses.end() ? nullptr : &*use;
+}
+
+// What an untrained scale or bias holds.
+bool IsFreshVector(const Tensor& tensor) {
+  return std::ranges::max(tensor.shape()) == tensor.size() &&
+         IsUniform(tensor) &&
+         (tensor.DoubleAt(0) == 0 || tensor.DoubleAt(0) == 1);
+}
+
+// Scales start out uniform, so one that is not shows that the model has been
+// trained, which leaves no bias at zero.
+bool HasTrainedScale(const ModelGraph& graph) {
+  return std::ranges::any_of(graph.initializers, [](const Initializer& one) {
+    return one.name.ends_with("weight") && one.tensor.shape().size() == 1 &&
+           !IsUniform(one.tensor);
+  });
+}
+
+// What it is, if its values show that it was designed. Otherwise empty.
+std::string_view DesignOf(const Tensor& values, const InitializerUse& use) {
+  if (IsPositionTable(values)) return "a fixed table of positions";
+  if (IsFourierBasis(values)) return "a Fourier basis";
+  if (IsFilterBank(values)) return "a bank of fixed filters";
+  if (use.of_softmax && IsRamp(values)) return "the positions of bins";
+  return "";
+}
+
+// A product with a constant zero would be pointless.
+bool StartsAtZero(const Tensor& values, const InitializerUse& use) {
+  const bool multiplies =
+      IsOp(use.node, {"Einsum", "MatMul"}) ||
+      (IsOp(use.node, {"Conv", "ConvTranspose", "Gemm"}) && use.input < 2) ||
+      (IsOp(use.node, {"GRU", "LSTM", "RNN"}) && use.input < 3);
+  return multiplies && IsUniform(values) && values.DoubleAt(0) == 0;
+}
+
+// Why a tensor that has a gradient should not follow it; empty if it should.
+std::string_view ReasonToKeep(const Initializer& initializer,
+                              const InitializerUse& first, bool pretrained) {
+  const Kind use = first.kind;
+  const Tensor& values = initializer.tensor;
+  const NameKind name = ClassifyName(initializer.name);
+  const bool made_up =
+      name == NameKind::kGenerated || name == NameKind::kConstant;
+  const bool learned_scalar = values.size() == 1 &&
+                              use != Kind::kPreprocessing &&
+                              IsLearnedScalar(initializer.name, values);
+  if (learned_scalar) return "";
+  if (values.shape().empty()) return kWrittenScalar;
+  if (use == Kind::kLearned || StartsAtZero(values, first)) return "";
+  if (name == NameKind::kBuffer) return "a buffer, by its name";
+  if (const std::string_view design = DesignOf(values, first);
+      !design.empty()) {
+    return design;
+  }
+  // A layer's own weight may start so, as one that upsamples does.
+  const bool may_be_fixed =
+      use == Kind::kOperand
+          ? name != NameKind::kParameter
+          : values.shape().size() > 2 && !initializer.name.ends_with("weight");
+  if (may_be_fixed && IsSymmetricFilter(values) && !IsMask(values)) {
+    return "a window or a fixed filter";
+  }
+  if (use == Kind::kAffine && !pretrained && IsFreshVector(values)) return "";
+  if (made_up && IsRegular(values)) return kExportersConstant;
+  if (use == Kind::kWeight || use == Kind::kAffine) return "";
+
+  // In arithmetic, anything may turn up.
+  if (IsMask(values) &&
+      (name != NameKind::kParameter || values.shape().size() > 1)) {
+    return "a mask";
+  }
+  if (name == NameKind::kParameter) return "";
+  if (use == Kind::kPreprocessing) return "normalises an input";
+  if (use == Kind::kOperand && values.size() == 1) return kWrittenScalar;
+  if (use == Kind::kOperand && name == NameKind::kConstant) {
+    return kExportersConstant;
+  }
+  if (name == NameKind::kFolded && IsRegular(values) &&
+      (!IsFreshVector(values) || (pretrained && use == Kind::kBias))) {
+    return kExportersConstant;
+  }
+  return "";
+}
+
+Verdict Decide(const Initializer& initializer, const Uses& uses,
+               bool pretrained) {
+  const Tensor& values = initializer.tensor;
+  if (!IsFloat(values.dtype())) return {false, "not floating-point"};
+  if (values.size() == 0) return {false, "empty"};
+  if (const InitializerUse* use = FindUse(uses, Kind::kStatistic)) {
+    return {false, use->description};
+  }
+  const auto use = std::ranges::min_element(uses, {}, &InitializerUse::kind);
+  if (use == uses.end() || use->kind == Kind::kUnreached) {
+    return {false, "the loss does not depend on it"};
+  }
+  if (use->kind == Kind::kSetting) return {false, use->description};
+  const std::string_view reason = ReasonToKeep(initializer, *use, pretrained);
+  return {reason.empty(),
+          reason.empty() ? use->description : std::string(reason)};
+}
+
+}  // namespace
+
+std::vector<Verdict> JudgeInitializers(const ModelGraph& graph,
+                                       const InitializerUses& uses) {
+  const bool pretrained = HasTrainedScale(graph);
+  std::vector<Verdict> verdicts;
+  verdicts.reserve(graph.initializers.size());
+  for (const Initializer& initializer : graph.initializers) {
+    const auto its = uses.find(initializer.name);
+    verdicts.push_back(Decide(
+        initializer, its != uses.end() ? its->second : Uses(), pretrained));
+  }
+  return verdicts;
+}
+
+}  // namespace benday
