@@ -29,7 +29,7 @@ struct SessionOptions {
 
   // Roughly the memory that compiled programs may keep, if there are more than
   // a few. It is lowered on a small machine.
-  int64_t cache_bytes = 128'000'000;
+  int64_t cache_bytes = 256'000'000;
 
   Attributes settings;  // For the backend.
 

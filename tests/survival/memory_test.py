@@ -13,6 +13,7 @@ import benday
 
 STEPS = 100_000
 SHAPES = 1000
+TO_FILL_THE_CACHE = 1000  # With programs of convolutions.
 
 
 class MallocInfo(ctypes.Structure):
@@ -107,26 +108,39 @@ CONVOLUTION = parse(
 
 def image(index):
     """Each has another shape. The largest comes first, so that the arena need not grow."""
-    return np.ones((1, 2, 40 - index // 36, 40 - index % 36), np.float32)
+    return np.ones((1, 2, 50 - index // 46, 50 - index % 46), np.float32)
 
 
 def test_shapes_of_a_trainer():
     trainer, labels = make_trainer(CONVOLUTION), np.array([0])
-    assert_flat(lambda i: trainer.step({"x": image(i), "labels": labels}), SHAPES, 100, 4_000_000)
+    assert_flat(
+        lambda i: trainer.step({"x": image(i), "labels": labels}),
+        SHAPES,
+        TO_FILL_THE_CACHE,
+        20_000_000,
+    )
 
 
 def test_shapes_of_a_runner():
     runner = benday.Runner(CONVOLUTION, threads=1)
-    assert_flat(lambda i: runner.run({"x": image(i)}), SHAPES, 100, 4_000_000)
+    assert_flat(lambda i: runner.run({"x": image(i)}), SHAPES, TO_FILL_THE_CACHE, 20_000_000)
 
 
 def test_batch_sizes_of_a_model_that_fixes_its_own():
-    """Each number of parts keeps a description of its task, but no executable."""
-    model = parse("(float[1, 4] x) => (float[1, 3] y) {y = MatMul(x, w)}", {"w": normal(4, 3)})
-    trainer = make_trainer(model)
-    assert_flat(
-        lambda i: trainer.fit([examples(SHAPES + 50 - i)], progress=False), SHAPES, 50, 4_000_000
+    """Each number of parts keeps a description of its task. Its program holds folded tables."""
+    model = parse(
+        """(float[1, 4] x) => (float[1, 3] y) {
+            a = Neg(table) b = Abs(a) c = Sqrt(b) d = Neg(c) e = Floor(d) f = Abs(e) g = Sqrt(f)
+            s = ReduceSum(x)
+            all = Sum(s, a, b, c, d, e, f, g)
+            shift = ReduceMax<keepdims = 0>(all)
+            z = MatMul(x, w)
+            y = Add(z, shift)
+        }""",
+        {"w": normal(4, 3), "table": normal(65536)},
     )
+    trainer = make_trainer(model, train=["w"])
+    assert_flat(lambda i: trainer.fit([examples(250 - i)], progress=False), 90, 150, 4_000_000)
 
 
 def test_popart_sessions_of_many_shapes():

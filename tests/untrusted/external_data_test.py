@@ -8,6 +8,9 @@ import pytest
 from capped import model, outcome
 from onnx import TensorProto
 
+import benday
+from benday import _native
+
 DATA = np.float32([10, 20]).tobytes()
 SUM = [11, 22]
 
@@ -178,3 +181,31 @@ def test_a_sparse_file_that_is_larger_than_the_machine(folder):
     os.truncate(folder / "data", 2**36)
     message = outcome(write(folder / "m.onnx", dims=[2**34], location="data"))
     assert "68.7 GB, the weights exceed" in message
+
+
+def test_names_are_found_anywhere_without_their_files(tmp_path):
+    body = """y = If(x) <then_branch = t () => (float[2] a) { a = Constant<value = float {0}>() },
+                         else_branch = e () => (float[2] b) { b = f.F() }>"""
+    function = (
+        '<domain: "f", opset_import: ["": 21]> F () => (b) { b = Constant<value = float {0}>() }'
+    )
+    source = model(body, "", function)
+    first, second = (branch.g for branch in source.graph.node[0].attribute)
+    source.graph.initializer.extend(
+        [external("v", location="main"), external("w", location="./main")]
+    )
+    first.node[0].attribute[0].t.CopyFrom(external("", location="sub/attribute"))
+    second.initializer.append(external("u", location="branch"))
+    in_function = source.functions[0].node[0].attribute[0].t
+
+    def names(location):
+        in_function.CopyFrom(external("", location=location))
+        (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
+        return [
+            os.fsdecode(name) for name in _native.external_data_names(bytes(tmp_path / "m.onnx"))
+        ]
+
+    assert names("function") == ["branch", "function", "main", "sub/attribute"]
+    for location in ("../data", str(tmp_path / "data")):
+        with pytest.raises(benday.Error, match="outside the model's folder"):
+            names(location)
