@@ -56,7 +56,7 @@ bool IsSharedBlob(const fs::path& real) {
 fs::path OwnPlace(const fs::path& path) {
   std::error_code error;
   const fs::path absolute = fs::absolute(path, error);
-  const fs::path real = fs::weakly_canonical(absolute, error);
+  fs::path real = fs::weakly_canonical(absolute, error);
   if (!IsSharedBlob(real)) return real;
   const fs::path link = LastLink(absolute);
   return IsRepositoryBlob(link) && CacheOf(link) == CacheOf(real) ? link : real;

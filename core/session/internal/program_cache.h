@@ -27,6 +27,7 @@ struct Compiled {
 // that is just one too long.
 class ProgramCache {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the draws are to repeat.
   explicit ProgramCache(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // Null if there is none. Pointers hold until the next Add() or Clear().
@@ -47,7 +48,7 @@ class ProgramCache {
   int64_t max_bytes_;
   int64_t bytes_ = 0;
   std::vector<Entry> entries_;  // In the order of their hashes.
-  std::minstd_rand random_;     // NOLINT: the draws are to repeat.
+  std::minstd_rand random_;
 };
 
 }  // namespace benday
