@@ -1,6 +1,7 @@
 #include "frontend/activation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -72,9 +73,22 @@ class RangeFinder {
                     "Resize", "Tile", "Upsample"})) {
       return Of(node->inputs[0]);
     }
-    if (IsOp(node, {"ReduceSum"})) {
-      const Range terms = Of(node->inputs[0]);
-      return terms.weighted && terms.high < 1 + kSlack ? terms : Range();
+    if (IsOp(node, {"ReduceSum"})) return Summed(*node);
+    if (IsOp(node, {"MatMul"}) && node->inputs.size() == 2)
+      return Regrouped(*node);
+    if (IsOp(node, {"Abs", "Relu", "Sqrt"}) ||
+        (IsOp(node, {"Pow"}) && node->inputs.size() == 2 &&
+         ConstantNumber(graph_, node->inputs[1]).value_or(0) > 0)) {
+      const Range range = Of(node->inputs[0]);
+      if (range.low < 0 || range.high > 1) return {};
+      return {0, 1, range.source, range.weighted};
+    }
+    // As nan_to_num is written.
+    if (IsOp(node, {"Where"}) && node->inputs.size() == 3 &&
+        IsOp(graph_.FindProducer(
+                 TraceBack(graph_, node->inputs[0], {"And", "Cast"})),
+             {"IsInf", "IsNaN"})) {
+      return Of(node->inputs[2]);
     }
     if (IsOp(node, {"HardSigmoid"})) {
       return {0, 1, {.kind = kSigmoid, .logits = node->inputs[0]}};
@@ -83,6 +97,33 @@ class RangeFinder {
   }
 
  private:
+  Range Summed(const ModelNode& node) {
+    Range terms = Of(node.inputs[0]);
+    const ModelNode* stack = graph_.FindProducer(node.inputs[0]);
+    if (IsOp(stack, {"Concat"}) &&
+        IsOp(graph_.FindProducer(stack->inputs[0]), {"Unsqueeze"})) {
+      terms.high *= static_cast<double>(stack->inputs.size());
+      return terms;
+    }
+    return terms.weighted && terms.high < 1 + kSlack ? terms : Range();
+  }
+
+  // By a matrix of shares, such as one that maps classes to groups.
+  Range Regrouped(const ModelNode& node) {
+    const std::optional<Tensor> shares = ConstantValue(graph_, node.inputs[1]);
+    if (!shares || shares->shape().size() != 2) return {};
+    const int64_t columns = shares->shape()[1];
+    for (int64_t start = 0; start < shares->size(); start += columns) {
+      double sum = 0;
+      for (int64_t i = start; i < start + columns && sum >= 0; ++i) {
+        sum = shares->DoubleAt(i) < 0 ? -1 : sum + shares->DoubleAt(i);
+      }
+      if (std::abs(sum - 1) > kSlack) return {};
+    }
+    const Range range = Of(node.inputs[0]);
+    return range.weighted ? range : Range();
+  }
+
   Range Combined(const ModelNode& node) {
     if (IsOp(&node, {"Clip"})) return Clipped(node);
     if (!IsOp(&node, {"Add", "Concat", "Div", "Max", "Mean", "Min", "Mul",
@@ -158,7 +199,13 @@ Activation FindActivation(const Model& model, const std::string& output) {
     tensor = *input;
   }
   Activation found = ActivationThatGives(model, tensor);
-  if (!found.kind.empty()) return found;
+  if (!found.kind.empty()) {
+    // Probabilities that are normalised again.
+    const Activation earlier = AsProbabilities(model, found.logits);
+    if (found.activated.empty() && !earlier.kind.empty())
+      found.logits = earlier.logits;
+    return found;
+  }
   if (!IsOp(last, {"Log"})) return AsProbabilities(model, tensor);
   found = AsProbabilities(model, last->inputs[0]);
   if (!found.kind.empty()) {
@@ -167,10 +214,12 @@ Activation FindActivation(const Model& model, const std::string& output) {
   return found;
 }
 
-std::optional<int64_t> ChannelAxis(const ModelGraph& graph,
-                                   std::string output) {
+std::optional<Channels> FindChannels(const ModelGraph& graph,
+                                     std::string output) {
   std::vector<Ints> transposes;
   std::optional<int64_t> axis;
+  std::optional<Tensor> weights;
+  bool reshaped = false;
   for (const ModelNode& node : std::views::reverse(graph.nodes)) {
     if (std::ranges::count(node.outputs, output) == 0) continue;
     if (IsOp(&node, {"BatchNormalization", "Conv", "ConvTranspose",
@@ -179,6 +228,12 @@ std::optional<int64_t> ChannelAxis(const ModelGraph& graph,
     } else if (IsOp(&node, {"Gemm", "MatMul"})) {
       axis = -1;
     }
+    if (axis && node.inputs.size() > 1) {
+      weights = ConstantValue(
+          graph,
+          TraceBack(graph, node.inputs[1], {"Cast", "Identity", "Transpose"}));
+    }
+    reshaped |= IsOp(&node, {"Flatten", "Reshape"});
     if (axis || node.inputs.empty() ||
         IsOp(&node, {"Einsum", "Loop", "Scan"})) {
       break;
@@ -192,13 +247,14 @@ std::optional<int64_t> ChannelAxis(const ModelGraph& graph,
         (IsOp(&node, {"Where"}) || graph.FindInitializer(node.inputs[0]));
     output = RearrangedInput(&node).value_or(node.inputs[second ? 1 : 0]);
   }
+  if (!axis || (!weights && (reshaped || axis == -1))) return std::nullopt;
   for (const Ints& perm : std::views::reverse(transposes)) {
-    if (!axis || perm.empty()) return std::nullopt;
+    if (perm.empty()) return std::nullopt;
     const int64_t last = std::ssize(perm) - 1;
     axis = std::ranges::find(perm, *axis < 0 ? last : *axis) - perm.begin();
     if (axis == last) axis = -1;
   }
-  return axis;
+  return Channels{*axis, reshaped && weights ? weights->shape() : Ints()};
 }
 
 }  // namespace benday

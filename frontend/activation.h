@@ -36,9 +36,18 @@ struct Activation {
 // out with Exp, Div and the like.
 Activation FindActivation(const Model& model, const std::string& output);
 
-// The axis on which the layer before `output` has put its channels: 1 after a
-// convolution and -1 after a product, unless a Transpose has moved it.
-std::optional<int64_t> ChannelAxis(const ModelGraph& graph, std::string output);
+// Where the layer before an output has put its channels.
+struct Channels {
+  // 1 after a convolution and -1 after a product with a matrix of weights,
+  // unless a Transpose has moved it.
+  int64_t axis;
+
+  // If a Reshape may have broken that axis up: the shape of the weights, one of
+  // whose sizes it then still has.
+  Ints sizes;
+};
+std::optional<Channels> FindChannels(const ModelGraph& graph,
+                                     std::string output);
 
 }  // namespace benday
 

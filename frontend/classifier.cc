@@ -229,10 +229,12 @@ absl::StatusOr<std::string> AddClassifier(const Registry& registry,
                    wanted.classes, " classes");
   }
   model.metadata.erase(kClassNamesKey);
-  const Activation activation = FindActivation(model, output);
+  const Activation activation =
+      wanted.appends ? Activation() : FindActivation(model, output);
   const std::string& scores =
       activation.kind.empty() ? output : activation.logits;
-  if (const auto layer = FindLastLayer(model.graph, scores)) {
+  if (const auto layer = FindLastLayer(model.graph, scores);
+      layer && !wanted.appends) {
     const absl::StatusOr<TensorType> before =
         ExampleType(registry, model, output);
     ABSL_RETURN_IF_ERROR(ReplaceWeights(model, *layer, wanted));

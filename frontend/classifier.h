@@ -29,6 +29,8 @@ struct NewLayer {
   // The activation that the loss implies, or empty. It is for an output that
   // held probabilities, if the old one cannot serve the new classes.
   std::string_view activation;
+
+  bool appends = false;  // Takes the output for features, whatever it is.
 };
 
 // If `output` comes from a linear layer, replaces that layer's weights with new

@@ -8,11 +8,13 @@
 #include "frontend/fixed_filters.h"
 #include "frontend/initializer_traits.h"
 #include "frontend/model_queries.h"
+#include "frontend/pytorch_marks.h"
 
 namespace benday {
 namespace {
 
 using Kind = InitializerUse::Kind;
+using Mark = PyTorchMarks::Mark;
 using Uses = std::vector<InitializerUse>;
 
 constexpr char kExportersConstant[] = "a constant of the exporter's";
@@ -59,15 +61,20 @@ bool StartsAtZero(const Tensor& values, const InitializerUse& use) {
 
 // Why a tensor that has a gradient should not follow it; empty if it should.
 std::string_view ReasonToKeep(const Initializer& initializer,
-                              const InitializerUse& first, bool pretrained) {
+                              const InitializerUse& first, Mark mark,
+                              bool pretrained) {
   const Kind use = first.kind;
   const Tensor& values = initializer.tensor;
   const NameKind name = ClassifyName(initializer.name);
   const bool made_up =
       name == NameKind::kGenerated || name == NameKind::kConstant;
-  const bool learned_scalar = values.size() == 1 &&
-                              use != Kind::kPreprocessing &&
-                              IsLearnedScalar(initializer.name, values);
+  // A parameter may have been frozen, which only its values can show.
+  if (mark == Mark::kParameter)
+    return values.size() > 1 ? DesignOf(values, first) : "";
+  if (mark == Mark::kBuffer) return "a buffer, as the exporter recorded";
+  const bool learned_scalar =
+      values.size() == 1 && use != Kind::kPreprocessing &&
+      IsLearnedScalar(initializer.name, values, mark == Mark::kEither);
   if (learned_scalar) return "";
   if (values.shape().empty()) return kWrittenScalar;
   if (use == Kind::kLearned || StartsAtZero(values, first)) return "";
@@ -106,7 +113,7 @@ std::string_view ReasonToKeep(const Initializer& initializer,
   return "";
 }
 
-Verdict Decide(const Initializer& initializer, const Uses& uses,
+Verdict Decide(const Initializer& initializer, const Uses& uses, Mark mark,
                bool pretrained) {
   const Tensor& values = initializer.tensor;
   if (!IsFloat(values.dtype())) return {false, "not floating-point"};
@@ -119,7 +126,8 @@ Verdict Decide(const Initializer& initializer, const Uses& uses,
     return {false, "the loss does not depend on it"};
   }
   if (use->kind == Kind::kSetting) return {false, use->description};
-  const std::string_view reason = ReasonToKeep(initializer, *use, pretrained);
+  const std::string_view reason =
+      ReasonToKeep(initializer, *use, mark, pretrained);
   return {reason.empty(),
           reason.empty() ? use->description : std::string(reason)};
 }
@@ -129,12 +137,14 @@ Verdict Decide(const Initializer& initializer, const Uses& uses,
 std::vector<Verdict> JudgeInitializers(const ModelGraph& graph,
                                        const InitializerUses& uses) {
   const bool pretrained = HasTrainedScale(graph);
+  const PyTorchMarks marks(graph);
   std::vector<Verdict> verdicts;
   verdicts.reserve(graph.initializers.size());
   for (const Initializer& initializer : graph.initializers) {
     const auto its = uses.find(initializer.name);
-    verdicts.push_back(Decide(
-        initializer, its != uses.end() ? its->second : Uses(), pretrained));
+    verdicts.push_back(Decide(initializer,
+                              its != uses.end() ? its->second : Uses(),
+                              marks.Of(initializer.name), pretrained));
   }
   return verdicts;
 }

@@ -1,5 +1,6 @@
 // The migration of checkpoints from before the choice of weights changed. Such
-// a run goes on with the weights that it began with.
+// a run goes on with the weights that it began with. Those may include a new
+// layer on top of one that `num_classes` would now replace.
 
 #ifndef BENDAY_FRONTEND_EARLIER_WEIGHTS_H_
 #define BENDAY_FRONTEND_EARLIER_WEIGHTS_H_
@@ -10,23 +11,18 @@
 
 #include "core/base/status.h"
 #include "core/plugin/registry.h"
-#include "frontend/saved_state.h"
+#include "frontend/model_with_loss.h"
 #include "frontend/setup.h"
 #include "frontend/trainer_options.h"
 
 namespace benday {
 
-// The weights that `state` trained. Empty if the user's options, and not the
-// change of rules, are why they differ from those of `present`.
-std::vector<std::string> EarlierWeights(const SavedState& state,
-                                        const ModelWithLoss& source,
-                                        const Setup& present,
-                                        const WeightSelection& selection);
-
-// `present` was made of `source`, and its variables have not changed since.
-absl::StatusOr<std::unique_ptr<Setup>> SetupWithWeights(
+// For a checkpoint that holds these `variables`. `present` was made of
+// `source`, and its variables have not changed since. Null if the user's
+// options, and not the change of rules, are why the weights differ.
+absl::StatusOr<std::unique_ptr<Setup>> EarlierSetup(
     const Registry& registry, ModelWithLoss source, const Setup& present,
-    const TrainerOptions& options, const std::vector<std::string>& weights);
+    TrainerOptions options, const std::vector<std::string>& variables);
 
 }  // namespace benday
 

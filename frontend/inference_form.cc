@@ -133,6 +133,12 @@ void FreezeNorms(Model& model, const std::vector<std::string>& outputs) {
   model.graph.nodes = std::move(nodes);
 }
 
+void UnbiasNorms(ModelGraph& graph) {
+  for (ModelNode& node : graph.nodes) {
+    if (IsTrainingNorm(node)) node.attrs.Set("unbiased", 1);
+  }
+}
+
 std::vector<std::string> RunningStatistics(const ModelGraph& graph) {
   Names names;
   AddStatistics(graph, names);

@@ -19,6 +19,9 @@ std::vector<const ModelNode*> TrainingNorms(const ModelGraph& graph);
 // Makes those that give `outputs` use their running statistics, and keep them.
 void FreezeNorms(Model& model, const std::vector<std::string>& outputs);
 
+// Makes them correct their running variances for the size of the sample.
+void UnbiasNorms(ModelGraph& graph);
+
 // The initializers that a training-mode BatchNormalization updates.
 std::vector<std::string> RunningStatistics(const ModelGraph& graph);
 

@@ -209,7 +209,8 @@ bool IsPositionTable(const Tensor& tensor) {
          IsFrequencies(tensor) || IsAlibiSlopes(tensor);
 }
 
-bool IsLearnedScalar(std::string_view name, const Tensor& tensor) {
+bool IsLearnedScalar(std::string_view name, const Tensor& tensor,
+                     bool of_module) {
   const NameKind kind = ClassifyName(name);
   if (kind != NameKind::kParameter && kind != NameKind::kOther) return false;
   const std::string lower = absl::AsciiStrToLower(name);
@@ -226,6 +227,7 @@ bool IsLearnedScalar(std::string_view name, const Tensor& tensor) {
   }
   // Before training, only a module's name for it, or a start at 0 or 1, tells.
   const double value = tensor.DoubleAt(0);
+  if (of_module && std::abs(value) < 1e3 && IsRound(value, 3e-7)) return true;
   const bool names_parameter =
       kind == NameKind::kParameter || IsOneOf(last, {"alpha", "gate"});
   if (names_parameter &&

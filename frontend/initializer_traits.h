@@ -40,8 +40,10 @@ bool IsMask(const Tensor& tensor);
 bool IsPositionTable(const Tensor& tensor);
 
 // For a tensor of one element: whether its name or its digits show a parameter,
-// and no number that someone wrote or that follows from a formula.
-bool IsLearnedScalar(std::string_view name, const Tensor& tensor);
+// and no number that someone wrote or that follows from a formula. One that a
+// module stored may also be a round number, as a parameter's start is.
+bool IsLearnedScalar(std::string_view name, const Tensor& tensor,
+                     bool of_module);
 
 }  // namespace benday
 

@@ -56,8 +56,9 @@ absl::Status BypassActivation(ModelBuilder& builder, ModelNode& loss) {
   const ModelGraph& graph = builder.model().graph;
   const std::string output = loss.inputs[0];
   const bool of_classes = loss.op_type == loss_op::kCrossEntropy;
-  if (const std::optional<int64_t> axis = ChannelAxis(graph, output)) {
-    loss.attrs.Set("likely_axis", *axis);
+  if (const std::optional<Channels> channels = FindChannels(graph, output)) {
+    loss.attrs.Set("likely_axis", channels->axis)
+        .Set("likely_sizes", channels->sizes);
   }
   const ModelNode* last =
       graph.FindProducer(TraceBack(graph, output, {"Identity", "Cast"}));

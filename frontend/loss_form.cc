@@ -1,7 +1,6 @@
 #include "frontend/loss_form.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "frontend/fixed_divisors.h"
 #include "frontend/model_queries.h"
 #include "frontend/row_flow.h"
 #include "frontend/traced_model.h"
@@ -174,8 +174,7 @@ class FormFinder {
 
   bool CombinesRows(const ModelNode& node) const {
     if (rows_ > 1) return FlowOf(node.outputs[0]).kind == Kind::kTotal;
-    if (!FormOf(node) || IsOp(&node, {"Einsum", "Gemm", "MatMul"}))
-      return false;
+    if (!FormOf(node)) return false;
     const Value input = traced_->Find(node.inputs[0]);
     const Value output = traced_->Find(node.outputs[0]);
     if (!node.op_type.starts_with("Reduce")) return output.rank() == 0;
@@ -199,8 +198,12 @@ class FormFinder {
     const RowFlow rows = FlowOf(node.inputs[sum.input]);
     sum.axis = rows.axis;
     sum.step = rows.step;
-    if (*form == Form::kSum && IsDividedByRows(node)) {
-      sum.form = Form::kSumPerPart;
+    if (parts_.fixed_rows &&
+        (*form == Form::kSum || *form == Form::kSumOfLabels)) {
+      ABSL_ASSIGN_OR_RETURN(
+          sum.per_part,
+          IsDividedByBatchSize(model_.graph, node, rows_,
+                               traced_->Find(node.inputs[0]).size() / rows_));
     }
     int degree = sum.learned ? (*form == Form::kRootOfSum ? kNonlinear : 1) : 0;
     if (const auto found = factors_.extract(output))
@@ -212,32 +215,6 @@ class FormFinder {
     kinds_[output] = Kind::kTotal;
     form_.sums[output] = std::move(sum);
     return absl::OkStatus();
-  }
-
-  // An exporter that fixes the batch size writes it as a plain number.
-  bool IsDividedByRows(const ModelNode& sum) const {
-    if (!parts_.fixed_rows) return false;
-    const auto terms = static_cast<double>(
-        traced_->Find(sum.inputs[0]).size() /
-        std::max<int64_t>(traced_->Find(sum.outputs[0]).size(), 1));
-    for (const ModelNode& node : model_.graph.nodes) {
-      if (!IsOp(&node, {"Div", "Mul"}) || node.inputs.size() != 2 ||
-          TraceBack(model_.graph, node.inputs[0],
-                    {"Cast", "Identity", "Neg", "Reshape", "Squeeze"}) !=
-              sum.outputs[0]) {
-        continue;
-      }
-      double divisor = ConstantNumber(model_.graph, node.inputs[1]).value_or(0);
-      if (node.op_type == "Mul") divisor = 1 / divisor;
-      for (const double count : {static_cast<double>(rows_), terms}) {
-        const double ratio = divisor / count;
-        if (count > 1 &&
-            (std::abs(ratio - 1) < 1e-6 || std::abs(ratio - 2) < 1e-6)) {
-          return true;
-        }
-      }
-    }
-    return false;
   }
 
   // For a node that reads rows. A total may only scale them, on their way to a
@@ -364,7 +341,9 @@ absl::StatusOr<LossForm> FindLossForm(const Registry& registry,
   if (form.ok() || parts.fixed_rows != 1) return form;
   // A model of one row cannot tie rows together, whatever it does with the one.
   return LossForm{
-      .sums = {{loss, {.form = Form::kValueOfRow, .learned = true}}}};
+      .sums = {
+          {loss,
+           {.form = Form::kValueOfRow, .learned = true, .per_part = true}}}};
 }
 
 }  // namespace benday

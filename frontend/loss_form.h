@@ -36,7 +36,6 @@ struct RowSum {
     kMeanOfLabels,  // An op that also has a form without its reduction.
     kSumOfLabels,
     kStock,
-    kSumPerPart,  // The model goes on to divide by its fixed batch size.
     kValueOfRow,  // The whole loss, of a model that takes one row.
   };
 
@@ -47,7 +46,8 @@ struct RowSum {
   int64_t axis = 0;
   int64_t step = 1;
 
-  bool learned = false;  // Whether it depends on a weight.
+  bool learned = false;   // Whether it depends on a weight.
+  bool per_part = false;  // The model divides it by its fixed batch size.
   std::vector<Factor> factors;
 
   auto operator<=>(const RowSum&) const = default;

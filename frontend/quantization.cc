@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,14 @@ absl::Status CheckNotQuantized(const ModelGraph& graph, const std::string& loss,
   for (size_t i = 0; i < is_needed.size(); ++i) {
     if (is_needed[i]) needed.nodes.push_back(graph.nodes[i]);
   }
+  std::set<std::string> read_tensors;
+  for (const ModelNode* node : AllNodes(needed)) {
+    read_tensors.insert(node->inputs.begin(), node->inputs.end());
+    for (const ModelGraph* subgraph : node->Subgraphs()) {
+      for (const ValueInfo& output : subgraph->outputs)
+        read_tensors.insert(output.name);
+    }
+  }
   std::map<std::string, std::string> weight_behind;
   for (const std::string& name : trained) weight_behind[name] = name;
   for (const ModelNode* node : AllNodes(needed)) {
@@ -53,7 +62,8 @@ absl::Status CheckNotQuantized(const ModelGraph& graph, const std::string& loss,
     });
     if (read == reads.end() || ReadsOnlyShape(*node)) continue;
     const std::string weight = weight_behind[*read];
-    if (IsQuantized(*node) && node->op_type != "DequantizeLinear") {
+    if (IsQuantized(*node) && node->op_type != "DequantizeLinear" &&
+        read_tensors.contains(node->outputs[0])) {
       return Unsupported("'", weight,
                          "' cannot train in this quantised model, ",
                          "since no gradient passes ", node->Describe());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <set>
 #include <string>
@@ -30,6 +31,7 @@ RowFlow Mixed(const Node& node) {
 RowFlow Join(RowFlow x, const RowFlow& y, const Node& node) {
   const bool learned = x.learned || y.learned;
   const bool scaled = x.scaled || y.scaled;
+  const bool positional = x.positional || y.positional;
   if (x.kind == Kind::kShared || y.kind == Kind::kMixed) {
     x = y;
   } else if (x.kind != Kind::kMixed && y.kind != Kind::kShared &&
@@ -38,6 +40,7 @@ RowFlow Join(RowFlow x, const RowFlow& y, const Node& node) {
   }
   x.learned = learned;
   x.scaled = scaled;
+  x.positional = positional;
   return x;
 }
 
@@ -46,6 +49,7 @@ class Follower {
   Follower(const Registry& registry, Graph& graph, int64_t rows)
       : registry_(registry),
         graph_(graph),
+        evaluator_(registry, graph),
         rows_(rows),
         flows_(graph.value_count()) {}
 
@@ -74,6 +78,7 @@ class Follower {
     RowFlow flow;
     for (const Value input : node.inputs()) {
       RowFlow term = Of(input);
+      term.positional |= input.constant() != nullptr && SpansRows(input);
       if (term.kind == Kind::kRows) {
         const RowFlow moved = Moved(node, input);
         term.kind = moved.kind;
@@ -91,10 +96,54 @@ class Follower {
       flow = Join(flow, term, node);
     }
     if (flow.kind != Kind::kRows) flow.scaled = false;
+    flow.positional |= node.is(op::kWindowArgMax) ||
+                       (node.is(op::kIota) && SpansRows(node.output()));
+    flow.positional &= IsIndex(node.output());
+    if (flow.kind == Kind::kRows && node.def().elementwise &&
+        std::ranges::any_of(node.inputs(), [&](Value input) {
+          return WeighsByPosition(input, flow.axis - node.output().rank());
+        })) {
+      return Mixed(node);
+    }
     if (node.is(op::kMatMul) && node.input(0) == node.input(1) && any_rows) {
       flow = Join(flow, ThroughProduct(node, 1), node);
     }
     return flow;
+  }
+
+  static bool IsIndex(Value value) {
+    return !IsFloat(value.dtype()) && value.dtype() != DType::kBool;
+  }
+
+  bool SpansRows(Value value) const {
+    return IsIndex(value) &&
+           std::ranges::any_of(value.shape(),
+                               [&](int64_t size) { return size % rows_ == 0; });
+  }
+
+  // Whether it is a constant that differs along the axis that has the rows.
+  bool WeighsByPosition(Value value, int64_t from_end) {
+    if (Of(value).kind != Kind::kShared || Of(value).learned ||
+        IsIndex(value) || value.dim(from_end) == 1) {
+      return false;
+    }
+    const std::optional<Tensor> known = evaluator_.EvaluateIfConstant(value);
+    if (!known) return false;
+    const int64_t stride = StrideOf(value, value.rank() + from_end);
+    const int64_t length = value.dim(from_end);
+    // An axis that has more than the rows may have them outside or inside.
+    const auto repeats = [&](int64_t step) {
+      const int64_t bytes = stride * step * ByteWidth(value.dtype());
+      const auto* elements = static_cast<const char*>(known->data());
+      for (int64_t at = 0; at < known->bytes(); at += bytes * rows_) {
+        if (std::memcmp(elements + at, elements + at + bytes,
+                        bytes * (rows_ - 1)) != 0) {
+          return false;
+        }
+      }
+      return true;
+    };
+    return !repeats(1) && !repeats(length / rows_);
   }
 
   // Where the rows of `input` are in the outputs.
@@ -195,10 +244,10 @@ class Follower {
       return Along(from.axis + indices.rank() - 1, from.step);
     }
     if (HasRows(indices)) {
+      if (!Of(indices).positional) return Mixed(node);
       return Along(axis + Of(indices).axis, Of(indices).step);
     }
-    const std::optional<Tensor> known =
-        Builder(registry_, graph_).EvaluateIfConstant(indices);
+    const std::optional<Tensor> known = evaluator_.EvaluateIfConstant(indices);
     if (!known || known->size() == 0) return Mixed(node);
     const Ints picked = known->ToInts();
     const auto row_at = [&](int64_t i) {
@@ -225,6 +274,8 @@ class Follower {
     if (input == node.input(2) && from.axis >= axis + index_rank) {
       return Along(from.axis - index_rank + 1, from.step);
     }
+    if (HasRows(node.input(1)) && !Of(node.input(1)).positional)
+      return Mixed(node);
     if (HasRows(target) && Of(target).axis == axis) {
       return Along(axis, Of(target).step);
     }
@@ -274,6 +325,7 @@ class Follower {
 
   const Registry& registry_;
   Graph& graph_;
+  Builder evaluator_;
   int64_t rows_;
   Flows flows_;
 };

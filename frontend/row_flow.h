@@ -30,6 +30,10 @@ struct RowFlow {
   int64_t step = 1;
   bool scaled = false;
 
+  // For integers: whether they count positions that may be those of the rows.
+  // Indices that do pick from their own row, and others from any.
+  bool positional = false;
+
   bool learned = false;  // Whether it depends on a variable.
 
   const Node* mixer = nullptr;  // For kMixed: where that began.
@@ -39,8 +43,6 @@ struct RowFlow {
 
 // By the id of each value. The parameters named in `inputs` have `rows` rows,
 // at least two, on their first axis.
-//
-// Indices that are computed from a row are trusted to pick from that row.
 std::vector<RowFlow> FollowRows(const Registry& registry, Graph& graph,
                                 const std::set<std::string>& inputs,
                                 int64_t rows);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "frontend/row_flow.h"
+#include "ops/vocabulary.h"
 
 namespace benday {
 namespace {
@@ -101,13 +102,34 @@ class LayoutFinder {
     if (length != rows_) return true;
     if (!whole->Find(name)) return false;
     if (!Trace({}).ok()) return true;
-    if (role == Role::kUnknown) return false;
+    if (role == Role::kUnknown &&
+        (!ClashesWithRows(name) || CountsRows(*whole))) {
+      return false;
+    }
     return Invalid(
         "'", name, "' is as long as '", leader_.first,
-        "', but the model gives that axis another name, '",
-        FirstDim(*input)->symbol,
-        "', so it is unclear whether it has rows; give the two axes ",
-        "one name if it has, or else a fixed size");
+        "', but the model does not tie their first axes, so it is ",
+        "unclear whether it has rows; give the two axes one name if ",
+        "it has, or else a fixed size");
+  }
+
+  // A loss that pairs the rows of two inputs numbers them, for its labels.
+  bool CountsRows(const TracedModel& traced) const {
+    const int64_t rows = OtherRows();
+    return std::ranges::any_of(traced.graph().nodes(), [&](const Node* node) {
+      return node->is(op::kIota) && node->output().size() == rows;
+    });
+  }
+
+  // A number that no axis of the batch has, unless the model fixes it.
+  int64_t OtherRows() const {
+    int64_t rows = 2;
+    while (std::ranges::any_of(batch_, [&](const Entry& entry) {
+      return std::ranges::count(entry.second.shape(), rows) > 0;
+    })) {
+      ++rows;
+    }
+    return axis_.fixed_size().value_or(rows);
   }
 
   std::set<std::string> SameAxisAs(const ValueInfo& input) const {
@@ -125,27 +147,20 @@ class LayoutFinder {
 
   // With other rows than the batch has, in all that may have them but `whole`.
   absl::StatusOr<TracedModel> Trace(const std::set<std::string>& whole) const {
-    int64_t rows = 2;
-    while (std::ranges::any_of(batch_, [&](const Entry& entry) {
-      return std::ranges::count(entry.second.shape(), rows) > 0;
-    })) {
-      ++rows;
-    }
     TensorMap inputs = batch_;
     for (auto& [name, tensor] : inputs) {
       if (whole.contains(name) || IsDeclaredShared(name, tensor) ||
           tensor.shape()[0] != rows_) {
         continue;
       }
-      ABSL_ASSIGN_OR_RETURN(
-          tensor, WithRows(tensor, axis_.fixed_size().value_or(rows)));
+      ABSL_ASSIGN_OR_RETURN(tensor, WithRows(tensor, OtherRows()));
     }
     return evidence_.trace(inputs);
   }
 
   // Whether the model lines its first axis up with another than the batch's.
   bool ClashesWithRows(const std::string& name) const {
-    const int64_t rows = axis_.fixed_size().value_or(1);
+    const int64_t rows = OtherRows();
     if (rows == 1) return true;  // It broadcasts.
     const absl::StatusOr<TracedModel> traced = Trace({});
     if (!traced.ok()) return false;

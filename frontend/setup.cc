@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -14,6 +16,7 @@
 #include "frontend/non_finite.h"
 #include "frontend/parts.h"
 #include "frontend/quantization.h"
+#include "frontend/shared_weights.h"
 
 namespace benday {
 namespace {
@@ -40,15 +43,6 @@ std::vector<std::string> RootsOf(const ModelWithLoss& source) {
   return roots;
 }
 
-std::vector<std::string> PatternsOf(const TrainerOptions& options) {
-  std::vector<std::string> patterns =
-      options.weights.train.value_or(std::vector<std::string>());
-  for (const Override& entry : options.optimizer.overrides) {
-    if (entry.must_match) patterns.push_back(entry.pattern);
-  }
-  return patterns;
-}
-
 absl::Status Choose(const ModelGraph& graph, const std::string& loss,
                     const TrainerOptions& options, Setup& setup) {
   ABSL_ASSIGN_OR_RETURN(setup.choices,
@@ -56,7 +50,6 @@ absl::Status Choose(const ModelGraph& graph, const std::string& loss,
   ABSL_RETURN_IF_ERROR(CheckNotQuantized(graph, loss,
                                          TrainedNames(setup.choices),
                                          options.weights.train.has_value()));
-  setup.ties = FindTies(graph, PatternsOf(options), setup.choices);
   if (!TrainedNames(setup.choices).empty()) return absl::OkStatus();
   return Invalid(
       "there is nothing to train: each of the model's ", setup.choices.size(),
@@ -90,11 +83,17 @@ absl::Status PlanTraining(const Registry& registry, const LossTensors& loss,
   return absl::OkStatus();
 }
 
-// Leaves placeholders.
-TensorMap Take(ModelGraph& graph, const std::set<std::string>& names) {
+// Leaves placeholders. With `sharing`, takes only what that graph has too.
+TensorMap Take(ModelGraph& graph, const std::set<std::string>& names,
+               const ModelGraph* sharing = nullptr) {
   TensorMap taken;
   for (Initializer& stored : graph.initializers) {
-    if (!names.contains(stored.name)) continue;
+    if (!names.contains(stored.name) ||
+        (sharing != nullptr &&
+         sharing->FindInitializer(stored.name)->tensor.data() !=
+             stored.tensor.data())) {
+      continue;
+    }
     taken[stored.name] =
         std::exchange(stored.tensor, Tensor::Placeholder(stored.tensor.type()));
   }
@@ -124,6 +123,12 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
     RecoverWeights(model.graph, RootsOf(source), options.weights);
   }
   setup->exported = InferenceForm(model);
+  for (const std::string& output : NamesOf(model.graph.outputs)) {
+    setup->needs.emplace_back(output,
+                              setup->exported.graph.InputsNeededFor({output}));
+  }
+  setup->loss = source.loss;
+  setup->output = source.output;
   model = Joined(std::move(model), source.added);
   if (stored_weights == nullptr) {
     ABSL_RETURN_IF_ERROR(
@@ -137,7 +142,6 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
     }
   }
   ABSL_RETURN_IF_ERROR(PlanTraining(registry, source.loss, options, *setup));
-  JoinTies(model.graph, setup->ties);
 
   setup->statistics = RunningStatistics(model.graph);
   std::set<std::string> moved(setup->statistics.begin(),
@@ -147,7 +151,13 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
   }
   // The session would copy a tensor that another model still shares.
   Take(source.model.graph, moved);
-  for (const Tie& tie : setup->ties) moved.insert(tie.copy);
+  if (source.before_classifier)
+    Take(source.before_classifier->graph, moved, &model.graph);
+  for (const WeightChoice& choice : setup->choices) {
+    if (!moved.contains(choice.copy_of)) continue;
+    JoinTie(model.graph, choice);
+    moved.insert(choice.name);
+  }
   Take(setup->exported.graph, moved);
   for (auto& [name, value] : Take(model.graph, moved)) {
     if (!options.keep_halves) {
@@ -173,15 +183,18 @@ TrainerIdentity Setup::Identity() {
 absl::StatusOr<Model> Setup::Exported(int64_t steps) const {
   const TensorMap variables = session->VariableTypes();
   Model model = exported;
+  std::map<std::string_view, std::string_view> sources;
+  for (const WeightChoice& choice : choices) {
+    sources[choice.name] =
+        choice.copy_of.empty() ? choice.name : choice.copy_of;
+  }
   for (Initializer& stored : model.graph.initializers) {
-    const auto tie = std::ranges::find(ties, stored.name, &Tie::copy);
-    if (tie == ties.end() && !variables.contains(stored.name)) continue;
-    ABSL_ASSIGN_OR_RETURN(
-        const Tensor value,
-        session->ReadVariable(tie != ties.end() ? tie->source : stored.name));
+    const std::string_view source = sources[stored.name];
+    if (!variables.contains(source)) continue;
+    ABSL_ASSIGN_OR_RETURN(const Tensor value, session->ReadVariable(source));
     ABSL_ASSIGN_OR_RETURN(stored.tensor, value.Cast(stored.tensor.dtype()));
     ABSL_RETURN_IF_ERROR(CheckFiniteToWrite(stored.name, stored.tensor, steps));
-    if (tie == ties.end()) continue;
+    if (source == stored.name) continue;
     ABSL_ASSIGN_OR_RETURN(stored.tensor, Transposed(stored.tensor));
   }
   return model;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/base/dtype.h"
@@ -13,9 +14,9 @@
 #include "core/model/model.h"
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
+#include "frontend/model_with_loss.h"
 #include "frontend/optimizer.h"
 #include "frontend/saved_state.h"
-#include "frontend/shared_weights.h"
 #include "frontend/step_models.h"
 #include "frontend/trainable.h"
 #include "frontend/trainer_options.h"
@@ -26,14 +27,6 @@ namespace benday {
 inline DType MasterType(DType dtype) {
   return dtype == DType::kF64 ? dtype : DType::kF32;
 }
-
-// A model, and apart from it what its loss adds.
-struct ModelWithLoss {
-  Model model;
-  Model added;  // No more than nodes, inputs, initializers and opsets.
-  LossTensors loss;
-  bool is_stock = false;
-};
 
 struct Setup {
   // Takes over the weights of `source`, unless a copy still shares them, and
@@ -58,8 +51,13 @@ struct Setup {
   std::unique_ptr<Session> session;
   std::unique_ptr<StepModels> models;
 
+  LossTensors loss;
+  std::string output;
+
+  // Each output of the model, and the inputs that it depends on.
+  std::vector<std::pair<std::string, std::vector<std::string>>> needs;
+
   Model exported;  // Variables and tied copies are placeholders.
-  std::vector<Tie> ties;
 };
 
 }  // namespace benday

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <set>
 #include <string>
@@ -117,9 +118,7 @@ void SeparateMergedWeights(ModelGraph& graph,
   SeparateByModule(graph, roots);
 }
 
-std::vector<Tie> FindTies(const ModelGraph& graph,
-                          const std::vector<std::string>& patterns,
-                          std::vector<WeightChoice>& choices) {
+void FindTies(const ModelGraph& graph, std::vector<WeightChoice>& choices) {
   const auto is_candidate = [&](size_t i) {
     const Tensor& matrix = graph.initializers[i].tensor;
     return choices[i].type.rank() == 2 && IsFloat(matrix.dtype()) &&
@@ -135,40 +134,33 @@ std::vector<Tie> FindTies(const ModelGraph& graph,
       sources.emplace(corner(i), i);
     }
   }
-  std::vector<Tie> ties;
   for (size_t i = 0; i < choices.size(); ++i) {
     WeightChoice& copy = choices[i];
     if (!copy.trains || !IsMadeUp(copy.name) || !is_candidate(i)) continue;
     const auto match = sources.find(corner(i));
     if (match == sources.end()) continue;
     WeightChoice& source = choices[match->second];
-    const auto singles_out = [&](const std::string& pattern) {
-      return copy.Matches(pattern) && !source.Matches(pattern);
-    };
     if (!AreTransposes(graph.initializers[i].tensor,
-                       graph.initializers[match->second].tensor) ||
-        std::ranges::any_of(patterns, singles_out)) {
+                       graph.initializers[match->second].tensor)) {
       continue;
     }
     copy.trains = false;
-    copy.reason = absl::StrCat("follows '", source.name, "'");
+    copy.reason = absl::StrCat("a copy of '", source.name, "'");
     copy.note = absl::StrCat("the transpose of '", source.name,
                              "', with which it trains as one tied weight");
-    ties.push_back({copy.name, source.name});
+    copy.copy_of = source.name;
+    source.paths.push_back(copy.name);
+    std::ranges::move(std::exchange(copy.paths, {}),
+                      std::back_inserter(source.paths));
   }
-  return ties;
 }
 
-void JoinTies(ModelGraph& graph, const std::vector<Tie>& ties) {
-  for (const Tie& tie : ties) {
-    const auto is_copy = [&](const auto& each) {
-      return each.name == tie.copy;
-    };
-    std::erase_if(graph.initializers, is_copy);
-    std::erase_if(graph.inputs, is_copy);
-    graph.nodes.insert(graph.nodes.begin(),
-                       {"Transpose", {tie.source}, {tie.copy}});
-  }
+void JoinTie(ModelGraph& graph, const WeightChoice& copy) {
+  const auto is_copy = [&](const auto& each) { return each.name == copy.name; };
+  std::erase_if(graph.initializers, is_copy);
+  std::erase_if(graph.inputs, is_copy);
+  graph.nodes.insert(graph.nodes.begin(),
+                     {"Transpose", {copy.copy_of}, {copy.name}});
 }
 
 absl::StatusOr<Tensor> Transposed(const Tensor& matrix) {

@@ -19,19 +19,11 @@ namespace benday {
 void SeparateMergedWeights(ModelGraph& graph,
                            const std::vector<std::string>& roots);
 
-struct Tie {
-  std::string copy;  // Holds the transpose of `source`, under a made-up name.
-  std::string source;
-};
+// Marks the `choices` that hold the transpose of a weight under a made-up name.
+void FindTies(const ModelGraph& graph, std::vector<WeightChoice>& choices);
 
-// Among the `choices` that train, unless one of the user's `patterns` singles
-// the copy out. Records in `choices` that the copy is no weight of its own.
-std::vector<Tie> FindTies(const ModelGraph& graph,
-                          const std::vector<std::string>& patterns,
-                          std::vector<WeightChoice>& choices);
-
-// Computes each copy from its source.
-void JoinTies(ModelGraph& graph, const std::vector<Tie>& ties);
+// Computes `copy` from the weight that it follows.
+void JoinTie(ModelGraph& graph, const WeightChoice& copy);
 
 absl::StatusOr<Tensor> Transposed(const Tensor& matrix);
 

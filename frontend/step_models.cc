@@ -68,12 +68,13 @@ absl::StatusOr<StepModels::Norms> StepModels::NormsWithoutVariance(
 }
 
 StepModel& StepModels::Derived(SummedFor purpose, std::optional<LossForm> form,
-                               Norms frozen) {
-  StepModel& derived = derived_[{purpose, form, frozen}];
+                               Norms frozen, bool unbiased) {
+  StepModel& derived = derived_[{purpose, form, frozen, unbiased}];
   if (derived.model != nullptr) return derived;
   Model model =
       *(purpose == SummedFor::kTraining ? training_ : inference_).model;
   FreezeNorms(model, frozen);
+  if (unbiased) UnbiasNorms(model.graph);
   if (form) derived.sums = SumLossOverParts(model, *form, purpose);
   derived.model = std::make_shared<const Model>(std::move(model));
   return derived;
@@ -82,17 +83,21 @@ StepModel& StepModels::Derived(SummedFor purpose, std::optional<LossForm> form,
 absl::StatusOr<StepModel*> StepModels::ForTraining(const Parts& parts,
                                                    bool summed) {
   ABSL_ASSIGN_OR_RETURN(Norms frozen, NormsWithoutVariance(parts));
-  if (!summed && frozen.empty()) return &training_;
+  // The variance within a small part falls short of the batch's.
+  const bool unbiased = !norms_.empty() && parts.count > 1;
+  if (!summed && frozen.empty() && !unbiased) return &training_;
   std::optional<LossForm> form;
   if (summed) {
     ABSL_ASSIGN_OR_RETURN(form, FormFor(parts));
   }
-  return &Derived(SummedFor::kTraining, std::move(form), std::move(frozen));
+  return &Derived(SummedFor::kTraining, std::move(form), std::move(frozen),
+                  unbiased);
 }
 
 absl::StatusOr<StepModel*> StepModels::SummedForEvaluation(const Parts& parts) {
   ABSL_ASSIGN_OR_RETURN(LossForm form, FormFor(parts));
-  return &Derived(SummedFor::kEvaluation, std::move(form), {});
+  return &Derived(SummedFor::kEvaluation, std::move(form), {},
+                  /*unbiased=*/false);
 }
 
 }  // namespace benday

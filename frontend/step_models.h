@@ -61,7 +61,7 @@ class StepModels {
   absl::StatusOr<LossForm> FormFor(const Parts& parts);
   absl::StatusOr<Norms> NormsWithoutVariance(const Parts& parts);
   StepModel& Derived(SummedFor purpose, std::optional<LossForm> form,
-                     Norms frozen);
+                     Norms frozen, bool unbiased);
 
   const Registry& registry_;
   const Session& session_;
@@ -70,7 +70,8 @@ class StepModels {
   StepModel inference_;
   const std::vector<const ModelNode*> norms_;
 
-  std::map<std::tuple<SummedFor, std::optional<LossForm>, Norms>, StepModel>
+  std::map<std::tuple<SummedFor, std::optional<LossForm>, Norms, bool>,
+           StepModel>
       derived_;
 
   // By the signature of a part.

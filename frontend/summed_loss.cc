@@ -118,10 +118,11 @@ class Rewriter {
                   {{"at_least_one", int64_t{sum.form == Form::kStock}}});
   }
 
-  // Of what the part holds, as a share of one.
-  std::string RealParts(const std::string& like) {
-    return LossOp(loss_op::kRealShare,
-                  {LossOp(loss_op::kOnes, {like}), kRealRows});
+  std::string Total(const std::string& own, const RowSum& sum) {
+    if (!sum.per_part) return Whole(own, sum.learned);
+    const std::string real_parts =
+        LossOp(loss_op::kRealShare, {LossOp(loss_op::kOnes, {own}), kRealRows});
+    return Mean(own, real_parts, own, sum);
   }
 
   void ReplaceSum(ModelNode node, const RowSum& sum) {
@@ -140,7 +141,7 @@ class Rewriter {
     const std::string terms = node.inputs[sum.input];
     switch (sum.form) {
       case Form::kSum:
-        return Whole(Over(node, terms, sum), sum.learned);
+        return Total(Over(node, terms, sum), sum);
       case Form::kRootOfSum:
         node.op_type = "ReduceSumSquare";
         return OnnxOp("Sqrt", {Whole(Over(node, terms, sum), sum.learned)});
@@ -151,11 +152,8 @@ class Rewriter {
         return OfLabels(std::move(node), sum);
       case Form::kStock:
         return OfStockLoss(std::move(node), sum);
-      case Form::kSumPerPart:
       case Form::kValueOfRow:
-        const std::string own =
-            sum.form == Form::kSumPerPart ? Over(node, terms, sum) : Add(node);
-        return Mean(own, RealParts(own), own, sum);
+        return Total(Add(node), sum);
     }
     return "";
   }
@@ -181,7 +179,7 @@ class Rewriter {
                                           node.inputs.end());
     node.attrs.Set("reduction", is_onnx ? "none" : "None");
     const std::string total = SumOfAll(Add(std::move(node)), sum);
-    if (sum.form == Form::kSumOfLabels) return Whole(total, sum.learned);
+    if (sum.form == Form::kSumOfLabels) return Total(total, sum);
     const std::string weights =
         LossOp(loss_op::kLabelWeights, labels, counting);
     return Mean(total, SumOfAll(weights, sum), total, sum);

@@ -36,12 +36,16 @@ std::string NoteOnSharing(const Tensor& values, const Uses& uses) {
 std::vector<std::string> PathsOf(const std::string& name, const Uses& uses,
                                  const ModulePaths& modules) {
   std::vector<std::string> paths;
-  if (!IsMadeUp(name)) return paths;
   for (const InitializerUse& use : uses) {
+    if (!IsMadeUp(name) && use.kind > Kind::kBias) continue;
     std::string path = modules.Of(use);
     if (path.empty() || std::ranges::count(paths, path) > 0) continue;
     paths.push_back(std::move(path));
   }
+  // A table that is tied to a layer may be stored under that layer's name.
+  const bool may_be_tied =
+      paths.size() > 1 || (!uses.empty() && IsOp(uses[0].node, {"Gather"}));
+  if (!IsMadeUp(name) && !may_be_tied) paths.clear();
   return paths;
 }
 
@@ -68,7 +72,7 @@ absl::Status TrainOnly(const ModelGraph& graph,
                        std::vector<WeightChoice>& choices) {
   const std::vector<std::string> statistics = RunningStatistics(graph);
   const auto can_train = [&](const WeightChoice& choice) {
-    return IsFloat(choice.type.dtype) &&
+    return IsFloat(choice.type.dtype) && choice.copy_of.empty() &&
            std::ranges::count(statistics, choice.name) == 0;
   };
   std::set<size_t> picked;
@@ -123,6 +127,7 @@ absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
                        trains ? PathsOf(initializer.name, uses, modules)
                               : std::vector<std::string>()});
   }
+  FindTies(graph, choices);
 
   if (selection.train) {
     ABSL_RETURN_IF_ERROR(TrainOnly(graph, *selection.train, choices));

@@ -32,8 +32,12 @@ struct WeightChoice {
   std::string reason;  // Such as "the filter of Conv 'stem'" or "a mask".
   std::string note;    // On a tie; often empty.
 
-  // For a weight that the exporter renamed, what its modules called it.
+  // For a weight that is tied or was renamed, what its modules called it.
   std::vector<std::string> paths;
+
+  // The weight that it is the exporter's transposed copy of, or empty. It then
+  // follows that one, which has its paths, and is no weight itself.
+  std::string copy_of;
 };
 
 // Makes an initializer of each weight that the exporter has put into a Constant

@@ -36,9 +36,9 @@ absl::StatusOr<Session::TaskId> Trainer::TrainingTask(Setup& setup,
   if (known != model.training_tasks.end()) return known->second;
   Training training = setup.training;
   if (!updates) training.optimizer.clear();
-  std::vector<std::string> outputs = loss_.Counts();
+  std::vector<std::string> outputs = setup.loss.Counts();
   // Unless a batch gives it, that input is 0, and then nothing is computed.
-  if (ranks_ != nullptr && (parts == 0 || loss_.count.empty())) {
+  if (ranks_ != nullptr && (parts == 0 || setup.loss.count.empty())) {
     training.part_weight = kHasRows;
     outputs.clear();
   }
@@ -93,8 +93,9 @@ absl::Status Trainer::Diagnose(const absl::Status& refusal,
   }
   if (!IsAboutLoss(refusal)) return refusal;
   LossTracer& tracer =
-      model->tracer ? *model->tracer
-                    : model->tracer.emplace(session, model->model, loss_.loss);
+      model->tracer
+          ? *model->tracer
+          : model->tracer.emplace(session, model->model, setup_->loss.loss);
   if (ranks_ == nullptr) {
     return tracer.Blame(refusal, StrategyFor(parts.count), parts.batch);
   }

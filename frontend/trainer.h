@@ -158,9 +158,6 @@ class Trainer {
   // The stages of Create().
   absl::Status Build(Model model, const TrainerOptions& options);
   absl::Status ChooseStrategy(const TrainerOptions& options);
-  absl::StatusOr<ModelWithLoss> Extend(Model model);
-  absl::Status AddLoss(ModelBuilder& builder, Loss& loss,
-                       const std::vector<std::string>& outputs);
   absl::Status CompareWithOtherRanks() const;
 
   Strategy StrategyFor(int64_t parts) const;
@@ -208,11 +205,6 @@ class Trainer {
   Strategy strategy_;
   BatchAxis axis_{{}};
   std::vector<ValueInfo> outputs_;
-  std::string output_;
-  LossTensors loss_;
-
-  // Each output of the model, and the inputs that it depends on.
-  std::vector<std::pair<std::string, std::vector<std::string>>> needs_;
 
   mutable ForkSafeMutex mutex_;
   std::unique_ptr<Setup> setup_;

@@ -10,29 +10,12 @@
 #include <variant>
 #include <vector>
 
-#include "core/model/model_builder.h"
-#include "frontend/classifier.h"
-#include "frontend/model_queries.h"
 #include "frontend/trainer.h"
 
 namespace benday {
 namespace {
 
 constexpr int64_t kMaxReplicas = 1024;
-
-absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
-                                         const std::string& output) {
-  if (output.empty()) {
-    // A classifier may give the class first, which has no gradient.
-    for (const ValueInfo& info : graph.outputs) {
-      if (IsFloat(info.dtype.value_or(DType::kF32))) return info.name;
-    }
-    return graph.outputs.empty() ? std::string() : graph.outputs[0].name;
-  }
-  if (HasTensor(graph, output)) return output;
-  return Invalid("the model has no output '", output, "'; it has ",
-                 ListNames(NamesOf(graph.outputs)));
-}
 
 absl::Status CheckClipping(const TrainerOptions& options) {
   int given = 0;
@@ -61,12 +44,11 @@ std::string DescribeLoss(const Loss& loss) {
       stock->axis ? absl::StrCat(" on axis ", *stock->axis) : "");
 }
 
-Settings SettingsOf(const TrainerOptions& options, const std::string& output,
-                    const Setup& setup) {
+Settings SettingsOf(const TrainerOptions& options, const Setup& setup) {
   const LearningRates& rates = *setup.rates;
   Settings settings = {{"the seed", absl::StrCat(options.session.seed)},
                        {"num_classes", Exact(options.num_classes)},
-                       {"the output", output},
+                       {"the output", setup.output},
                        {"the loss", DescribeLoss(options.loss)},
                        {"the optimizer", options.optimizer.name},
                        {"the learning rate", Exact(rates.base())},
@@ -93,11 +75,6 @@ Settings SettingsOf(const TrainerOptions& options, const std::string& output,
     }
   }
   return settings;
-}
-
-template <typename T>
-std::vector<T> After(const std::vector<T>& all, const std::vector<T>& first) {
-  return {all.begin() + std::ssize(first), all.end()};
 }
 
 }  // namespace
@@ -151,16 +128,14 @@ absl::Status Trainer::Build(Model model, const TrainerOptions& options) {
   options_ = options;
   options_.session.communicator = ranks_;
   seed_ = options.session.seed;
-  ABSL_ASSIGN_OR_RETURN(ModelWithLoss source, Extend(std::move(model)));
+  ABSL_ASSIGN_OR_RETURN(
+      ModelWithLoss source,
+      ModelWithLoss::Create(registry_, std::move(model), options_));
   ABSL_ASSIGN_OR_RETURN(setup_, Setup::Create(registry_, source, options_));
   source_ = std::make_unique<ModelWithLoss>(std::move(source));
-  settings_ = SettingsOf(options_, output_, *setup_);
+  settings_ = SettingsOf(options_, *setup_);
 
-  const ModelGraph& exported = setup_->exported.graph;
-  outputs_ = exported.outputs;
-  for (const ValueInfo& output : outputs_) {
-    needs_.emplace_back(output.name, exported.InputsNeededFor({output.name}));
-  }
+  outputs_ = setup_->exported.graph.outputs;
   StepModel& training = setup_->models->training();
   axis_ = BatchAxis(training.model->graph.RequiredInputs(), outputs_);
   if (strategy_.parts() > 1) ABSL_RETURN_IF_ERROR(axis_.CheckIsFirst());
@@ -170,61 +145,6 @@ absl::Status Trainer::Build(Model model, const TrainerOptions& options) {
           .status());
   ABSL_RETURN_IF_ERROR(WriteRates());
   return ranks_ != nullptr ? CompareWithOtherRanks() : absl::OkStatus();
-}
-
-// Adds the classifier, which is exported, and then the loss, which is not.
-absl::StatusOr<ModelWithLoss> Trainer::Extend(Model model) {
-  ABSL_ASSIGN_OR_RETURN(output_, ChooseOutput(model.graph, options_.output));
-  Loss& loss = options_.loss;
-  ABSL_ASSIGN_OR_RETURN(loss, ResolveLoss(model.graph, loss));
-  if (std::holds_alternative<std::string>(loss) &&
-      (options_.num_classes || !options_.output.empty())) {
-    return Invalid("the loss is a tensor of the model, so neither output nor ",
-                   "num_classes can apply to it");
-  }
-  if (options_.num_classes) {
-    ABSL_ASSIGN_OR_RETURN(
-        output_, AddClassifier(registry_, model, output_,
-                               {*options_.num_classes, options_.kept_classes,
-                                seed_, ActivationFor(loss)}));
-  } else if (!options_.kept_classes.empty()) {
-    return Invalid("kept_classes needs num_classes");
-  }
-  std::vector<std::string> outputs = NamesOf(model.graph.outputs);
-  if (!options_.output.empty()) outputs = {output_};
-
-  ModelBuilder builder(model);
-  ABSL_RETURN_IF_ERROR(AddLoss(builder, loss, outputs));
-  ABSL_ASSIGN_OR_RETURN(const Model whole, std::move(builder).Build());
-  Model added = {
-      .graph = {.inputs = After(whole.graph.inputs, model.graph.inputs),
-                .initializers =
-                    After(whole.graph.initializers, model.graph.initializers),
-                .nodes = After(whole.graph.nodes, model.graph.nodes)},
-      .opsets = whole.opsets};
-  return ModelWithLoss{std::move(model), std::move(added), loss_,
-                       std::holds_alternative<StockLoss>(loss)};
-}
-
-absl::Status Trainer::AddLoss(ModelBuilder& builder, Loss& loss,
-                              const std::vector<std::string>& outputs) {
-  if (const auto* name = std::get_if<std::string>(&loss)) {
-    loss_.loss = *name;
-  } else if (const auto* stock = std::get_if<StockLoss>(&loss)) {
-    ABSL_ASSIGN_OR_RETURN(loss_, AddStockLoss(builder, *stock, output_));
-  } else if (auto* gradients = std::get_if<OutputGradients>(&loss)) {
-    ABSL_ASSIGN_OR_RETURN(loss_.loss,
-                          AddOutputGradients(builder, *gradients, outputs));
-  } else {
-    ABSL_ASSIGN_OR_RETURN(loss_.loss,
-                          std::get<LossFunction>(loss)(builder, outputs));
-    if (!HasTensor(builder.model().graph, loss_.loss)) {
-      return Invalid("the loss function returned '", loss_.loss,
-                     "', which is no tensor of the model");
-    }
-    loss = loss_.loss;
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace benday

@@ -100,22 +100,22 @@ absl::Status Trainer::Restore(
 // Null if the checkpoint is to be held against the present weights.
 absl::StatusOr<std::unique_ptr<Setup>> Trainer::Migrate(
     const SavedState& state) {
-  std::vector<std::string> weights;
-  if (state.has_earlier_weights && source_ != nullptr &&
-      state.identity != setup_->Identity()) {
-    weights = EarlierWeights(state, *source_, *setup_, options_.weights);
+  std::vector<std::string> names;
+  if (state.has_earlier_weights && state.identity != setup_->Identity()) {
+    for (const auto& [name, value] : state.variables) names.push_back(name);
   }
   if (ranks_ != nullptr) {
     const std::string separator(1, '\0');
     ABSL_ASSIGN_OR_RETURN(
         const std::vector<std::string> lists,
-        ranks_->Gather("restoring", absl::StrJoin(weights, separator)));
-    weights = absl::StrSplit(lists[0], separator, absl::SkipEmpty());
+        ranks_->Gather("restoring", absl::StrJoin(names, separator)));
+    names = absl::StrSplit(lists[0], separator, absl::SkipEmpty());
   }
-  if (weights.empty() || source_ == nullptr) return nullptr;
+  if (names.empty() || source_ == nullptr) return nullptr;
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Setup> setup,
-      SetupWithWeights(registry_, *source_, *setup_, options_, weights));
+      EarlierSetup(registry_, *source_, *setup_, options_, names));
+  if (setup == nullptr) return setup;
   ABSL_RETURN_IF_ERROR(TrainingTask(*setup, setup->models->training(),
                                     strategy_.parts(), /*updates=*/true)
                            .status());
@@ -155,7 +155,10 @@ absl::Status Trainer::RestoreFrom(
       *setup.rates,
       LearningRates::Create(registry_, state.schedule,
                             std::move(state.own_rates), state.base_rate));
-  if (*migrated != nullptr) setup_ = *std::move(migrated);
+  if (*migrated != nullptr) {
+    setup_ = *std::move(migrated);
+    outputs_ = setup_->exported.graph.outputs;
+  }
   source_ = nullptr;
   for (const auto& [name, type] : types) {
     ABSL_ASSIGN_OR_RETURN(const Tensor value, read(name));

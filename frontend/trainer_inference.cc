@@ -28,25 +28,25 @@ absl::StatusOr<TensorMap> Trainer::Infer(
 }
 
 absl::StatusOr<TensorMap> Trainer::Predict(const TensorMap& inputs) {
+  const std::scoped_lock lock(mutex_);
   const auto is_given = [&](const std::string& name) {
     return inputs.contains(name);
   };
   std::vector<std::string> outputs;
-  for (const auto& [output, needed] : needs_) {
+  for (const auto& [output, needed] : setup_->needs) {
     if (std::ranges::all_of(needed, is_given)) outputs.push_back(output);
   }
   // Asking for an output all the same gets an error that names what is missing.
-  if (outputs.empty()) outputs = {output_};
-  const std::scoped_lock lock(mutex_);
+  if (outputs.empty()) outputs = {setup_->output};
   return Infer(setup_->models->inference(), outputs, inputs);
 }
 
 absl::StatusOr<Measurement> Trainer::ReadMeasurement(const TensorMap& results,
                                                      int64_t rows) const {
-  const Tensor& loss =
-      results.at(results.contains(kLossResult) ? kLossResult : loss_.loss);
+  const Tensor& loss = results.at(
+      results.contains(kLossResult) ? kLossResult : setup_->loss.loss);
   if (loss.size() != 1) {
-    return Invalid("the loss '", loss_.loss,
+    return Invalid("the loss '", setup_->loss.loss,
                    "' must have one element, but has ", "shape ",
                    ShapeToString(loss.shape()));
   }
@@ -58,21 +58,22 @@ absl::StatusOr<Measurement> Trainer::ReadMeasurement(const TensorMap& results,
   };
   Measurement measurement = {
       .loss = loss.DoubleAt(0),
-      .count = loss_.count.empty() ? rows : read(loss_.count),
+      .count = setup_->loss.count.empty() ? rows : read(setup_->loss.count),
       .rows = rows};
-  if (!loss_.correct.empty()) measurement.correct = read(loss_.correct);
+  if (!setup_->loss.correct.empty())
+    measurement.correct = read(setup_->loss.correct);
   measurement.judged = measurement.count;
-  if (loss_.judged.empty()) return measurement;
-  measurement.judged = read(loss_.judged);
-  measurement.found = read(loss_.found);
-  measurement.positives = read(loss_.positives);
+  if (setup_->loss.judged.empty()) return measurement;
+  measurement.judged = read(setup_->loss.judged);
+  measurement.found = read(setup_->loss.found);
+  measurement.positives = read(setup_->loss.positives);
   return measurement;
 }
 
 // For a loss that is a mean of its count, or else a plain sum.
 absl::StatusOr<Measurement> Trainer::MeasureParts(const Parts& parts) {
-  std::vector<std::string> outputs = loss_.Counts();
-  outputs.push_back(loss_.loss);
+  std::vector<std::string> outputs = setup_->loss.Counts();
+  outputs.push_back(setup_->loss.loss);
   const bool is_mean = setup_->training.mean;
   Measurement whole;
   double sum = 0;
@@ -117,7 +118,7 @@ absl::StatusOr<Measurement> Trainer::MeasureBySums(const Measurement& earlier,
   Measurement whole = earlier;
   if (whole.summed.ok() && earlier.rows > 0 &&
       SignatureOf(own.totals) != SignatureOf(earlier.totals)) {
-    whole.summed = Invalid("the sums of the loss '", loss_.loss,
+    whole.summed = Invalid("the sums of the loss '", setup_->loss.loss,
                            "' differ in shape from batch to batch");
   }
   if (whole.summed.ok()) {
@@ -131,7 +132,7 @@ absl::StatusOr<Measurement> Trainer::MeasureBySums(const Measurement& earlier,
   inputs.insert(own.totals.begin(), own.totals.end());
   inputs[kPartCount] = Tensor::Scalar(DType::kF64, 1);
   ABSL_ASSIGN_OR_RETURN(const TensorMap results,
-                        Infer(*model, {loss_.loss}, inputs));
+                        Infer(*model, {setup_->loss.loss}, inputs));
   ABSL_ASSIGN_OR_RETURN(const Measurement read, ReadMeasurement(results, 0));
   own.loss = read.loss;
   whole.Add(own);

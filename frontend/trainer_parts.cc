@@ -42,8 +42,8 @@ absl::StatusOr<RowLayout> Trainer::LayoutOf(const TensorMap& data) {
     if (!data.contains(stock->labels)) {
       evidence.trace = [&](const TensorMap& inputs) {
         return TracedModel::Create(
-            registry_, *setup_->models->inference().model, {output_}, inputs,
-            setup_->session->VariableTypes());
+            registry_, *setup_->models->inference().model, {setup_->output},
+            inputs, setup_->session->VariableTypes());
       };
     }
   }
@@ -72,7 +72,7 @@ absl::StatusOr<Parts> Trainer::Cut(const TensorMap& batch, Rows rows) {
                    ? NoParts(batch, *layout, axis_.fixed_size().value_or(1))
                    : CutIntoParts(batch, *layout, rule));
   }
-  if (ranks_ != nullptr && parts.count > 0 && loss_.count.empty()) {
+  if (ranks_ != nullptr && parts.count > 0 && setup_->loss.count.empty()) {
     parts.batch[kHasRows] = Tensor::Scalar(DType::kF64, 1);
   }
   parts.fixed_rows = axis_.fixed_size();
@@ -146,8 +146,8 @@ absl::StatusOr<std::pair<Session::TaskId, TensorMap>> Trainer::StepToShow(
   if (stock != nullptr && !batch.contains(stock->labels)) {
     ABSL_ASSIGN_OR_RETURN(
         TensorType labels,
-        InferLabelType(registry_, *setup_->models->training().model, loss_.loss,
-                       parts.At(0), variables));
+        InferLabelType(registry_, *setup_->models->training().model,
+                       setup_->loss.loss, parts.At(0), variables));
     if (labels.rank() > 0) labels.shape[0] *= std::max<int64_t>(parts.count, 1);
     ABSL_ASSIGN_OR_RETURN(
         parts.batch[stock->labels],

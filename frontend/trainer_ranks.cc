@@ -168,8 +168,8 @@ absl::Status Trainer::SumOverRanks(Measurement& measurement,
   for (size_t i = 0; i < counts.size(); ++i) {
     *counts[i] = static_cast<int64_t>(sums[i + 1]);
   }
-  if (!loss_.correct.empty()) measurement.correct = correct;
-  if (!loss_.found.empty()) measurement.found = found;
+  if (!setup_->loss.correct.empty()) measurement.correct = correct;
+  if (!setup_->loss.found.empty()) measurement.found = found;
   return absl::OkStatus();
 }
 

@@ -46,7 +46,17 @@ class Matcher {
       if (!IsOp(softplus, {"Softplus"})) return {};
       return {kLogSigmoid, softplus->inputs[0], tensor, -1};
     }
-    if (IsOp(node, {"Reciprocal"})) {
+    if (IsOp(node, {"LpNormalization"}) && node->attrs.GetInt("p") == 1) {
+      const ModelNode* power = Producer(node->inputs[0]);
+      if (!IsOp(power, {"Exp"})) return {};
+      return {.kind = kSoftmax,
+              .logits = power->inputs[0],
+              .activated = tensor,
+              .axis = node->attrs.GetInt("axis", -1)};
+    }
+    if (IsOp(node, {"Reciprocal"}) ||
+        (IsBinary(node, {"Pow"}) &&
+         ConstantNumber(graph_, node->inputs[1]) == -1)) {
       return Quotient(std::nullopt, node->inputs[0], tensor);
     }
     return IsBinary(node, {"Add", "Div", "Mul", "Sub"})
@@ -183,16 +193,21 @@ class Matcher {
     }
     if (!numerator) return {};
     // A guard against dividing by zero.
-    const ModelNode* guard = Producer(denominator);
+    const ModelNode* guard =
+        Producer(TraceBack(graph_, denominator, {"Expand"}));
     const bool guarded =
         IsOp(guard, {"Clip"}) ||
         (IsBinary(guard, {"Add", "Max"}) &&
          ConstantNumber(graph_, guard->inputs[1]).value_or(1) < 1e-3);
-    const ModelNode* sum =
-        Reduction(guarded ? guard->inputs[0] : denominator, {"ReduceSum"});
+    const ModelNode* sum = Reduction(guarded ? guard->inputs[0] : denominator,
+                                     {"ReduceL1", "ReduceSum"});
     if (sum == nullptr || !AreSame(sum->inputs[0], *numerator)) return {};
     const ModelNode* power = Producer(*numerator);
-    if (!IsOp(power, {"Exp"})) return {kSoftmax, *numerator};
+    if (!IsOp(power, {"Exp"})) {
+      // Signs would survive a division by the sum of the sizes.
+      return sum->op_type == "ReduceSum" ? Activation{kSoftmax, *numerator}
+                                         : Activation();
+    }
     return OverAxis(kSoftmax, power->inputs[0], *sum, tensor);
   }
 

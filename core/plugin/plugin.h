@@ -16,7 +16,7 @@
 // Plugins are compatible at source level. This C string is what must be equal
 // for the core and a plugin to share C++ objects.
 #define BENDAY_FINGERPRINT             \
-  "interface 1, compiler " __VERSION__ \
+  "interface 2, compiler " __VERSION__ \
   ", abseil " BENDAY_QUOTE(ABSL_LTS_RELEASE_VERSION)
 
 #define BENDAY_EXPORT __attribute__((visibility("default")))

@@ -254,6 +254,8 @@ absl::StatusOr<std::string> ConfigText(const Config& config,
   // These describe the weights that were there before.
   const absl::StatusOr<std::vector<std::string>> before = ReadClasses(json);
   if (!before.ok() || *before != settings.classes) json.erase("problem_type");
+  if (!settings.problem_type.empty())
+    json["problem_type"] = settings.problem_type;
   for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels",
                           "torch_dtype", "_name_or_path"}) {
     json.erase(key);

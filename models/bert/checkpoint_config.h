@@ -44,6 +44,9 @@ struct SavedSettings {
 
   // The contents of further files, such as a tokenizer's, by name.
   std::map<std::string, std::string> files;
+
+  // Such as "regression". By default the inherited one, if the classes stay.
+  std::string problem_type;
 };
 
 // Refuses a `config` that the BERT of `transformers` cannot follow.

@@ -155,7 +155,10 @@ int64_t InferredAxis(OpBuilder b, const Node& node, Value labels) {
   const int64_t likely =
       FromFront(node.attrs().GetInt("likely_axis", -1), output);
   if (fitting.empty()) return likely;  // The labels will be refused.
-  if (node.attrs().Has("likely_axis") && std::ranges::count(fitting, likely)) {
+  const Ints sizes = node.attrs().GetInts("likely_sizes");
+  if (node.attrs().Has("likely_axis") &&
+      std::ranges::count(fitting, likely) > 0 &&
+      (sizes.empty() || std::ranges::count(sizes, output.dim(likely)) > 0)) {
     return likely;
   }
   if (labels) {
@@ -304,7 +307,8 @@ Values InnerProduct(OpBuilder b, const Node& node) {
 
 void AddStockLosses(Registry& registry) {
   constexpr char kOfClasses[] =
-      "axis:int? likely_axis:int? activation:string? scale:float? "
+      "axis:int? likely_axis:int? likely_sizes:ints? activation:string? "
+      "scale:float? "
       "softmax_axis:int? flattens:int?";
   AddMacro(registry, kInnerProduct, {2}, InnerProduct,
            "output:string input:string");

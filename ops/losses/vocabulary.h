@@ -28,7 +28,8 @@ inline constexpr int kRealRowsInput = 2;
 // over `softmax_axis` or, if it `flattens`, over all axes from there on.
 //
 // The class axis is `axis`, or else that of the softmax, or else the one that
-// fits the labels. Among several that fit, `likely_axis` decides.
+// fits the labels. Among several that fit, `likely_axis` decides, if it has one
+// of any `likely_sizes`.
 inline constexpr char kCrossEntropy[] = "CrossEntropy";
 inline constexpr char kBinaryCrossEntropy[] = "BinaryCrossEntropy";
 inline constexpr int kLogitsInput = 3;

@@ -7,5 +7,6 @@ benday_plugin(
         "//ops:vocabulary",
         "//optimizers:vocabulary",
         "//patterns:step",
+        "//patterns/serialize_matmul:vocabulary",
     ],
 )

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ops/op_builder.h"
+#include "patterns/serialize_matmul/vocabulary.h"
 #include "patterns/step.h"
 #include "patterns/update/passes.h"
 
@@ -26,16 +27,33 @@ bool KeepsAll(const Strategy& strategy) {
          strategy.placing != Placing::kNone;
 }
 
+// The product that a weight's gradient is, but for its layout and scale.
+const Node* ProductOf(Value gradient, int depth = 0) {
+  constexpr int kMaxDepth = 4;
+  const Node* node = gradient.producer();
+  if (node == nullptr || node->origin().role != Role::kBackward) return nullptr;
+  if (node->is(op::kMatMul) || node->is(op::kSlicedMatMul)) return node;
+  if (depth == kMaxDepth ||
+      !(node->def().elementwise || node->is(op::kReshape) ||
+        node->is(op::kTranspose) || node->is(op::kReduceSum))) {
+    return nullptr;
+  }
+  for (const Value input : node->inputs()) {
+    if (const Node* product = ProductOf(input, depth + 1)) return product;
+  }
+  return nullptr;
+}
+
+// The user has asked that it never exist whole.
+bool IsSliced(Value gradient) {
+  const Node* product = ProductOf(gradient);
+  return product != nullptr && product->attrs().GetBool("right_gradient");
+}
+
 // The gradient that a weight's was multiplied from, or else the weight's own.
 Value SourceOf(Value gradient) {
-  const Node* node = gradient.producer();
-  while (node != nullptr &&
-         (node->is(op::kReshape) || node->is(op::kTranspose))) {
-    node = node->input().producer();
-  }
-  if (node == nullptr || node->input_count() != 2 || !node->is(op::kMatMul)) {
-    return gradient;
-  }
+  const Node* node = ProductOf(gradient);
+  if (node == nullptr) return gradient;
   for (Value factor : node->inputs()) {
     // Views of forward values are made in the backward pass too.
     Value origin = factor;
@@ -77,7 +95,9 @@ GradientCheck CheckGradients(Builder& builder, const PassContext& context,
     const size_t i = order[rank];
     bytes += gradients[i].type().bytes();
     const bool is_beside = rank > 0 && position(i) == position(order[rank - 1]);
-    check.covers[i] = KeepsAll(context.strategy) || bytes <= room || is_beside;
+    check.covers[i] =
+        (KeepsAll(context.strategy) || bytes <= room || is_beside) &&
+        !IsSliced(gradients[i]);
     if (!check.covers[i] && rank > 0) break;
     const Value checked =
         check.covers[i] ? gradients[i] : SourceOf(gradients[i]);

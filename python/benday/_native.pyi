@@ -260,6 +260,7 @@ def bert_save(
     classes: list[str],
     inherited_config: bytes,
     files: dict[str, bytes],
+    problem_type: str,
     /,
 ) -> None: ...
 def bert_build(

@@ -46,7 +46,8 @@ nb::tuple Load(const nb::bytes& folder, nb::handle config,
 
 void Save(const nb::bytes& folder, nb::handle config, const Model& model,
           nb::handle newer, std::vector<std::string> classes,
-          const nb::bytes& inherited, const nb::dict& files) {
+          const nb::bytes& inherited, const nb::dict& files,
+          const std::string& problem_type) {
   const bert::Config read = ToBertConfig(config);
   const BorrowedTensors given(newer);
   TensorMap weights = given.tensors();
@@ -54,6 +55,7 @@ void Save(const nb::bytes& folder, nb::handle config, const Model& model,
     weights.emplace(stored.name, stored.tensor);
   }
   bert::SavedSettings settings = {std::move(classes), ToString(inherited)};
+  settings.problem_type = problem_type;
   for (const auto& [name, content] : files) {
     settings.files[nb::cast<std::string>(name)] =
         ToString(nb::cast<nb::bytes>(content));

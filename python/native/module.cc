@@ -20,7 +20,6 @@
 #include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
 #include "frontend/runner.h"
-#include "frontend/shared_weights.h"
 #include "python/native/bindings.h"
 #include "python/native/daemon_threads.h"
 
@@ -96,10 +95,7 @@ void BindModel(nb::module_& module) {
         ModelGraph graph = self.graph;
         const std::vector<std::string> outputs = NamesOf(graph.outputs);
         RecoverWeights(graph, outputs);
-        std::vector<WeightChoice> choices =
-            Check(ChooseWeights(graph, outputs));
-        FindTies(graph, {}, choices);
-        return ToList(choices);
+        return ToList(Check(ChooseWeights(graph, outputs)));
       });
   module.def("external_data_names", [](const nb::bytes& path) {
     nb::list names;

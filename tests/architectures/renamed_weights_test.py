@@ -35,9 +35,10 @@ class Network(nn.Module):
         self.pooler = nn.Linear(6, 6, bias=False)
         self.head = nn.Linear(6, 11, bias=False)
         self.head.weight = self.table.weight
+        self.temperature = nn.Parameter(torch.tensor(2.0))
 
     def forward(self, *inputs):
-        return self.head(self.pooler(self.encoder(self.table(inputs[0]))))
+        return self.head(self.pooler(self.encoder(self.table(inputs[0])))) / self.temperature
 
 
 IDS = torch.arange(12).reshape(3, 4) % 11
@@ -54,6 +55,8 @@ def model(request):
         ({}, {}),
         ({"freeze": ["encoder.*"]}, {"encoder": 0}),
         ({"freeze": ["encoder.1.dense.weight", "pooler.*"]}, {"encoder.1.dense": 0, "pooler": 0}),
+        ({"freeze": ["table.*"]}, {"table": 0}),
+        ({"freeze": ["head.weight"]}, {"table": 0}),
         ({"train": ["encoder.0.*"]}, {"": 0, "encoder.0": 0.5}),
         ({"overrides": {"encoder.*.dense.weight": {"lr": 0.1}}}, {"dense.weight": 0.1}),
     ],
@@ -76,3 +79,17 @@ def test_training_follows_pytorchs_parameters(model, options, rates, tmp_path):
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
     (scores,) = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, {"ids": IDS.numpy()})
     np.testing.assert_allclose(scores, network(IDS).detach(), atol=1e-4)
+
+
+def test_what_the_exporter_has_recorded_as_a_buffer_does_not_train():
+    class Projected(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("projection", torch.randn(4, 5))
+            self.scale = nn.Parameter(torch.rand(5))
+
+        def forward(self, *inputs):
+            return inputs[0] @ self.projection * self.scale
+
+    model = exporters.dynamo(Projected().eval(), {"x": torch.randn(3, 4)})
+    assert list(benday.Trainer(model, loss="mse", optimizer=SGD()).parameters()) == ["scale"]

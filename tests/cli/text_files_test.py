@@ -117,6 +117,12 @@ def test_quoted_text_may_span_lines(read, delimiter, order):
     assert read(table([row[::order] for row in rows], delimiter=delimiter)) == rows
 
 
+@pytest.mark.parametrize(("delimiter", "within"), [",|", ",;", ";,", "\t,"])
+def test_a_sign_that_every_text_has_once_is_no_delimiter(read, delimiter, within):
+    rows = [(f"film {i} {within} BBC News", ("good", "bad")[i % 2]) for i in range(6)]
+    assert read(unquoted(rows, delimiter)) == rows
+
+
 def test_first_row_that_resembles_a_header_is_data_if_its_label_recurs(read):
     rows = [("review", "good"), *ROWS]
     assert read(table(rows)) == rows

@@ -68,7 +68,17 @@ def test_regression_of_several_numbers():
 
 
 @pytest.mark.parametrize("ending", ["Identity", "Sigmoid"])
-@pytest.mark.parametrize("pair", [("0", "1"), ("-1", "1"), ("no", "yes"), ("unrelated", "related")])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("0", "1"),
+        ("-1", "1"),
+        ("no", "yes"),
+        ("unrelated", "related"),
+        ("mismatch", "match"),
+        ("wrong", "correct"),
+    ],
+)
 def test_single_score_keeps_its_head_for_two_classes(pair, ending):
     write_model(width=1)
     scores, flags = one_by_one(TEXTS)[:, 0], np.array([1, 0, 0, 1, 1])

@@ -11,6 +11,7 @@ import benday
 
 CONSTANTS = {
     "one": np.float32(1),
+    "minus_one": np.float32(-1),
     "half": np.float32(0.5),
     "tiny": np.float32(1e-7),
     "last": np.int64([-1]),
@@ -31,12 +32,20 @@ SOFTMAXES = {
         s = ReduceSum(f, last) r = Reciprocal(s) q = Mul(r, e) y = Reshape(q, rows_of_3)""",
     "of_log": "t = ReduceLogSumExp<axes = [1]>(z) d = Sub(z, t) y = Exp(d)",
     "clipped": "p = Softmax(z) y = Clip(p, tiny, one)",
+    "stacked": """p = Softmax(z) n = Neg(z) q = Softmax(n) a = Unsqueeze(p, last)
+        b = Unsqueeze(q, last) c = Concat<axis = 2>(a, b) s = ReduceSum<keepdims = 0>(c, last)
+        y = Mul(s, half)""",
+    "without_nan": "p = Softmax(z) c = IsNaN(p) y = Where(c, half, p)",
+    "normalised": "e = Exp(z) y = LpNormalization<p = 1>(e)",
+    "again": "p = Softmax(z) c = Clip(p, tiny) s = ReduceSum(c, last) y = Div(c, s)",
     "ensemble": "p = Softmax(z) n = Neg(z) q = Softmax(n) s = Add(p, q) y = Mul(s, half)",
 }
 SIGMOIDS = {
     "squeezed": "p = Sigmoid(z) y = Squeeze(p, last)",
     "squeezed_if": f"p = Sigmoid(z) {SQUEEZE_IF}",
     "quotient": "n = Neg(z) e = Exp(n) d = Add(one, e) y = Div(one, d)",
+    "power": "n = Neg(z) e = Exp(n) d = Add(one, e) y = Pow(d, minus_one)",
+    "root": "p = Sigmoid(z) y = Sqrt(p)",
     "odds": "e = Exp(z) d = Add(e, one) y = Div(e, d)",
     "tanh": "h = Mul(z, half) t = Tanh(h) s = Add(t, one) y = Mul(half, s)",
     "opposite": "p = Sigmoid(z) y = Sub(one, p)",
@@ -176,8 +185,17 @@ def test_the_classes_of_a_segmenter_are_found(tail, pixels, soft):
     assert trainer.step({"x": x, "labels": labels}) == pytest.approx(expected, 1e-5)
 
 
-def test_a_class_axis_that_nothing_tells_is_refused():
-    model = parse("(float[n, 4, 4] x) => (float[n, 4, 4] y) {y = Mul(x, w)}", {"w": normal(4, 4)})
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Mul(x, w)",
+        "y = MatMul(w, x)",
+        "f = Flatten(x) z = MatMul(f, wide) y = Reshape(z, back)",
+    ],
+)
+def test_a_class_axis_that_nothing_tells_is_refused(body):
+    stored = {"w": normal(4, 4), "wide": normal(16, 16), "back": np.int64([-1, 4, 4])}
+    model = parse(f"(float[n, 4, 4] x) => (float[n, 4, 4] y) {{{body}}}", stored)
     batch = {"x": normal(2, 4, 4), "labels": np.zeros((2, 4), int)}
     with pytest.raises(benday.Error, match=r"axis 1 or 2.*cross_entropy\(axis="):
         make_trainer(model).step(batch)

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from models import assert_same_bits, examples, make_trainer, mlp, mlp_weights, normal, parse
+from models import (
+    assert_same_bits,
+    examples,
+    make_trainer,
+    mlp,
+    mlp_weights,
+    normal,
+    parse,
+    softmax,
+)
 
 import benday
 from benday.optim import SGD, AdamW, cosine
@@ -137,6 +146,26 @@ def test_a_run_from_before_the_choice_of_weights_changed_keeps_its_own(tmp_path)
     assert_refused(
         path, "other weights", model=with_other_weights(), optimizer=SGD(0.1), freeze="first"
     )
+
+
+def with_further_layer():
+    """`num_classes` once put its layer on top of this."""
+    model = parse(
+        """(float[n, 4] x) => (float[n, 3] y) {
+            z = MatMul(x, first) p = Softmax(z) y = Reshape(p, shape)}""",
+        {"first": normal(4, 3), "shape": np.int64([-1, 3])},
+    )
+    return make_trainer(model, num_classes=4, optimizer=SGD(0.1))
+
+
+def test_a_run_whose_new_layer_followed_the_old_one_keeps_both():
+    path, trainer = Path(__file__).with_name("further_layer.safetensors"), with_further_layer()
+    stored, x = safetensors.numpy.load_file(path), normal(5, 4)
+    trainer.restore(path)
+    expected = softmax(x @ stored["first"]) @ stored["classifier.weight"].T
+    logits = trainer.predict({"x": x})["logits"]
+    np.testing.assert_allclose(logits, expected + stored["classifier.bias"], atol=1e-6)
+    trainer.step(examples())
 
 
 def test_weights_that_are_not_finite_replace_no_file(saved):

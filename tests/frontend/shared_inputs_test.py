@@ -62,17 +62,18 @@ def test_an_input_with_rows_is_cut_whatever_its_axis_is_called(declared):
     assert_one_step(trainer, data, data["scale"])
 
 
-def test_an_input_that_may_or_may_not_have_rows_is_refused_if_it_is_as_long():
+@pytest.mark.parametrize("axis", ["samples", "s1"])
+def test_an_input_that_may_or_may_not_have_rows_is_refused_if_it_is_as_long(axis):
     model = parse(
-        """(float[batch, 4] x, float[samples, 4] context) => (float[batch, 4] y) {
-            mean = ReduceMean<axes = [0]>(context) s = Add(x, mean) y = MatMul(s, weight)}""",
+        f"""(float[batch, 4] x, float[{axis}, 4] context) => (float[batch, 4] y) {{
+            mean = ReduceMean<axes = [0]>(context) s = Add(x, mean) y = MatMul(s, weight)}}""",
         {"weight": WEIGHT},
     )
     data = {"x": normal(6, 4), "context": normal(5, 4), "labels": normal(6, 4, seed=1)}
     trainer = make_trainer(model, loss="mse")
     expected = np.mean((onnx_runtime(model, data)["y"] - data["labels"]) ** 2)
     assert trainer.evaluate(data, 2, progress=False)["loss"] == pytest.approx(expected)
-    with pytest.raises(benday.Error, match=r"'context'.*'samples'.*unclear"):
+    with pytest.raises(benday.Error, match=r"'context'.*unclear"):
         trainer.fit(data | {"context": normal(6, 4)}, 2)
 
 
@@ -99,6 +100,16 @@ def test_a_short_last_batch_does_not_shrink_the_running_variance(rows, batch, tm
     trainer.fit(data, 32, epochs=60, progress=False)
     assert trainer.steps == 120
     np.testing.assert_allclose(statistics(trainer, tmp_path)[1], data["x"].var(0), rtol=0.15)
+
+
+def test_nor_do_small_parts(tmp_path):
+    data = {"x": normal(64, 2), "labels": normal(64, 2, seed=1)}
+    trainer = make_trainer(normalising(), loss="mse", accumulate=16)
+    variances = []
+    for _ in range(40):
+        trainer.fit(data, 32, progress=False)
+        variances.append(statistics(trainer, tmp_path)[1])
+    np.testing.assert_allclose(np.mean(variances, 0), data["x"].var(0), rtol=0.15)
 
 
 @pytest.mark.parametrize("batch", ["n", 4])

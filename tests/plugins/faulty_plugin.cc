@@ -11,7 +11,7 @@
 #ifdef OTHER_INTERFACE
 #define BENDAY_FINGERPRINT "interface 0, compiler " __VERSION__
 #else
-#define BENDAY_FINGERPRINT "interface 1, compiler 9.1.0, abseil 20200225"
+#define BENDAY_FINGERPRINT "interface 2, compiler 9.1.0, abseil 20200225"
 #endif
 
 // None of such a library's code may run.

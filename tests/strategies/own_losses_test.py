@@ -55,6 +55,10 @@ SUMMED = {
     "masked": lambda y, t: (per_token(y, t) * counted(t)).sum() / counted(t).sum().clamp(min=1),
     "normalised_mask": lambda y, t: (per_token(y, t) * (counted(t) / counted(t).mean())).mean(),
     "by_rows": lambda y, t: per_token(y, t).sum() / y.shape[0],
+    "halved_by_rows": lambda y, t: 0.5 * per_token(y, t).square().sum() / y.shape[0],
+    "two_by_rows": lambda y, t: (per_token(y, t).sum() + y.square().sum()) / y.shape[0],
+    "each_by_rows": lambda y, t: (per_token(y, t) / y.shape[0]).sum(),
+    "by_tokens": lambda y, t: per_token(y, t).sum() / (y.shape[0] * y.shape[1]),
     "dot": lambda y, t: per_token(y, t).flatten() @ counted(t).flatten() / counted(t).sum(),
     "gathered": lambda y, t: -y.log_softmax(-1).gather(2, t.clamp(min=0)[..., None]).mean(),
     "picked": picked,
@@ -68,6 +72,8 @@ TIED = {
     "worst": lambda y, t: per_token(y, t).max(),
     "neighbours": lambda y, t: (y[1:] - y[:-1]).square().mean() + t.sum(),
     "over_rows": lambda y, t: (y.softmax(0) * counted(t)[..., None]).sum(),
+    "by_position": lambda y, t: (per_token(y, t) * torch.arange(y.shape[0])[:, None]).mean(),
+    "other_rows": lambda y, t: (y - y[t[:, -1].clamp(min=0)]).square().mean(),
     "running": lambda y, t: per_token(y, t).cumsum(0).mean(),
 }
 
@@ -141,13 +147,28 @@ def test_evaluation_is_of_all_the_data_at_once(name, batch_size):
 @pytest.mark.parametrize("name", SUMMED)
 @pytest.mark.parametrize("fixed", [1, 4])
 def test_a_fixed_batch_size_and_its_filler_change_nothing(name, fixed):
-    if (name, fixed) in [("by_rows", 1), ("dot", 1), ("picked", 1)]:
+    if (name, fixed) in [("picked", 1)]:
         pytest.skip("with one row, the file does not show what is summed over the batch")
     loss, weights = whole(name, rows(11))
     trainer = trainer_for(name, fixed)
     assert trainer.evaluate(rows(11), 6, progress=False)["loss"] == pytest.approx(loss, 1e-5)
     assert trainer.fit(rows(11), 11, progress=False)[0]["loss"] == pytest.approx(loss, 1e-5)
     assert_close(trainer.parameters(), weights, 1e-4)
+
+
+def test_a_factor_that_may_or_may_not_be_the_fixed_batch_size_is_refused():
+    def quarter(b, outputs):
+        return b.op("Mul", b.op("ReduceSum", outputs[0], keepdims=0), 0.25)
+
+    network, x = seeded(nn.Linear(4, 3)), normal(12, 4)
+    three, four = (
+        benday.Trainer(export(network, x[:size], dynamic=False), loss=quarter, optimizer=SGD())
+        for size in (3, 4)
+    )
+    expected = network(torch.tensor(x)).sum().item() / 4
+    assert three.evaluate({"x": x}, progress=False)["loss"] == pytest.approx(expected, 1e-5)
+    with pytest.raises(benday.Error, match="holds its fixed batch size"):
+        four.fit({"x": x})
 
 
 def test_rows_are_followed_through_a_recurrent_layer():

@@ -12,6 +12,10 @@ from benday._cli.output import listed, note
 
 IGNORED = -100  # The label that the losses leave out.
 
+_DENIAL = re.compile(
+    r"(no[tn]?|neg|bad|false|wrong|fail|reject)(ed|ative)?(?![a-z])|(un|irr)[a-z]{4}|different"
+)
+
 
 @dataclass(frozen=True)
 class Head:
@@ -149,8 +153,15 @@ def _by_position(head: Head, found: list[str], wanted: int | None, path: Path) -
 
 def _affirmative_last(pair: list[str]) -> list[str]:
     """A single score says yes, so "relevant" comes after "unrelated" and "not relevant"."""
-    negated = [bool(re.match(r"(?i)(no[tn]?|neg)(?![a-z])|un[a-z]{4}", name)) for name in pair]
-    return pair[::-1] if negated == [False, True] else pair
+    first, second = (name.casefold() for name in pair)
+
+    def denies(name: str, other: str) -> bool:
+        prefixed = re.fullmatch(rf"(i[lmnr]|mis|dis|non|un)\W?{re.escape(other)}", name)
+        return bool(prefixed or _DENIAL.match(name))
+
+    ordered = pair[::-1] if denies(second, first) and not denies(first, second) else pair
+    note(f"the model's one score is that of {listed(ordered[1:])}")
+    return ordered
 
 
 def check_trainable(head: Head, loss: str) -> None:

@@ -13,7 +13,7 @@ from benday._checks import Error
 from benday._cli.progress import progress
 
 ONE_COLUMN = "\0"  # A delimiter that no decoded text holds.
-_DELIMITERS = "\t;|,"  # Where two fit equally, the one that is rarer in prose is meant.
+_DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
 
 
@@ -35,11 +35,20 @@ def find_delimiter(text: str) -> tuple[str, str]:
     if stated := re.match(r'"?sep=([^"\n])"?(?=\n)', text, re.IGNORECASE):
         return stated[1], text[stated.end() :]
 
-    def evenness(delimiter: str) -> float:
+    def fit(delimiter: str) -> tuple[float, bool, int]:
         rows = first_records(text, delimiter)
-        return usual_width([row for row in rows if len(row.fields) > 1])[1] / max(len(rows), 1)
+        split = [row for row in rows if len(row.fields) > 1]
+        width, count = usual_width(split)
+        # Where two fit equally, the one is meant that leaves a short column, for the labels.
+        columns = zip(*(row.fields for row in split if len(row.fields) == width), strict=True)
+        shortest = min((len("".join(column)) for column in columns), default=0)
+        cuts_numbers = delimiter == "," and all(
+            re.search(r'[;|][\s"]*-?\d+,\d+"?$', ",".join(row.fields)) for row in split
+        )
+        tabs = delimiter == "\t"
+        return count / max(len(rows), 1), not cuts_numbers, 0 if tabs else -shortest
 
-    return max(_DELIMITERS, key=evenness), text
+    return max(_DELIMITERS, key=fit), text
 
 
 def first_records(text: str, delimiter: str) -> list[Record]:

@@ -15,7 +15,7 @@ from benday import _job, _native
 from benday._checks import Error
 from benday._cli import checkpoints, destinations, options
 from benday._cli.arrays import is_arrays
-from benday._cli.models import OUTPUT_KEY, ModelFile, count_parameters
+from benday._cli.models import MULTI_LABEL, OUTPUT_KEY, ModelFile, count_parameters
 from benday._cli.output import counted, note, print_json, wants_traceback
 from benday._cli.tasks import Task, find_task
 from benday._cli.text import TextBatches
@@ -146,10 +146,15 @@ def _write(
 ) -> None:
     trainer.export(args.out, metadata=metadata)
     if model.checkpoint:
-        # A single score for two classes is not one of them.
-        named = task.classes if task.loss == "cross_entropy" else []
-        weights = trainer.parameters()
-        bert.save(model.checkpoint, args.save_pretrained, weights, classes=named or None)
+        # A single score for two classes is not one of them, and transformers has no word for it.
+        one_for_two = task.loss == "binary_cross_entropy" and task.problem != MULTI_LABEL
+        bert.save(
+            model.checkpoint,
+            args.save_pretrained,
+            trainer.parameters(),
+            classes=None if one_for_two else task.classes or None,
+            problem_type=None if one_for_two else task.problem,
+        )
         note(f"wrote {args.save_pretrained}")
 
 

@@ -147,6 +147,7 @@ def save(
     weights: Mapping[str, Any] | None = None,
     *,
     classes: Iterable[str] | None = None,
+    problem_type: str | None = None,
 ) -> None:
     """Writes a folder that `transformers` loads, with the tokenizer of the model's checkpoint.
 
@@ -155,6 +156,7 @@ def save(
         folder: Is made if need be.
         weights: Arrays that take the place of the model's own, such as `trainer.parameters()`.
         classes: The names of a classifier's classes; by default the checkpoint's, if they fit.
+        problem_type: Such as "regression"; by default the checkpoint's, if the classes stay.
     """
     if not isinstance(model, Model):
         _checks.refuse("model", "one from bert.load or bert.build", model)
@@ -168,4 +170,5 @@ def save(
             classes = model.classes
     names = [] if classes is None else _checks.texts("classes", classes)
     inherited = files.pop(_CONFIG_FILE, b"")
-    _native.bert_save(path, model.config, model, newer, names, inherited, files)
+    problem = "" if problem_type is None else _checks.text("problem_type", problem_type)
+    _native.bert_save(path, model.config, model, newer, names, inherited, files, problem)
