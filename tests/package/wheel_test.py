@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from installation import ROOT, attempt, run, toolchain
+from installation import ROOT, Installation, attempt, run, toolchain
 from onnx import TensorProto, helper, numpy_helper
 from regression import STEP, Regression
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -35,6 +35,17 @@ def test_wheel_has_the_licences_that_its_notices_link(wheel):
     links = set(re.findall(r"\]\((?!https:)(.+?)\)", notices))
     assert "LICENSE" in links
     assert all((info / "licenses" / link).read_bytes() for link in links)
+
+
+def test_auditwheel_confirms_the_tag(wheel, tmp_path):
+    auditor = Installation(tmp_path / "auditor")
+    auditor.pip("install", "auditwheel==6.8.2")
+    report = json.loads(run(auditor.python, "-m", "auditwheel", "show", "--json", wheel))
+    needed, promised = (
+        re.search(r"manylinux_2_(\d+)_x86_64", text) for text in (report["overall_tag"], wheel.name)
+    )
+    assert needed, report
+    assert int(needed[1]) <= int(promised[1]), report
 
 
 def test_libraries_need_no_more_than_the_tag_promises(wheel, installed):

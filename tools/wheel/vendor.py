@@ -14,10 +14,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from symbol_versions import rename_versions
+
 FOLDER = "_libs"
 
 # Every Linux has the first of these. MPI is the user's own, if it is used at all.
 NOT_CARRIED = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|rt|mpi))\.so")
+# It is opened globally before the plugin that calls it, so the wheel need not ask for it.
+MPI = "libmpi.so.40"
+# Highway needs a conversion of halves that came with GCC 12, and so gets a private libgcc. All else
+# must share the system's, which unwinds the stack.
+LIBGCC, PRIVATE_LIBGCC, HIGHWAY = "libgcc_s.so.1", "libgcc_s-benday.so.1", "libhwy.so.1"
 OURS = re.compile(r"libbenday(_\w+)?\.so")
 # An outside plugin asks for these by name, and must get the copy that the core uses. Abseil's names
 # hold its version, and one OpenMP runtime for the process keeps two pools from competing.
@@ -76,7 +83,7 @@ def vendor(
 ) -> None:
     """Copies `binding` to `destination`, and `plugins` and all libraries to a folder beside it."""
     libraries = dependencies([binding, *plugins], tools) | {path.name: path for path in plugins}
-    require_notices(libraries, notices)
+    require_notices([*libraries, LIBGCC], notices)
     shared = [name for name in libraries if SHARED.match(name)]
     private = {
         name: name.replace(".so", "-benday.so", 1)
@@ -99,8 +106,12 @@ def vendor(
                 word for pair in private.items() for word in ("--replace-needed", *pair)
             ]
             lines(tools.patchelf, *replacements, *edits, target)
+            lines(tools.patchelf, "--remove-needed", MPI, target)
+            if source.name == HIGHWAY:
+                lines(tools.patchelf, "--replace-needed", LIBGCC, PRIVATE_LIBGCC, target)
             # As RPATH, which unlike RUNPATH comes before LD_LIBRARY_PATH.
             lines(tools.patchelf, "--force-rpath", "--set-rpath", rpath, target)
+            rename_versions(target, {*private.values(), PRIVATE_LIBGCC})
 
         folder = destination.parent / FOLDER
         folder.mkdir(parents=True)
@@ -108,3 +119,5 @@ def vendor(
         for name, source in libraries.items():
             soname = private.get(name, name)
             copy(source, folder / soname, "$ORIGIN", "--set-soname", soname)
+        libgcc = libraries[HIGHWAY].with_name(LIBGCC)
+        copy(libgcc, folder / PRIVATE_LIBGCC, "$ORIGIN", "--set-soname", PRIVATE_LIBGCC)
