@@ -6,6 +6,7 @@ benday_plugin(
         "-O2",
         "-fopenmp",
     ],
+    linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
         ":simd",

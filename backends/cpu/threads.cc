@@ -1,5 +1,6 @@
 #include "backends/cpu/threads.h"
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
@@ -20,6 +21,18 @@
 
 namespace benday::cpu {
 namespace {
+
+// In a child that would wait for ever on its parent's threads.
+bool has_lost_team = false;
+
+// LLVM's and Intel's runtimes keep their threads through a pause. They start
+// afresh in a child unless they are told not to, as scikit-learn tells them.
+bool SurvivesForks() {
+  const char* setting = std::getenv("KMP_INIT_AT_FORK");
+  bool restarts = setting == nullptr;
+  return restarts || (absl::SimpleAtob(setting, &restarts) && restarts) ||
+         dlsym(RTLD_DEFAULT, "kmp_get_blocktime") == nullptr;
+}
 
 int PhysicalCores() {
   cpu_set_t allowed;
@@ -69,15 +82,17 @@ int GrantedThreads(int wanted) {
 
 // A team within a team competes with its siblings for the thread limit.
 bool CanStartTeam() {
-  return omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+  return !has_lost_team && omp_in_parallel() == 0 &&
+         omp_get_max_active_levels() > 0;
 }
 
 ThreadScope::ThreadScope(int threads)
     : previous_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
   // A forked child would wait for ever on threads that only its parent has.
   // Both start new ones when they need them.
-  [[maybe_unused]] static const int kEndsTeamBeforeFork = pthread_atfork(
-      [] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+  [[maybe_unused]] static const int kEndsTeamBeforeFork =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr,
+                     [] { has_lost_team |= !SurvivesForks(); });
   omp_set_num_threads(threads);
   if (was_dynamic_ != 0) omp_set_dynamic(0);
 }
@@ -154,7 +169,7 @@ void Split::Share(absl::FunctionRef<void(int, Claims&)> work) const {
 // The team is always the whole one: a smaller team would make OpenMP end its
 // spare threads, and the next kernel start them again.
 void Split::RunInParallel(Body body) const {
-#pragma omp parallel num_threads(threads_)
+#pragma omp parallel num_threads(has_lost_team ? 1 : threads_)
   for (int part = omp_get_thread_num(); part < parts_;
        part += omp_get_num_threads()) {
     body(part, Start(part), Start(part + 1));

@@ -42,11 +42,12 @@ RUNTIMES = set(re.findall(r"/\S*/libg?omp[.-]\S*", Path("/proc/self/maps").read_
 
 
 @pytest.mark.parametrize("runtime", sorted(RUNTIMES), ids=os.path.basename)
-def test_child_and_parent_make_the_same_step(runtime):
+@pytest.mark.parametrize("restarts", ["TRUE", "FALSE"])
+def test_child_and_parent_make_the_same_step(runtime, restarts):
     output = subprocess.check_output(
         [sys.executable, "-Bc", PROGRAM],
         cwd=Path(__file__).parent,
-        env=os.environ | {"LD_PRELOAD": runtime},
+        env=os.environ | {"LD_PRELOAD": runtime, "KMP_INIT_AT_FORK": restarts},
         timeout=PATIENCE,
     )
     child, parent = output.split()
