@@ -14,10 +14,41 @@
 namespace benday {
 namespace {
 
+struct Number {
+  double value;
+  bool is_quotient;
+};
+
+// Exporters leave the arithmetic of `1 / n` in the graph.
+std::optional<Number> FoldedNumber(const ModelGraph& graph,
+                                   const std::string& tensor, int depth = 0) {
+  constexpr int kMaxDepth = 4;
+  if (const std::optional<double> value = ConstantNumber(graph, tensor)) {
+    return Number{*value, false};
+  }
+  const ModelNode* node =
+      graph.FindProducer(TraceBack(graph, tensor, {"Cast", "Identity", "Neg"}));
+  if (depth == kMaxDepth || !IsOp(node, {"Div", "Mul", "Reciprocal"})) {
+    return std::nullopt;
+  }
+  Number result = {1, node->op_type != "Mul"};
+  for (const std::string& input : node->inputs) {
+    const std::optional<Number> factor = FoldedNumber(graph, input, depth + 1);
+    if (!factor) return std::nullopt;
+    const bool divides =
+        node->op_type != "Mul" && &input == &node->inputs.back();
+    result.value *= divides ? 1 / factor->value : factor->value;
+    result.is_quotient |= factor->is_quotient;
+  }
+  return result;
+}
+
 struct Divisor {
   const ModelNode* node;
   double value;
   size_t other_input;
+  // A plain factor may as well be a weight of the loss.
+  bool is_division;
 };
 
 std::optional<Divisor> DivisorOf(const ModelGraph& graph,
@@ -26,10 +57,11 @@ std::optional<Divisor> DivisorOf(const ModelGraph& graph,
     return std::nullopt;
   const bool divides = node->op_type == "Div";
   for (const size_t side : {1, 0}) {
-    const std::optional<double> number =
-        ConstantNumber(graph, node->inputs[side]);
+    const std::optional<Number> number =
+        FoldedNumber(graph, node->inputs[side]);
     if (!number || (divides && side == 0)) continue;
-    return Divisor{node, std::abs(divides ? *number : 1 / *number), 1 - side};
+    return Divisor{node, std::abs(divides ? number->value : 1 / number->value),
+                   1 - side, divides || number->is_quotient};
   }
   return std::nullopt;
 }
@@ -75,8 +107,8 @@ absl::StatusOr<bool> IsDividedByBatchSize(const ModelGraph& graph,
                                           const ModelNode& sum, int64_t rows,
                                           int64_t terms) {
   const ModelNode* doubtful = nullptr;
-  for (const auto& [node, value, other_input] : DivisorsOf(graph, sum)) {
-    const double share = value / static_cast<double>(rows);
+  for (const Divisor& divisor : DivisorsOf(graph, sum)) {
+    const double share = divisor.value / static_cast<double>(rows);
     if (share < 0.5 || share > 1e12 ||
         std::abs(share / std::round(share) - 1) > 1e-6) {
       continue;
@@ -84,8 +116,8 @@ absl::StatusOr<bool> IsDividedByBatchSize(const ModelGraph& graph,
     // The batch size alone, or with sizes of the other axes, or with the 2 of a
     // squared error.
     const bool is_count = 2 * terms % std::llround(share) == 0;
-    if (is_count && node->op_type == "Div") return true;
-    if (rows > 1 || is_count) doubtful = node;
+    if (is_count && divisor.is_division) return true;
+    if (rows > 1 || is_count) doubtful = divisor.node;
   }
   if (doubtful == nullptr) return false;
   return Invalid("the file does not show whether the number in ",

@@ -49,7 +49,6 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"NegativeLogLikelihoodLoss", "."},
     {"PRelu", ".l"},
     {"Pad", "."},
-    {"Pow", "."},
     {"QuantizeLinear", ""},
     {"RMSNormalization", ".s"},
     {"RNN", ".mmb-."},

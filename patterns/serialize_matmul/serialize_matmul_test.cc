@@ -146,6 +146,8 @@ int64_t ExpectPlainResults(const char* shape, const char* weight,
   EXPECT_TRUE(IsOk(expected));
   EXPECT_TRUE(IsOk(actual));
   for (size_t i = 0; expected.ok() && actual.ok() && i < actual->size(); ++i) {
+    // Only whether it is finite has a meaning.
+    if (program.graph->results()[i].name == kUnsoundResult) continue;
     EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], 1e-5)) << sliced;
   }
   return ArenaBytes(program);

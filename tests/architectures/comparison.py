@@ -67,10 +67,13 @@ def compare(network, inputs, export):
     before, after = initializers(model), initializers(export(moved, inputs))
     assert before.keys() == after.keys()
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
-    assert gradients.keys() == changed
+    # A tied weight that the exporter split trains as one again.
+    for name in changed - gradients.keys():
+        assert any(np.array_equal(before[name].T, before[tied]) for tied in gradients), name
+    assert gradients.keys() <= changed
 
     change = sum(
-        np.sum(gradients[name] * np.float64(after[name] - before[name])) for name in changed
+        np.sum(gradients[name] * np.float64(after[name] - before[name])) for name in gradients
     )
     np.testing.assert_allclose(change, expected_change, rtol=5e-3)
 

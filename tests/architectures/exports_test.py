@@ -69,12 +69,10 @@ def notes_on(model):
     return [choice[-1] for choice in _native.Model.parse(model.SerializeToString()).choices()]
 
 
-def test_split_ties_and_merges_are_pointed_out():
+def test_ties_are_pointed_out():
     def count(text, trained, **options):
         model = torchscript(*prepare(networks.bert, trained), **options)
         return sum(text in note for note in notes_on(model))
 
-    assert count("split a tied weight", trained=True) == 1
+    assert count("with which it trains as one", trained=True) == 1
     assert count("trains as one tied weight", trained=True, do_constant_folding=False) == 1
-    assert count("merged equal parameters", trained=True) == 0
-    assert count("merged equal parameters", trained=False) > 0

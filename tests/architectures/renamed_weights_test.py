@@ -93,3 +93,24 @@ def test_what_the_exporter_has_recorded_as_a_buffer_does_not_train():
 
     model = exporters.dynamo(Projected().eval(), {"x": torch.randn(3, 4)})
     assert list(benday.Trainer(model, loss="mse", optimizer=SGD()).parameters()) == ["scale"]
+
+
+class PowerMean(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.p = nn.Linear(4, 4), nn.Parameter(torch.full((1,), 3.0))
+
+    def forward(self, *inputs):
+        x = self.dense(inputs[0])
+        return x.clamp(min=0.1).pow(self.p).mean(-1) + x.pow(2).mean(-1)
+
+
+@pytest.mark.parametrize("export", [exporters.torchscript, exporters.dynamo])
+def test_a_learned_exponent_trains_and_a_written_one_does_not(export):
+    torch.manual_seed(0)
+    network, x = PowerMean(), torch.randn(5, 4)
+    trainer = benday.Trainer(export(network, {"x": x}), loss="mse", optimizer=SGD(0))
+    network(x).square().mean().backward()
+    gradients = trainer.gradients({"x": x.numpy(), "labels": np.zeros(5, np.float32)})
+    assert len(gradients) == 3
+    np.testing.assert_allclose(gradients["p"], network.p.grad, rtol=1e-3, atol=1e-6)

@@ -80,6 +80,7 @@ def test_training_on_text_gives_onnx_and_a_checkpoint(benday, classes):
         rows = benday("run", model, *(f"the {word}" for word in words))[0]["predictions"]
         assert [row["label"] for row in rows] == [TOPICS[word] for word in words]
     assert_close(by_onnx_runtime("tuned.onnx"), outputs_of(reload(Path("tuned"))))
+    assert reload(Path("tuned")).config.problem_type == "single_label_classification"
 
 
 @pytest.mark.parametrize(

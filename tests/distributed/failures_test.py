@@ -17,7 +17,7 @@ import benday
 DISAGREEMENTS = {
     "seed": ({"seed": 1}, "the seed: it has 1, and rank 0 has 0"),
     "rate": ({"optimizer": benday.optim.AdamW(0.03)}, "the learning rate"),
-    "decay": ({"optimizer": benday.optim.AdamW(0.02, weight_decay=0.5)}, "weight_decay=0.5"),
+    "decay": ({"optimizer": benday.optim.AdamW(0.02, weight_decay=0.5)}, "weight_decay: it has"),
     "optimizer": ({"optimizer": benday.optim.SGD(0.02)}, "the optimizer: it has sgd"),
     "loss": ({"loss": "mse"}, "the loss: it has mse"),
     "clipping": ({"clip_norm": 1.0}, "clip_norm: it has 1, and rank 0 has none"),

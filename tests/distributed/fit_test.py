@@ -155,7 +155,7 @@ def test_a_signal_ends_the_job_and_the_run_resumes(command, tmp_path, sent):
     os.kill(job.pid if sent == signal.SIGUSR1 else one_rank, sent)
     ended = jobs.finish(job)
     assert ended.returncode != 0
-    assert ended.stderr.count("add --resume") == (sent != signal.SIGKILL)
+    assert ended.stderr.count("the same command continues") == (sent != signal.SIGKILL)
 
     trainer = make_trainer()
     trainer.restore(state)

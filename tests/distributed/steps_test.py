@@ -160,7 +160,9 @@ def test_running_statistics_are_shared(job, tmp_path):
     weights, expected = subjects.mlp_weights(), 0
     for seed, rows in enumerate(ROWS):
         h = np.tanh(examples(rows, seed)["x"] @ weights["w1"] + weights["b1"])
-        expected = 0.9 * expected + 0.1 * h.mean(0)
+        # A rank with a single row has no variance, and leaves its statistics.
+        shares = [subjects.rows_of({"h": h}, r, len(results))["h"] for r in range(len(results))]
+        expected += sum(0.1 * (s - expected).sum(0) for s in shares if len(s) > 1) / rows
     (mean,) = (t for t in onnx.load(folder / "norm0.onnx").graph.initializer if t.name == "mean")
     np.testing.assert_allclose(onnx.numpy_helper.to_array(mean), expected, atol=1e-6)
 

@@ -92,8 +92,8 @@ def test_halves_stay_halves_only_in_the_commands_estimate(benday):
     ("line", "reason"),
     [
         ("profile --out no/report.html", "cannot write 'no/report.html'"),
-        ("profile --out model.onnx", "different files"),
-        ("profile --out a --trace a", "different files"),
+        ("profile --out model.onnx", "which the command reads"),
+        ("profile --out a --trace a", "the file of --out"),
         ("profile --device nothing --out a", "nothing"),
         ("profile --shape x=1,2 --out a", "the model expects"),
         ("bench --device cpu --device ipu_sim:mk9", "mk9"),

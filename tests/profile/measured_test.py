@@ -89,7 +89,7 @@ def test_micro_batches_are_counted_for_one_replica(replicas):
     assert_consistent(data)
     assert data["replicas"] == replicas
     assert calls(data, "matmul") == 3 * 4
-    assert calls(data, "adam_update", "update") == 3
+    assert sum(calls(data, op, "update") for op in ("adam_update", "cpu.watched_update")) == 3
     parts = [part for part, _ in itertools.groupby(span["part"] for span in data["timeline"])]
     assert parts == [-1, 0, 1, 2, 3, -1]
     assert any(span["kind"] == "collective" for span in data["timeline"]) == (replicas > 1)

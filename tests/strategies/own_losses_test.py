@@ -55,6 +55,7 @@ SUMMED = {
     "masked": lambda y, t: (per_token(y, t) * counted(t)).sum() / counted(t).sum().clamp(min=1),
     "normalised_mask": lambda y, t: (per_token(y, t) * (counted(t) / counted(t).mean())).mean(),
     "by_rows": lambda y, t: per_token(y, t).sum() / y.shape[0],
+    "times_reciprocal": lambda y, t: (1 / y.shape[0]) * per_token(y, t).sum(),
     "halved_by_rows": lambda y, t: 0.5 * per_token(y, t).square().sum() / y.shape[0],
     "two_by_rows": lambda y, t: (per_token(y, t).sum() + y.square().sum()) / y.shape[0],
     "each_by_rows": lambda y, t: (per_token(y, t) / y.shape[0]).sum(),
