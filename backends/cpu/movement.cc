@@ -154,6 +154,16 @@ Kernel PrepareUnslice(const Node& node, const KernelContext& context) {
 }
 
 Kernel PrepareConcat(const Node& node, const KernelContext& context) {
+  if (node.output().dtype() == DType::kF32 &&
+      std::ranges::all_of(node.inputs(),
+                          [](Value input) { return input.size() == 1; })) {
+    return {[](const KernelArgs& args) {
+      for (size_t i = 0; i < args.inputs.size(); ++i) {
+        args.out<float>(0)[i] = *args.in<float>(i);
+      }
+      return absl::OkStatus();
+    }};
+  }
   std::vector<Placer> placers;
   for (const Strided& target : host::ConcatTargets(node)) {
     placers.emplace_back(target, node.output().dtype(), context.threads);

@@ -27,16 +27,25 @@ decltype(auto) VisitWide(DType dtype, const Visitor& visit) {
   return visit(int64_t{});
 }
 
-// Convert `count` elements of a tensor, from element `first` on.
+// Convert `count` elements of a tensor, from element `first` on. Single
+// numbers, of which an optimizer computes many, take a short way.
 template <typename T>
 void Load(DType dtype, const void* tensor, int64_t first, int64_t count,
           T* wide) {
+  if (dtype == DTypeOf<T>() && count == 1) {
+    *wide = static_cast<const T*>(tensor)[first];
+    return;
+  }
   CastElements(dtype, host::Advance(tensor, first * ByteWidth(dtype)),
                DTypeOf<T>(), wide, count);
 }
 template <typename T>
 void Store(const T* wide, DType dtype, void* tensor, int64_t first,
            int64_t count) {
+  if (dtype == DTypeOf<T>() && count == 1) {
+    static_cast<T*>(tensor)[first] = *wide;
+    return;
+  }
   CastElements(DTypeOf<T>(), wide, dtype,
                host::Advance(tensor, first * ByteWidth(dtype)), count);
 }

@@ -23,6 +23,8 @@ def _on_all_ranks(
 ) -> Callable[Concatenate["Trainer", _Arguments], _Result]:
     @functools.wraps(method)
     def call(self: "Trainer", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if self._job is None:  # A small model's step would feel the two further calls.
+            return method(self, *args, **kwargs)
         return _job.together(self._job, lambda: method(self, *args, **kwargs))
 
     return call

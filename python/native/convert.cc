@@ -23,6 +23,8 @@ nb::object Helper(const char* name) {
 std::optional<DType> DTypeOfFormat(std::string_view format, int64_t bytes) {
   if (format.size() != 1) return std::nullopt;
   if (format == "?") return DType::kBool;
+  if (format == "f") return DType::kF32;
+  if (format == "l" && bytes == 8) return DType::kI64;
   for (const auto& [prefix, codes] :
        {std::pair{"f", "efd"}, {"i", "bhilq"}, {"u", "BHILQ"}}) {
     if (std::string_view(codes).find(format) != std::string_view::npos) {
@@ -30,6 +32,15 @@ std::optional<DType> DTypeOfFormat(std::string_view format, int64_t bytes) {
     }
   }
   return std::nullopt;
+}
+
+// Asking for an attribute that is not there is slow.
+bool IsMasked(nb::handle array) {
+  static nb::handle plain;  // The interpreter's lock guards it.
+  if (!plain.is_valid()) {
+    plain = nb::getattr(nb::module_::import_("numpy"), "ndarray").release();
+  }
+  return !array.type().is(plain) && nb::hasattr(array, "mask");
 }
 
 // The type of an array from the package ml_dtypes, if it is storage-only.
@@ -114,8 +125,7 @@ BorrowedTensors::BorrowedTensors(nb::handle mapping) {
     }
     Tensor& tensor = tensors_[name];
     // The buffer of a masked array has the values that it hides.
-    if (!nb::hasattr(array, "mask") &&
-        buffers_.emplace_front().Open(array, tensor)) {
+    if (!IsMasked(array) && buffers_.emplace_front().Open(array, tensor)) {
       continue;
     }
     const std::optional<DType> stored = StorageTypeOf(array);
