@@ -169,14 +169,15 @@ absl::StatusOr<Batches> SplitIntoBatches(Trainer& trainer, TensorMap data,
   const BatchAxis& axis = trainer.batch_axis();
   ABSL_RETURN_IF_ERROR(CheckCanSplit(axis, data));
   ABSL_ASSIGN_OR_RETURN(const RowLayout layout, trainer.LayoutOf(data));
-  ABSL_ASSIGN_OR_RETURN(
-      Batches batches,
-      Split(axis, data, layout, batch_size, trainer.has_running_statistics()));
+  const TensorMap kept = data;
+  ABSL_ASSIGN_OR_RETURN(Batches batches,
+                        Split(axis, std::move(data), layout, batch_size,
+                              trainer.has_running_statistics()));
   // Better to hear now than after an epoch that the last one cannot be filled.
   const int64_t over = layout.rows % batches.batch_size.value_or(1);
   if (axis.fixed_size() && over > 0) {
     ABSL_ASSIGN_OR_RETURN(const TensorMap last,
-                          PickRows(data, layout, RowOrder(over, std::nullopt)));
+                          PickRows(kept, layout, RowOrder(over, std::nullopt)));
     ABSL_RETURN_IF_ERROR(trainer.CheckCanCut(last));
   }
   return batches;

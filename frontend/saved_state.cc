@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -13,7 +14,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "core/model/function_defaults.h"
 #include "core/session/checkpoint.h"
+#include "frontend/model_queries.h"
 #include "frontend/parts.h"
 #include "frontend/settings.h"
 #include "ops/losses/vocabulary.h"
@@ -88,19 +91,33 @@ void AddAttribute(std::string_view name, const Attribute& attribute,
 }
 
 // Leaves out what a stock loss adds, so that its form may change without
-// turning away the checkpoints that exist.
+// turning away the checkpoints that exist. For their sake too, the defaults of
+// functions have a digest of their own.
 void AddGraph(const ModelGraph& graph, Digest& digest) {
   for (const ModelNode& node : graph.nodes) {
     if (node.domain == loss_op::kDomain) continue;
     digest.Add(node.OpKey());
     for (const std::string& input : node.inputs) digest.Add(input);
-    for (const auto& [name, value] : node.attrs)
-      AddAttribute(name, value, digest);
+    for (const auto& [name, value] : node.attrs) {
+      if (!IsFunctionDefault(node, name)) AddAttribute(name, value, digest);
+    }
   }
   for (const Initializer& initializer : graph.initializers) {
     if (initializer.name != kRealRows && initializer.name != kHasRows)
       digest.Add(initializer.name, initializer.tensor);
   }
+}
+
+// Empty if there are none.
+std::string DigestOfFunctionDefaults(const ModelGraph& graph) {
+  std::optional<Digest> digest;
+  for (const ModelNode* node : AllNodes(graph)) {
+    for (const auto& [name, value] : node->attrs) {
+      if (!IsFunctionDefault(*node, name)) continue;
+      AddAttribute(name, value, digest ? *digest : digest.emplace());
+    }
+  }
+  return digest ? absl::StrCat("+", digest->ToString()) : "";
 }
 
 std::string Checksum(const Checkpoint& checkpoint) {
@@ -174,7 +191,11 @@ absl::Status CheckFits(const SavedState& state, const TrainerIdentity& identity,
     return Invalid("it is from another model, or from a run that trained or ",
                    "overrode other weights");
   }
-  if (state.identity.model != identity.model) {
+  // The first release read no defaults of functions.
+  const bool fits_without_defaults =
+      state.has_earlier_weights &&
+      identity.model.starts_with(state.identity.model + "+");
+  if (state.identity.model != identity.model && !fits_without_defaults) {
     return Invalid(
         "it is from another model: the graph or its constants differ");
   }
@@ -203,7 +224,8 @@ TrainerIdentity Identify(const ModelGraph& graph, const Training& training) {
     for (const std::string& weight : group.weights) groups.Add(weight);
     groups.Add("");
   }
-  return {model.ToString(), training.optimizer, groups.ToString()};
+  return {model.ToString() + DigestOfFunctionDefaults(graph),
+          training.optimizer, groups.ToString()};
 }
 
 std::string DigestOf(const TensorMap& tensors) {

@@ -68,7 +68,7 @@ absl::StatusOr<StepModels::Norms> StepModels::NormsWithoutVariance(
 }
 
 StepModel& StepModels::Derived(SummedFor purpose, std::optional<LossForm> form,
-                               Norms frozen, bool unbiased) {
+                               const Norms& frozen, bool unbiased) {
   StepModel& derived = derived_[{purpose, form, frozen, unbiased}];
   if (derived.model != nullptr) return derived;
   Model model =
@@ -82,7 +82,7 @@ StepModel& StepModels::Derived(SummedFor purpose, std::optional<LossForm> form,
 
 absl::StatusOr<StepModel*> StepModels::ForTraining(const Parts& parts,
                                                    bool summed) {
-  ABSL_ASSIGN_OR_RETURN(Norms frozen, NormsWithoutVariance(parts));
+  ABSL_ASSIGN_OR_RETURN(const Norms frozen, NormsWithoutVariance(parts));
   // The variance within a small part falls short of the batch's.
   const bool unbiased = !norms_.empty() && parts.count > 1;
   if (!summed && frozen.empty() && !unbiased) return &training_;
@@ -90,8 +90,7 @@ absl::StatusOr<StepModel*> StepModels::ForTraining(const Parts& parts,
   if (summed) {
     ABSL_ASSIGN_OR_RETURN(form, FormFor(parts));
   }
-  return &Derived(SummedFor::kTraining, std::move(form), std::move(frozen),
-                  unbiased);
+  return &Derived(SummedFor::kTraining, std::move(form), frozen, unbiased);
 }
 
 absl::StatusOr<StepModel*> StepModels::SummedForEvaluation(const Parts& parts) {

@@ -61,7 +61,7 @@ class StepModels {
   absl::StatusOr<LossForm> FormFor(const Parts& parts);
   absl::StatusOr<Norms> NormsWithoutVariance(const Parts& parts);
   StepModel& Derived(SummedFor purpose, std::optional<LossForm> form,
-                     Norms frozen, bool unbiased);
+                     const Norms& frozen, bool unbiased);
 
   const Registry& registry_;
   const Session& session_;

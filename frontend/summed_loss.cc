@@ -158,7 +158,7 @@ class Rewriter {
     return "";
   }
 
-  std::string MeanOfTerms(ModelNode node, const std::string& terms,
+  std::string MeanOfTerms(const ModelNode& node, const std::string& terms,
                           const RowSum& sum) {
     const std::string mean = Over(node, terms, sum);
     const std::string ones = LossOp(loss_op::kOnes, {mean});

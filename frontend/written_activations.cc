@@ -182,7 +182,7 @@ class Matcher {
 
   // Without a numerator, that is 1.
   Activation Quotient(const std::optional<std::string>& numerator,
-                      std::string denominator,
+                      const std::string& denominator,
                       const std::string& tensor) const {
     if (const auto term = Beside(Producer(denominator), {"Add"}, 1)) {
       const ModelNode* power = Producer(*term);

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "core/model/function_defaults.h"
 #include "core/model/internal/onnx_opsets.h"
 #include "core/model/internal/onnx_structure.h"
 #include "onnx/inliner/inliner.h"
@@ -94,6 +95,7 @@ class Specializer {
       }
       AttributeProto& value = *node.add_attribute() = *found;
       value.set_name(attribute.name());
+      value.set_doc_string(kIsFunctionDefault);
       ABSL_RETURN_IF_ERROR(
           Visit(value, {scope.function, scope.opsets, {}, true}));
     }

@@ -12,6 +12,7 @@
 
 #include "absl/strings/numbers.h"
 #include "core/base/file.h"
+#include "core/model/function_defaults.h"
 #include "core/model/internal/external_data.h"
 #include "core/model/internal/hoist_weights.h"
 #include "core/model/internal/onnx_functions.h"
@@ -229,6 +230,9 @@ class Reader {
       ABSL_RETURN_IF_ERROR(CheckOpsetExists(node.domain, opset->second));
     }
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
+      if (attribute.doc_string() == kIsFunctionDefault) {
+        *proto.mutable_doc_string() += FunctionDefaultNote(attribute.name());
+      }
       absl::StatusOr<Attribute> value = node.attrs.Has(attribute.name())
                                             ? Invalid("it is given twice")
                                             : ReadAttribute(attribute);

@@ -19,6 +19,7 @@ benday_pytest(
     ],
     data = [
         "earlier_weights.safetensors",
+        "function_default.safetensors",
         "further_layer.safetensors",
         "models.py",
         "version_1.safetensors",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import safetensors
 import safetensors.numpy
@@ -126,6 +127,28 @@ def with_other_weights():
             h = MatMul(x, first) z = MatMul(h, basis) y = Mul(z, logit_scale)}""",
         {"first": normal(4, 8), "basis": basis, "logit_scale": np.float32(0.7)},
     )
+
+
+def with_function(alpha):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 18, "local": 1]>
+        g (float[n, 4] x) => (float[n, 6] y) {{h = MatMul(x, first) y = local.Leak(h)}}
+        <domain: "local", opset_import: ["": 18]>
+        Leak <k: float = {alpha}> (a) => (b) {{c = Neg(a) b = LeakyRelu<alpha: float = @k>(c)}}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(4, 6), "first"))
+    return model
+
+
+def test_a_file_from_before_functions_had_their_defaults_opens(tmp_path):
+    path = Path(__file__).with_name("function_default.safetensors")
+    trainer = make_trainer(with_function(0.3), optimizer=SGD(0.1))
+    trainer.restore(path)
+    assert_same_bits(trainer.parameters(), {"first": safetensors.numpy.load_file(path)["first"]})
+
+    trainer.save(tmp_path / "now")
+    make_trainer(with_function(0.3), optimizer=SGD(0.1)).restore(tmp_path / "now")
+    assert_refused(tmp_path / "now", "another model", model=with_function(0.4), optimizer=SGD(0.1))
 
 
 def test_a_run_from_before_the_choice_of_weights_changed_keeps_its_own(tmp_path):
