@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_library")
+load("//tools/rules:defs.bzl", "benday_library")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -23,6 +23,52 @@ benday_library(
         "//optimizers",
         "//patterns",
     ],
+)
+
+# All that a plugin may include, whether it is built in or not.
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "//backends/host:host_backend_headers",
+        "//backends/host:kernel_support_headers",
+        "//backends/host:report_headers",
+        "//backends/host:residence_headers",
+        "//core:api_headers",
+        "//ops:backpropagate_headers",
+        "//ops:vocabulary_headers",
+        "//ops/convolution:window_headers",
+        "//ops/graphcore:vocabulary_headers",
+        "//ops/losses:vocabulary_headers",
+        "//ops/ordering:vocabulary_headers",
+        "//optimizers:common_headers",
+        "//optimizers:vocabulary_headers",
+        "//patterns:cut_headers",
+        "//patterns:matchers_headers",
+        "//patterns:step_headers",
+        "//patterns/replicate:vocabulary_headers",
+        "//patterns/serialize_matmul:vocabulary_headers",
+        "//patterns/strategy:options_headers",
+    ],
+)
+
+# benday_test adds this in another repository. It has the fewest plugins that can
+# compile a graph, differentiate it, update its weights and run it.
+benday_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["//core/testing:public_headers"],
+    implementation_deps = [
+        "//backends/reference",
+        "//core/testing:main",
+        "//core/testing:op_check",
+        "//ops:ir_ops",
+        "//patterns/autodiff",
+        "//patterns/lower",
+        "//patterns/memory",
+        "//patterns/simplify",
+        "//patterns/update",
+    ],
+    deps = ["//ops:vocabulary"],
 )
 
 filegroup(

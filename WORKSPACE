@@ -6,6 +6,6 @@ local_repository(
     path = "examples/plugins",
 )
 
-load("//bazel:workspace.bzl", "benday_workspace")
+load("//tools/rules:workspace.bzl", "benday_workspace")
 
 benday_workspace()

@@ -1,6 +1,6 @@
 # The core is one shared library, so that a program and its plugins share it.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_public_library", "benday_test")
 
 HEADERS = glob(["*/*.h"])
 
@@ -9,41 +9,87 @@ ONNX_SOURCES = glob(
     exclude = ["**/*_test.cc"],
 )
 
+# For programs: the interface of plugins, and sessions, files and the loader.
 benday_library(
     name = "core",
-    srcs = [":libbenday.so"],
-    visibility = ["//:__subpackages__"],
-    deps = [":headers"],
+    visibility = [
+        ":__subpackages__",
+        "//examples:__pkg__",
+        "//frontend:__pkg__",
+        "//models:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":api",
+        ":headers",
+    ],
 )
 
-filegroup(
-    name = "public_headers",
-    srcs = [
+# For plugins, built in or not.
+benday_public_library(
+    name = "api",
+    srcs = [":libbenday.so"],
+    hdrs = [
         "base/attributes.h",
+        "base/control_groups.h",
         "base/dtype.h",
+        "base/extensions.h",
+        "base/finite.h",
+        "base/fork.h",
+        "base/interruption.h",
+        "base/rounding.h",
+        "base/scratch_file.h",
         "base/status.h",
         "base/tensor.h",
         "base/tensor_type.h",
+        "ir/alias_analysis.h",
         "ir/buffer_plan.h",
         "ir/builder.h",
         "ir/graph.h",
         "ir/op.h",
         "ir/program.h",
         "ir/rewrite.h",
+        "ir/variable.h",
+        "model/model.h",
         "plugin/backend.h",
+        "plugin/budget.h",
+        "plugin/communicator.h",
+        "plugin/device_memory.h",
         "plugin/optimizer.h",
         "plugin/pass.h",
+        "plugin/pipeline.h",
         "plugin/plugin.h",
         "plugin/registry.h",
-        "plugin/strategy.h",
     ],
-    visibility = ["//api:__pkg__"],
+    deps = [
+        ":interface_hash",
+        "//third_party:abseil",
+    ],
+)
+
+# A plugin loads only if it was built against the same public headers.
+genrule(
+    name = "hash_interface",
+    srcs = ["//:public_headers"],
+    outs = ["plugin/interface_hash.h"],
+    cmd = """
+        hash=$$(cat $(SRCS) | sha256sum | cut -c1-16)
+        printf '#define BENDAY_INTERFACE_HASH "%s"\\n' $$hash >$@
+    """,
+)
+
+benday_library(
+    name = "interface_hash",
+    hdrs = ["plugin/interface_hash.h"],
 )
 
 benday_library(
     name = "headers",
     hdrs = HEADERS,
-    deps = ["//third_party:abseil"],
+    deps = [
+        ":interface_hash",
+        "//third_party:abseil",
+    ],
 )
 
 benday_library(
@@ -152,5 +198,6 @@ benday_test(
         "//ops/onnx",
         "//optimizers",
         "//patterns",
+        "//patterns/strategy:options",
     ],
 )

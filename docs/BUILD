@@ -1,4 +1,5 @@
 exports_files([
+    "architecture.md",
     "ops.md",
     "plugins.md",
 ])

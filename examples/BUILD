@@ -1,5 +1,5 @@
-load("//bazel:defs.bzl", "benday_binary")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_binary")
 
 exports_files([
     "demo.sh",

@@ -1,14 +1,11 @@
 # Trainer and Runner: all that the Python package does, for C++ programs too.
 
-load("//bazel:defs.bzl", "benday_library")
+load("//tools/rules:defs.bzl", "benday_library")
 
 benday_library(
     name = "frontend",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
@@ -17,7 +14,7 @@ benday_library(
         "//ops/convolution:window",
         "//ops/graphcore:vocabulary",
         "//ops/losses:vocabulary",
-        "//ops/ordering:vocabulary",
+        "//patterns/strategy:options",
         "//third_party:crc32c",
     ],
 )

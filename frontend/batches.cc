@@ -13,8 +13,9 @@
 #include "absl/crc/crc32c.h"
 #include "absl/types/span.h"
 #include "core/base/rounding.h"
-#include "frontend/row_layouts.h"
-#include "frontend/saved_state.h"
+#include "frontend/checkpoints/saved_state.h"
+#include "frontend/rows/row_layouts.h"
+#include "frontend/trainer/trainer_impl.h"
 
 namespace benday {
 namespace {
@@ -166,33 +167,35 @@ absl::StatusOr<Batches> SplitIntoBatches(const std::vector<ValueInfo>& inputs,
 
 absl::StatusOr<Batches> SplitIntoBatches(Trainer& trainer, TensorMap data,
                                          std::optional<int64_t> batch_size) {
-  const BatchAxis& axis = trainer.batch_axis();
+  TrainerImpl& impl = TrainerImpl::Of(trainer);
+  const BatchAxis& axis = impl.batch_axis();
   ABSL_RETURN_IF_ERROR(CheckCanSplit(axis, data));
-  ABSL_ASSIGN_OR_RETURN(const RowLayout layout, trainer.LayoutOf(data));
+  ABSL_ASSIGN_OR_RETURN(const RowLayout layout, impl.LayoutOf(data));
   const TensorMap kept = data;
   ABSL_ASSIGN_OR_RETURN(Batches batches,
                         Split(axis, std::move(data), layout, batch_size,
-                              trainer.has_running_statistics()));
+                              impl.has_running_statistics()));
   // Better to hear now than after an epoch that the last one cannot be filled.
   const int64_t over = layout.rows % batches.batch_size.value_or(1);
   if (axis.fixed_size() && over > 0) {
     ABSL_ASSIGN_OR_RETURN(const TensorMap last,
                           PickRows(kept, layout, RowOrder(over, std::nullopt)));
-    ABSL_RETURN_IF_ERROR(trainer.CheckCanCut(last));
+    ABSL_RETURN_IF_ERROR(impl.CheckCanCut(last));
   }
   return batches;
 }
 
 absl::StatusOr<Batches> DivideAmongRanks(Trainer& trainer, Batches data) {
-  ABSL_RETURN_IF_ERROR(trainer.batch_axis().CheckIsFirst());
+  TrainerImpl& impl = TrainerImpl::Of(trainer);
+  ABSL_RETURN_IF_ERROR(impl.batch_axis().CheckIsFirst());
   Batches own = data;
   own.repeatable = false;
-  own.for_each = [&trainer, data = std::move(data)](
+  own.for_each = [&impl, data = std::move(data)](
                      std::optional<uint64_t> shuffle,
                      const Batches::Visitor& visit) {
-    Communicator& ranks = *trainer.ranks();
+    Communicator& ranks = *impl.ranks();
     const auto divide = [&](const TensorMap& batch) -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const RowLayout layout, trainer.LayoutOf(batch));
+      ABSL_ASSIGN_OR_RETURN(const RowLayout layout, impl.LayoutOf(batch));
       if (layout.rows == 0 || layout.shared.size() == batch.size()) {
         return Invalid("a batch has no rows to divide");
       }
@@ -200,7 +203,7 @@ absl::StatusOr<Batches> DivideAmongRanks(Trainer& trainer, Batches data) {
       if (data.repeatable) what += " with the digest " + DigestOf(batch);
       ABSL_RETURN_IF_ERROR(ranks.Agree(what));
       return visit(RowsOfRank(ranks, batch, layout,
-                              trainer.batch_axis().fixed_size().value_or(1)));
+                              impl.batch_axis().fixed_size().value_or(1)));
     };
     return ranks.ShareErrors([&]() -> absl::Status {
       ABSL_RETURN_IF_ERROR(data.for_each(shuffle, divide));

@@ -9,8 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/checkpoint_guard.h"
-#include "frontend/run_record.h"
+#include "frontend/checkpoints/checkpoint_guard.h"
+#include "frontend/checkpoints/run_record.h"
+#include "frontend/trainer/trainer_impl.h"
 
 namespace benday {
 namespace {
@@ -23,14 +24,14 @@ Metrics MetricsOf(const Measurement& sum) {
   return {sum.loss, sum.accuracy(), sum.f1()};
 }
 
-absl::StatusOr<Batches> OwnRows(Trainer& trainer, const Batches& data) {
+absl::StatusOr<Batches> OwnRows(TrainerImpl& trainer, const Batches& data) {
   if (trainer.ranks() == nullptr) return data;
   return DivideAmongRanks(trainer, data);
 }
 
 // With `as_whole`, the mean over the batches does not do for a loss that has no
 // sums.
-absl::StatusOr<Metrics> MeasureAll(Trainer& trainer, const Batches& data,
+absl::StatusOr<Metrics> MeasureAll(TrainerImpl& trainer, const Batches& data,
                                    const ProgressCallback& on_batch,
                                    bool as_whole) {
   ABSL_ASSIGN_OR_RETURN(const Batches own, OwnRows(trainer, data));
@@ -56,7 +57,7 @@ absl::StatusOr<Metrics> MeasureAll(Trainer& trainer, const Batches& data,
 }
 
 // Better to hear of a fault in the validation data now than after an epoch.
-absl::Status TryFirstBatch(Trainer& trainer, const Batches& data) {
+absl::Status TryFirstBatch(TrainerImpl& trainer, const Batches& data) {
   bool passed = false;
   const absl::Status status =
       data.for_each(std::nullopt, [&](const TensorMap& batch) -> absl::Status {
@@ -69,7 +70,7 @@ absl::Status TryFirstBatch(Trainer& trainer, const Batches& data) {
 
 class Loop {
  public:
-  Loop(Trainer& trainer, const Batches& data, const FitOptions& options)
+  Loop(TrainerImpl& trainer, const Batches& data, const FitOptions& options)
       : trainer_(trainer), data_(data), options_(options) {}
 
   absl::StatusOr<std::vector<EpochResult>> Run() {
@@ -275,7 +276,7 @@ class Loop {
     return was_set ? trainer_.SetSchedule(schedule) : absl::OkStatus();
   }
 
-  Trainer& trainer_;
+  TrainerImpl& trainer_;
   const Batches& data_;
   const FitOptions& options_;
   Settings settings_;  // Empty without a checkpoint.
@@ -289,18 +290,20 @@ class Loop {
 
 absl::StatusOr<Metrics> Evaluate(Trainer& trainer, const Batches& data,
                                  const ProgressCallback& on_batch) {
-  return MeasureAll(trainer, data, on_batch, data.batch_size.has_value());
+  return MeasureAll(TrainerImpl::Of(trainer), data, on_batch,
+                    data.batch_size.has_value());
 }
 
 absl::StatusOr<std::vector<EpochResult>> Fit(Trainer& trainer,
                                              const Batches& data,
                                              const FitOptions& options) {
   std::vector<EpochResult> results;
-  ABSL_RETURN_IF_ERROR(trainer.Together([&]() -> absl::Status {
+  TrainerImpl& impl = TrainerImpl::Of(trainer);
+  ABSL_RETURN_IF_ERROR(impl.Together([&]() -> absl::Status {
     if (options.epochs < 1) {
       return Invalid("epochs must be at least 1, not ", options.epochs);
     }
-    ABSL_ASSIGN_OR_RETURN(results, Loop(trainer, data, options).Run());
+    ABSL_ASSIGN_OR_RETURN(results, Loop(impl, data, options).Run());
     return absl::OkStatus();
   }));
   return results;

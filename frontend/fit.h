@@ -12,7 +12,7 @@
 
 #include "core/base/status.h"
 #include "frontend/batches.h"
-#include "frontend/settings.h"
+#include "frontend/checkpoints/settings.h"
 #include "frontend/trainer.h"
 
 namespace benday {

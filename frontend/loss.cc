@@ -11,10 +11,10 @@
 #include <variant>
 #include <vector>
 
-#include "frontend/activation.h"
+#include "frontend/heads/activation.h"
+#include "frontend/heads/written_activations.h"
 #include "frontend/model_queries.h"
-#include "frontend/parts.h"
-#include "frontend/written_activations.h"
+#include "frontend/rows/parts.h"
 #include "ops/losses/vocabulary.h"
 
 namespace benday {
@@ -186,7 +186,7 @@ void IgnoreFiller(ModelGraph& graph, const std::string& loss) {
 absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
                                           const std::string& loss,
                                           const TensorMap& inputs,
-                                          const TensorMap& variables) {
+                                          const Variables& variables) {
   ModelNode& node = NodeOf(model.graph, loss);
   if (node.op_type != loss_op::kCrossEntropy) {
     return InferType(registry, model, node.inputs[0], inputs, &variables);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/base/status.h"
+#include "core/ir/variable.h"
 #include "core/model/model_builder.h"
 #include "core/plugin/registry.h"
 
@@ -82,7 +83,7 @@ void IgnoreFiller(ModelGraph& graph, const std::string& loss);
 absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
                                           const std::string& loss,
                                           const TensorMap& inputs,
-                                          const TensorMap& variables);
+                                          const Variables& variables);
 
 // The activation whose results `loss` takes logits for, or empty.
 std::string_view ActivationFor(const Loss& loss);

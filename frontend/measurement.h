@@ -37,7 +37,7 @@ struct Measurement {
 
   int64_t rows = 0;
 
-  // What Trainer::MeasureMore() keeps of a loss that is the model's own: the
+  // What Evaluate() keeps of a loss that is the model's own: the
   // totals that it is made of, or else why it has none.
   TensorMap totals;
   absl::Status summed;

@@ -150,7 +150,7 @@ absl::StatusOr<TensorType> InferType(const Registry& registry,
                                      const Model& model,
                                      const std::string& tensor,
                                      const TensorMap& inputs,
-                                     const TensorMap* variables) {
+                                     const Variables* variables) {
   ABSL_ASSIGN_OR_RETURN(Imported imported,
                         Import(registry, model, inputs,
                                {.outputs = {tensor}, .variables = variables}));

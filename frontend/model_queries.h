@@ -11,6 +11,7 @@
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
+#include "core/ir/variable.h"
 #include "core/model/model.h"
 #include "core/plugin/registry.h"
 
@@ -62,7 +63,7 @@ absl::StatusOr<TensorType> InferType(const Registry& registry,
                                      const Model& model,
                                      const std::string& tensor,
                                      const TensorMap& inputs,
-                                     const TensorMap* variables = nullptr);
+                                     const Variables* variables = nullptr);
 
 // Its type for made-up inputs: a short text if that works, or else an image.
 absl::StatusOr<TensorType> ExampleType(const Registry& registry,

@@ -21,7 +21,8 @@ inline constexpr char kDefaultDevice[] = "cpu";
 // Thread-safe: calls take turns. Each new set of input shapes is compiled once.
 class Runner {
  public:
-  // The registry must outlive the runner.
+  // Takes over the weights, and packs them for the device unless a copy of
+  // `model` still shares them. The registry must outlive the runner.
   static absl::StatusOr<Runner> Create(const Registry& registry, Model model,
                                        SessionOptions options = {
                                            .device = kDefaultDevice});

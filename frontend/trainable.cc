@@ -9,14 +9,14 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/constant_weights.h"
-#include "frontend/default_weights.h"
 #include "frontend/inference_form.h"
-#include "frontend/initializer_traits.h"
-#include "frontend/initializer_uses.h"
 #include "frontend/model_queries.h"
-#include "frontend/module_paths.h"
-#include "frontend/shared_weights.h"
+#include "frontend/weights/constant_weights.h"
+#include "frontend/weights/default_weights.h"
+#include "frontend/weights/initializer_traits.h"
+#include "frontend/weights/initializer_uses.h"
+#include "frontend/weights/module_paths.h"
+#include "frontend/weights/shared_weights.h"
 
 namespace benday {
 namespace {
@@ -44,7 +44,7 @@ std::vector<std::string> PathsOf(const std::string& name, const Uses& uses,
   }
   // A table that is tied to a layer may be stored under that layer's name.
   const bool may_be_tied =
-      paths.size() > 1 || (!uses.empty() && IsOp(uses[0].node, {"Gather"}));
+      paths.size() > 1 || (!uses.empty() && uses[0].role == InputRole::kTable);
   if (!IsMadeUp(name) && !may_be_tied) paths.clear();
   return paths;
 }
@@ -111,9 +111,9 @@ bool WeightChoice::Matches(const std::string& pattern) const {
 }
 
 absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
-    const ModelGraph& graph, const std::vector<std::string>& roots,
-    const WeightSelection& selection) {
-  InitializerUses all_uses = FindInitializerUses(graph, roots);
+    const Registry& registry, const ModelGraph& graph,
+    const std::vector<std::string>& roots, const WeightSelection& selection) {
+  InitializerUses all_uses = FindInitializerUses(registry, graph, roots);
   std::vector<Verdict> verdicts = JudgeInitializers(graph, all_uses);
   const ModulePaths modules(graph);
   std::vector<WeightChoice> choices;
@@ -151,11 +151,12 @@ std::vector<std::string> TrainedNames(
   return names;
 }
 
-void RecoverWeights(ModelGraph& graph, const std::vector<std::string>& roots,
+void RecoverWeights(const Registry& registry, ModelGraph& graph,
+                    const std::vector<std::string>& roots,
                     const WeightSelection& selection) {
-  StoreConstantWeights(graph, roots,
+  StoreConstantWeights(registry, graph, roots,
                        selection.train.value_or(std::vector<std::string>()));
-  SeparateMergedWeights(graph, roots);
+  SeparateMergedWeights(registry, graph, roots);
 }
 
 }  // namespace benday

@@ -10,6 +10,7 @@
 #include "core/base/status.h"
 #include "core/base/tensor_type.h"
 #include "core/model/model.h"
+#include "core/plugin/registry.h"
 
 namespace benday {
 
@@ -42,13 +43,15 @@ struct WeightChoice {
 
 // Makes an initializer of each weight that the exporter has put into a Constant
 // node, or merged with an equal one. This comes before ChooseWeights().
-void RecoverWeights(ModelGraph& graph, const std::vector<std::string>& roots,
+void RecoverWeights(const Registry& registry, ModelGraph& graph,
+                    const std::vector<std::string>& roots,
                     const WeightSelection& selection = {});
 
 // One choice for each initializer, in order, when `roots` are differentiated.
 // The default comes from each one's uses, values and name.
 absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
-    const ModelGraph& graph, const std::vector<std::string>& roots,
+    const Registry& registry, const ModelGraph& graph,
+    const std::vector<std::string>& roots,
     const WeightSelection& selection = {});
 
 std::vector<std::string> TrainedNames(const std::vector<WeightChoice>& choices);

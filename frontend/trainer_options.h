@@ -8,12 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "core/plugin/strategy.h"
 #include "core/session/session.h"
 #include "frontend/loss.h"
 #include "frontend/optimizer.h"
 #include "frontend/runner.h"
 #include "frontend/trainable.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 

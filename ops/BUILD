@@ -1,37 +1,22 @@
-load("//bazel:defs.bzl", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "benday_library", "benday_public_library", "benday_test")
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     srcs = ["op_builder.cc"],
     hdrs = [
         "macro_rules.h",
-        "regions.h",
-        ":public_headers",
-    ],
-    copts = ["-fvisibility=hidden"],
-    visibility = ["//:__subpackages__"],
-    deps = ["//core"],
-)
-
-filegroup(
-    name = "public_headers",
-    srcs = [
         "op_builder.h",
+        "regions.h",
         "type_rules.h",
         "vocabulary.h",
     ],
-    visibility = ["//api:__pkg__"],
+    deps = ["//core:api"],
 )
 
-benday_library(
+benday_public_library(
     name = "backpropagate",
     srcs = ["backpropagate.cc"],
     hdrs = ["backpropagate.h"],
-    copts = ["-fvisibility=hidden"],
-    visibility = [
-        ":__subpackages__",
-        "//patterns/autodiff:__pkg__",
-    ],
     deps = [":vocabulary"],
 )
 

@@ -115,6 +115,10 @@ inline constexpr Key kGather = "gather";
 // that is out of range does nothing. May overwrite x.
 inline constexpr Key kScatter = "scatter";
 
+// unpack_nibbles(x: u8) to="i4" shape=[..]: the 4-bit integers that x has two
+// of in each byte, the low half first.
+inline constexpr Key kUnpackNibbles = "unpack_nibbles";
+
 // iota() size=N: the i64 vector 0, 1, ..., N - 1.
 inline constexpr Key kIota = "iota";
 
@@ -183,7 +187,7 @@ inline constexpr Key kReplicaIndex = "replica_index";
 // element is in [L, H) or equals the optional I.
 inline constexpr Key kCheckRange = "check_range";
 
-// check_finite(x) what="the loss"
+// check_finite(x) what="the loss": its error has `what` as its tag.
 inline constexpr Key kCheckFinite = "check_finite";
 
 // Control flow.

@@ -1,5 +1,5 @@
-load("//bazel:defs.bzl", "benday_library")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_library", "benday_public_library")
 
 benday_library(
     name = "optimizers",
@@ -12,17 +12,15 @@ benday_library(
     ],
 )
 
-benday_library(
+benday_public_library(
     name = "common",
     hdrs = ["common.h"],
-    visibility = [":__subpackages__"],
     deps = [":vocabulary"],
 )
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//:__subpackages__"],
     deps = ["//ops:vocabulary"],
 )
 

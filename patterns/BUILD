@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_library")
+load("//tools/rules:defs.bzl", "benday_library", "benday_public_library")
 
 benday_library(
     name = "patterns",
@@ -20,19 +20,19 @@ benday_library(
         "//patterns/shard",
         "//patterns/simplify",
         "//patterns/sparse",
+        "//patterns/strategy",
         "//patterns/update",
         "//patterns/widen",
     ],
 )
 
-benday_library(
+benday_public_library(
     name = "matchers",
     hdrs = ["matchers.h"],
-    visibility = [":__subpackages__"],
     deps = ["//ops:vocabulary"],
 )
 
-benday_library(
+benday_public_library(
     name = "step",
     srcs = [
         "runs.cc",
@@ -44,7 +44,19 @@ benday_library(
         "step.h",
         "step_loop.h",
     ],
-    copts = ["-fvisibility=hidden"],
-    visibility = [":__subpackages__"],
-    deps = ["//ops:vocabulary"],
+    deps = [
+        "//ops:vocabulary",
+        "//patterns/strategy:options",
+    ],
+)
+
+benday_public_library(
+    name = "cut",
+    srcs = ["cut.cc"],
+    hdrs = ["cut.h"],
+    deps = [
+        "//ops:vocabulary",
+        "//ops/graphcore:vocabulary",
+        "//patterns/serialize_matmul:vocabulary",
+    ],
 )

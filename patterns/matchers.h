@@ -26,6 +26,12 @@ inline const Node* SoleProducer(const Node& user, int input,
   return user.input(input).has_one_use() ? user.ProducerOf(input, op) : nullptr;
 }
 
+// Whether it may stand between a product and the gradient that this is, but for
+// its layout and its scale.
+inline bool PassesOnAGradient(const Node& node) {
+  return node.def().elementwise || node.def().rearranges || node.def().reduces;
+}
+
 // The permutation that transposes each matrix of a tensor.
 inline Ints SwapLastTwo(int rank) {
   Ints perm = AllAxes(rank);

@@ -40,7 +40,7 @@ Ints BytesSoFar(const std::vector<Node*>& nodes, bool with_weights) {
   for (const Node* node : nodes) {
     for (Value input : node->inputs()) {
       const bool is_weight =
-          input.kind() == ValueKind::kVariable || input.constant() != nullptr;
+          input.variable() != nullptr || input.constant() != nullptr;
       if (with_weights && is_weight && seen.insert(input.id()).second) {
         sum += input.type().bytes();
       }

@@ -4,23 +4,19 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ops/vocabulary.h"
+#include "patterns/strategy/notes.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
 
-constexpr std::string_view kOwnPrefix = "benday/";
-constexpr std::string_view kTermPrefix = "benday/term";
-
-std::string_view After(const std::string& prefix, std::string_view name) {
-  return name.starts_with(prefix) ? name.substr(prefix.size()) : "";
-}
-
 Storage ForSize(Storage storage, int64_t size) {
   storage.off_chip &= size >= std::max<int64_t>(storage.min_off_chip, 1);
-  storage.sharded &= size >= std::max<int64_t>(storage.min_sharded, 2);
+  storage.sharded &= size >= storage.FewestSharded();
   return storage;
 }
 
@@ -32,62 +28,46 @@ const Storage& Overridden(const Strategy& strategy, std::string_view name,
 
 }  // namespace
 
-std::string TotalName(std::string_view subject) {
-  return absl::StrCat("benday/total/", subject);
-}
-
-std::string TermName(std::string_view weight, size_t term) {
-  return term == 0 ? std::string(weight)
-                   : absl::StrCat(kTermPrefix, term, "/", weight);
-}
-
-std::string_view SubjectOfSum(std::string_view name) {
-  const std::string_view subject = After(AccumulatorName(""), name);
-  return subject.empty() ? After(TotalName(""), name) : subject;
-}
-
-bool IsAccumulator(Value parameter) {
-  return parameter.name().starts_with(AccumulatorName(""));
+Value AccumulatorOf(Value parameter) {
+  if (parameter.is(VariableKind::kTotal)) {
+    return parameter.graph()->FindParameter(parameter.variable()->of);
+  }
+  return parameter.is(VariableKind::kAccumulator) ? parameter : Value();
 }
 
 std::string_view SummedSubject(const Result& result, const Training& training) {
   if (result.name == training.loss || result.name == training.part_weight) {
     return result.name;
   }
-  return After(GradientName(""), result.name);
+  return result.gradient_of;
 }
 
 bool IsEverywhere(Value parameter) {
-  return parameter.kind() == ValueKind::kVariable &&
-         parameter.name().starts_with(kOwnPrefix) &&
-         WeightOf(parameter) == parameter.name();
+  return parameter.is(VariableKind::kHyperparameter) ||
+         parameter.is(VariableKind::kCounter);
 }
 
 std::string_view WeightOf(Value variable) {
-  const std::string& name = variable.name();
-  if (const auto weight = WeightOfState(name); !weight.empty()) return weight;
-  const std::string_view subject = SubjectOfSum(name);
-  if (!subject.starts_with(kTermPrefix))
-    return subject.empty() ? name : subject;
-  return subject.substr(subject.find('/', kTermPrefix.size()) + 1);
+  if (variable.variable() == nullptr) return {};
+  if (const Value sum = AccumulatorOf(variable)) return sum.variable()->of;
+  if (variable.variable()->kind <= VariableKind::kStatistic)
+    return variable.name();
+  return variable.variable()->of;
 }
 
-Storage StorageOfVariable(const Strategy& strategy, Value variable,
-                          int64_t pieces) {
+Storage StorageOfVariable(const Strategy& strategy, Value variable) {
   const std::string_view weight = WeightOf(variable);
-  if (variable.kind() != ValueKind::kVariable ||
-      weight.starts_with(kOwnPrefix)) {
-    return {};
-  }
-  const std::string& name = variable.name();
-  Storage storage = SubjectOfSum(name).empty()
-                        ? Overridden(strategy, name,
-                                     weight == name ? strategy.weights
-                                                    : strategy.optimizer_state)
-                        : Overridden(strategy, AccumulatorName(weight),
-                                     strategy.accumulators);
+  // The session shares one copy of a frozen weight among all programs.
+  if (weight.empty() || variable.is(VariableKind::kFrozen)) return {};
+  Storage storage =
+      AccumulatorOf(variable)
+          ? Overridden(strategy, AccumulatorName(weight), strategy.accumulators)
+          : Overridden(strategy, variable.name(),
+                       variable.is(VariableKind::kSlot)
+                           ? strategy.optimizer_state
+                           : strategy.weights);
   storage.sharded &= strategy.replicas > 1;
-  return ForSize(storage, variable.size() * pieces);
+  return ForSize(storage, variable.size() * variable.variable()->pieces);
 }
 
 Storage StorageOfActivation(const Strategy& strategy, Value value) {
@@ -103,13 +83,15 @@ Storage StorageOfActivation(const Strategy& strategy, Value value) {
 
 Value LossScale(Builder& b, const Training& training) {
   return training.loss_scale_changes
-             ? Variable(b.graph(), kLossScaleVariable, {DType::kF64, {}})
+             ? Variable(b.graph(), kLossScaleVariable, {DType::kF64, {}},
+                        {VariableKind::kHyperparameter})
              : b.Constant(Tensor::Scalar(DType::kF64, training.loss_scale));
 }
 
-Value Variable(Graph& graph, const std::string& name, const TensorType& type) {
+Value Variable(Graph& graph, const std::string& name, const TensorType& type,
+               VariableInfo info) {
   const Value known = graph.FindParameter(name);
-  return known ? known : graph.AddParameter(name, type, ValueKind::kVariable);
+  return known ? known : graph.AddVariable(name, type, std::move(info));
 }
 
 Value EmitZeros(Builder& b, const TensorType& type) {
@@ -141,7 +123,7 @@ void SplitAmongReaders(Builder& b, const Strategy& strategy,
     const bool apart =
         previous == nullptr || previous->origin().placement != placement ||
         IsAfterLoop(strategy, *previous) != IsAfterLoop(strategy, *use.user) ||
-        (placement.phase < 0 &&
+        (strategy.phases <= 1 &&
          order.Position(*use.user) > order.Position(*previous) + kNearby);
     if (apart) {
       b.InsertBefore(use.user);

@@ -2,8 +2,8 @@
 //
 // Until the loop over its parts is made, late in the pipeline, a step is one
 // flat graph, so that no pass has to rewrite across that loop. Each sum over
-// the micro-batches is then a pair of variables: AccumulatorName(), which a
-// result adds to, and TotalName(), which stands for its value after the last.
+// the micro-batches is then a pair of variables: an accumulator, which a
+// result adds to, and a total, which stands for its value after the last.
 
 #ifndef BENDAY_PATTERNS_STEP_H_
 #define BENDAY_PATTERNS_STEP_H_
@@ -16,7 +16,7 @@
 #include "core/ir/alias_analysis.h"
 #include "core/ir/builder.h"
 #include "core/plugin/optimizer.h"
-#include "core/plugin/strategy.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 
@@ -27,14 +27,8 @@ inline constexpr char kDivisorResult[] = "benday/divisor";
 // enough that no part has the seed of a nearby run.
 inline constexpr int64_t kPartSeedSpacing = 0x5851F42D4C957F2D;
 
-std::string TotalName(std::string_view subject);
-
-// Names one of the sums that a weight's gradient is kept in, in its place.
-std::string TermName(std::string_view weight, size_t term);
-
-// The weight or result in an AccumulatorName() or a TotalName(), else empty.
-std::string_view SubjectOfSum(std::string_view name);
-bool IsAccumulator(Value parameter);
+// The accumulator that `parameter` is, or is the total of. Else null.
+Value AccumulatorOf(Value parameter);
 
 // For a result that is summed over the parts: its weight, or else its name.
 // Empty for any other.
@@ -48,20 +42,20 @@ inline bool IsAfterLoop(const Strategy& strategy, const Node& node) {
   return strategy.micro_batches > 1 && node.origin().role == Role::kUpdate;
 }
 
-// The weight that a variable is, or is the state or the sum for.
+// The weight that a variable is, or is the state or the sum for. Else empty.
 std::string_view WeightOf(Value variable);
 
-// Where a value is kept, after the thresholds. Those count all the `pieces` of
+// Where a value is kept, after the thresholds. Those count all the pieces of
 // a variable that is sharded already.
-Storage StorageOfVariable(const Strategy& strategy, Value variable,
-                          int64_t pieces = 1);
+Storage StorageOfVariable(const Strategy& strategy, Value variable);
 Storage StorageOfActivation(const Strategy& strategy, Value value);
 
 // As an f64 scalar.
 Value LossScale(Builder& b, const Training& training);
 
 // The session's variable, which the graph gets if it does not have it yet.
-Value Variable(Graph& graph, const std::string& name, const TensorType& type);
+Value Variable(Graph& graph, const std::string& name, const TensorType& type,
+               VariableInfo info);
 
 // A new buffer, in the type's memory space.
 Value EmitZeros(Builder& b, const TensorType& type);

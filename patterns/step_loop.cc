@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -58,19 +59,18 @@ void NodeCopier::Copy(const Node& node, Origin origin) {
 
 StepLoop::StepLoop(const PassContext& context, const Graph& flat)
     : flat_(flat),
-      parts_are_steps_(context.strategy.steps > 1),
-      count_(context.strategy.steps * context.strategy.micro_batches),
+      parts_are_steps_(StrategyOf(context).steps > 1),
+      count_(StrategyOf(context).steps * StrategyOf(context).micro_batches),
       whole_(std::make_unique<Graph>()),
       builder_(context.registry, *whole_) {
   for (Value parameter : flat.parameters()) {
     const bool divided = parameter.kind() == ValueKind::kInput;
     parameters_.push_back(
-        SubjectOfSum(parameter.name()).empty()
-            ? whole_->AddParameter(parameter.name(),
-                                   divided ? Stacked(parameter.type(), count_)
-                                           : parameter.type(),
-                                   parameter.kind())
-            : Value());
+        AccumulatorOf(parameter)
+            ? Value()
+            : whole_->AddParameterLike(
+                  parameter, divided ? Stacked(parameter.type(), count_)
+                                     : parameter.type()));
   }
   for (const Result& result : flat.results()) {
     if (!IsInLoop(result)) continue;
@@ -84,16 +84,16 @@ StepLoop::StepLoop(const PassContext& context, const Graph& flat)
 // another.
 bool StepLoop::IsInLoop(const Result& result) const {
   if (parts_are_steps_) return result.tied_to.name() != kStepVariable;
-  if (!result.tied_to) return !IsStepResult(result.name);
+  if (!result.tied_to) return !IsStepResult(result);
   const Node* producer = result.value.producer();
-  return IsAccumulator(result.tied_to) ||
+  return result.tied_to.is(VariableKind::kAccumulator) ||
          (producer != nullptr && producer->origin().role != Role::kUpdate);
 }
 
 Values StepLoop::Start() {
   Values start;
   for (const Result& result : carried_) {
-    if (result.tied_to && !IsAccumulator(result.tied_to)) {
+    if (result.tied_to && !result.tied_to.is(VariableKind::kAccumulator)) {
       start.push_back(parameters_[result.tied_to.index()]);
       continue;
     }
@@ -139,10 +139,7 @@ Value StepLoop::Carry(OpBuilder b, size_t i, Value now, Value value,
 absl::StatusOr<std::unique_ptr<Graph>> StepLoop::Finish(const Values& last) {
   const OpBuilder b(builder_);
   NodeCopier after(builder_, [&](Value parameter) {
-    if (parameter.name().starts_with(TotalName(""))) {
-      parameter =
-          flat_.FindParameter(AccumulatorName(SubjectOfSum(parameter.name())));
-    }
+    if (const Value sum = AccumulatorOf(parameter)) parameter = sum;
     if (parameter.name() == kStepVariable && parts_are_steps_) {
       return b.Add(parameters_[parameter.index()], b.IntScalar(count_ - 1));
     }
@@ -160,7 +157,7 @@ absl::StatusOr<std::unique_ptr<Graph>> StepLoop::Finish(const Values& last) {
   for (Result result : flat_.results()) {
     result.value = IsInLoop(result) ? last[slot++] : after.Get(result.value);
     ABSL_RETURN_IF_ERROR(builder_.status());
-    if (IsAccumulator(result.tied_to)) continue;
+    if (result.tied_to.is(VariableKind::kAccumulator)) continue;
     if (result.tied_to) result.tied_to = parameters_[result.tied_to.index()];
     whole_->AddResult(std::move(result));
   }

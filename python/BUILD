@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_binary")
+load("//tools/rules:defs.bzl", "benday_binary")
 
 package(default_visibility = ["//visibility:public"])
 

@@ -16,15 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from checkout import ROOT, compiler_flags, environment, repository_files
+
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 # Bazel 7 has the shell rules built in, and rules_shell would be a download.
 BUILDIFIER_WARNINGS = "-warnings=-native-sh-binary,-native-sh-test"
-
-
-@functools.cache
-def environment(name: str) -> Path:
-    return Path(subprocess.check_output([ROOT / "tools/environment", name], text=True).strip())
 
 
 @functools.cache
@@ -55,12 +51,6 @@ class Check:
         return result.returncode == 0
 
 
-def repository_files() -> list[str]:
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    names = subprocess.check_output(command, cwd=ROOT, text=True).split("\0")
-    return sorted({name for name in names if (ROOT / name).is_file()})
-
-
 def with_includes(source: str) -> list[str]:
     """`source` and the repository's headers that it reaches."""
     found = [source]
@@ -69,30 +59,6 @@ def with_includes(source: str) -> list[str]:
             if header not in found and (ROOT / header).is_file():
                 found.append(header)
     return found
-
-
-@functools.cache
-def compiler_flags() -> list[str]:
-    build = environment("build")
-    target = "x86_64-conda-linux-gnu"
-    (gcc,) = (build / "lib/gcc" / target).glob("*/include")
-    nanobind = build / "lib/python3.11/site-packages/nanobind"
-    system = [
-        gcc / "c++",
-        gcc / "c++" / target,
-        build / "include",
-        build / "include/python3.11",
-        nanobind / "include",
-        environment("mpi") / "include",
-    ]
-    return [
-        *["-std=c++20", "-I.", "-DNDEBUG", "-DONNX_ML=1", "-DONNX_NAMESPACE=onnx", "-nostdinc++"],
-        "-DHWY_COMPILE_ONLY_STATIC",  # The sources are the same for each instruction set.
-        "-D__malloc__(...)=",  # In GCC's omp.h, with arguments that Clang does not know.
-        f"--sysroot={build / target / 'sysroot'}",
-        f"-idirafter{gcc}",
-        *[f"-isystem{folder}" for folder in system],
-    ]
 
 
 def formatters(files: list[str], fix: bool) -> Iterator[Check]:

@@ -1,7 +1,17 @@
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "cpu",
+    srcs = glob(
+        [
+            "**/*.cc",
+            "**/*.h",
+        ],
+        exclude = [
+            "**/*_test.cc",
+            "simd/*",
+        ],
+    ),
     copts = [
         "-O2",
         "-fopenmp",
@@ -12,7 +22,6 @@ benday_plugin(
         ":simd",
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
-        "//ops:vocabulary",
         "//ops/convolution:window",
         "//optimizers:vocabulary",
         "//third_party:onednn",
@@ -38,7 +47,7 @@ benday_library(
     textual_hdrs = glob(["simd/*-inl.h"]),
     deps = [
         "//backends/host:kernel_support",
-        "//core",
+        "//core:api",
         "//ops:vocabulary",
         "//third_party:highway",
     ],
@@ -47,6 +56,7 @@ benday_library(
 benday_test(
     name = "kernels_test",
     size = "medium",
+    srcs = ["kernels/kernels_test.cc"],
     deps = [
         ":cpu",
         "//backends/reference",
@@ -59,6 +69,7 @@ benday_test(
 
 benday_test(
     name = "passes_test",
+    srcs = ["passes/passes_test.cc"],
     deps = [
         ":cpu",
         "//backends/reference",
@@ -77,5 +88,19 @@ benday_test(
         "//ops:ir_ops",
         "//ops:vocabulary",
         "//patterns",
+    ],
+)
+
+benday_test(
+    name = "weight_packing_test",
+    size = "medium",
+    srcs = ["passes/weight_packing_test.cc"],
+    deps = [
+        ":cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
+        "//patterns/strategy:options",
+        "//third_party:highway",
     ],
 )

@@ -10,7 +10,9 @@
 #include <utility>
 
 #include "backends/cpu/attention_ops.h"
-#include "backends/cpu/kernels.h"
+#include "backends/cpu/forms.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/passes/passes.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/host_backend.h"
 #include "core/base/status.h"
@@ -52,6 +54,8 @@ class CpuBackend final : public host::HostBackend {
                     measures),
         threads_(context.threads) {}
 
+  DeviceMemory& memory() override { return memory_; }
+
   // An elementwise composite stays one node until the fuser takes it.
   bool Supports(const Node& node) const override {
     return HostBackend::Supports(node) ||
@@ -68,6 +72,7 @@ class CpuBackend final : public host::HostBackend {
 
  private:
   int threads_;
+  CpuMemory memory_;
 };
 
 // Ranks divide the cores that they share, unless OMP_NUM_THREADS is set.
@@ -99,10 +104,11 @@ void AddAll(Registry& registry) {
   AddChannelsLast(registry);
   AddFusion(registry);
   AddGeluRepeating(registry);
-  AddGeluSlopes(registry);
+  AddGeluDerivatives(registry);
   AddMatMulFolding(registry);
   AddSumFolding(registry);
   AddUpdateFolding(registry);
+  AddWeightPacking(registry);
   AddAttentionKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);

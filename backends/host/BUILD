@@ -1,60 +1,51 @@
 # What the backends that compute in host memory share.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_public_library", "benday_test")
 
-package(default_visibility = [
-    "//api:__pkg__",
-    "//backends:__subpackages__",
-])
-
-exports_files(
-    ["host_backend.h"],
-    visibility = ["//api:__pkg__"],
-)
-
-benday_library(
+benday_public_library(
     name = "host_backend",
     srcs = [
         "block.cc",
         "block.h",
         "executable.cc",
+        "executable.h",
         "host_backend.cc",
+        "host_memory.cc",
         "live_memory.cc",
         "live_memory.h",
         "profile.cc",
+        "profile.h",
         "ranks.cc",
         "ranks.h",
         "stopper.h",
     ],
     hdrs = [
-        "executable.h",
         "host_backend.h",
-        "profile.h",
+        "host_memory.h",
     ],
-    copts = ["-fvisibility=hidden"],
     deps = [
         ":kernel_support",
         ":report",
         ":residence",
-        "//core",
+        "//core:api",
         "//ops:vocabulary",
         "//patterns/replicate:vocabulary",
+        "//patterns/strategy:options",
         "//third_party:crc32c",
     ],
 )
 
-benday_library(
+benday_public_library(
     name = "report",
     srcs = ["report.cc"],
     hdrs = ["report.h"],
-    copts = ["-fvisibility=hidden"],
     deps = [
-        "//core",
+        "//core:api",
         "//third_party:json",
     ],
 )
 
-benday_library(
+benday_public_library(
     name = "kernel_support",
     srcs = [
         "geometry.cc",
@@ -66,17 +57,16 @@ benday_library(
         "scratch.h",
         "strided.h",
     ],
-    copts = KERNEL_COPTS + ["-fvisibility=hidden"],
-    deps = ["//core"],
+    copts = KERNEL_COPTS,
+    deps = ["//core:api"],
 )
 
-benday_library(
+benday_public_library(
     name = "residence",
     srcs = ["residence.cc"],
     hdrs = ["residence.h"],
-    copts = ["-fvisibility=hidden"],
     deps = [
-        "//core",
+        "//core:api",
         "//ops:vocabulary",
     ],
 )

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/host/host_memory.h"
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/ir/program.h"
@@ -34,6 +35,8 @@ class HostBackend : public Backend {
         context_(context),
         measures_(measures) {}
 
+  DeviceMemory& memory() override { return memory_; }
+
   bool Supports(const Node& node) const override;
   absl::StatusOr<std::unique_ptr<Executable>> Compile(
       const Program& program) override;
@@ -45,6 +48,7 @@ class HostBackend : public Backend {
   std::vector<std::string> backends_;
   KernelContext context_;
   bool measures_;
+  HostMemory memory_;
 };
 
 // Whether the options have kReportSetting.

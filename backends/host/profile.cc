@@ -20,6 +20,7 @@
 #include "core/ir/op.h"
 #include "core/plugin/backend.h"
 #include "ops/vocabulary.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::host {
 namespace {
@@ -79,7 +80,7 @@ Profile::Profile(const Program& program, Residence residence)
       residence_(std::move(residence)),
       owners_(residence_.steps.size(), -1),
       indices_(residence_.steps.size()) {
-  const bool pipelined = program.stage_devices.size() > 1;
+  const bool pipelined = StageDevices(program).size() > 1;
   for (int i = 0; i < std::ssize(residence_.steps); ++i) {
     const Residence::Step& step = residence_.steps[i];
     const Node& node = *step.node;
@@ -186,7 +187,7 @@ bool Profile::HasEnoughRuns() const {
 int Profile::StageOf(int step) const {
   if (owners_[step] < 0) return -1;
   const Node& owner = *residence_.steps[owners_[step]].node;
-  return owner.is(op::kStage) ? owner.origin().placement.stage : -1;
+  return owner.is(op::kStage) ? owner.origin().placement.period : -1;
 }
 
 std::vector<Report::Step> Profile::MedianSteps() const {

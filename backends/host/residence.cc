@@ -9,7 +9,6 @@
 
 #include "core/ir/alias_analysis.h"
 #include "core/ir/buffer_plan.h"
-#include "core/plugin/optimizer.h"
 #include "ops/vocabulary.h"
 
 namespace benday::host {
@@ -52,6 +51,11 @@ bool StartsOutput(const Graph& graph, Value value) {
              graph.FindResult(node.origin().tensor);
 }
 
+Kind KindOf(Value parameter) {
+  if (parameter.variable() == nullptr) return Kind::kInput;
+  return parameter.is(VariableKind::kSlot) ? Kind::kSlot : Kind::kVariable;
+}
+
 bool ReachesStreaming(const Node& node) {
   return node.is(op::kLoad) || node.is(op::kStash) || node.is(op::kRestore);
 }
@@ -61,12 +65,10 @@ class Walker {
   absl::StatusOr<Residence> Run(const Graph& graph, const BufferPlan& plan) && {
     std::vector<int> arguments;
     for (Value parameter : graph.parameters()) {
-      const std::string& name = parameter.name();
-      const bool is_input = parameter.kind() == ValueKind::kInput;
-      const bool everywhere = !is_input && name.starts_with("benday/") &&
-                              WeightOfState(name).empty();
+      const bool everywhere = parameter.is(VariableKind::kHyperparameter) ||
+                              parameter.is(VariableKind::kCounter);
       arguments.push_back(
-          Add(is_input ? Kind::kInput : Kind::kVariable, name, parameter.type(),
+          Add(KindOf(parameter), parameter.name(), parameter.type(),
               everywhere ? Residence::kEverywhere : kUndecided));
     }
     ABSL_RETURN_IF_ERROR(Walk(graph, plan, arguments, -1));

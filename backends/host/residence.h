@@ -22,7 +22,13 @@ struct Residence {
 
   // Views, and values that are computed in place, share one.
   struct Buffer {
-    enum class Kind : uint8_t { kVariable, kConstant, kInput, kTemporary };
+    enum class Kind : uint8_t {
+      kVariable,
+      kSlot,
+      kConstant,
+      kInput,
+      kTemporary
+    };
 
     Kind kind;
     std::string name;
@@ -31,9 +37,7 @@ struct Residence {
     int first;  // The steps in which it is live.
     int last;
 
-    bool always_live() const {
-      return kind == Kind::kVariable || kind == Kind::kConstant;
-    }
+    bool always_live() const { return kind < Kind::kInput; }
   };
 
   // A node that is no view. One that runs regions is followed by their steps.

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "ipu_sim",
@@ -9,6 +9,5 @@ benday_plugin(
         "//backends/host:report",
         "//backends/host:residence",
         "//backends/ipu_sim/model",
-        "//ops:vocabulary",
     ],
 )

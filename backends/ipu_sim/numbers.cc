@@ -19,14 +19,7 @@ namespace {
 
 // Whether each element of its output is one that it was given, or zero.
 bool OnlyMoves(const Node& node) {
-  static constexpr op::Key kMoves[] = {
-      op::kAbs,     op::kAllGather,   op::kBroadcast, op::kConcat,
-      op::kCopy,    op::kGather,      op::kLoad,      op::kMax,
-      op::kMin,     op::kNeg,         op::kReduceMax, op::kReduceMin,
-      op::kRelu,    op::kRestore,     op::kSelect,    op::kShard,
-      op::kSlice,   op::kStash,       op::kStore,     op::kTranspose,
-      op::kUnslice, op::kUpdateSlice, op::kZeros};
-  return IsView(node) || std::ranges::count(kMoves, node.op()) > 0 ||
+  return IsView(node) || node.def().exact ||
          (node.is(op::kScatter) &&
           node.attrs().GetString("combine") == "assign");
 }
@@ -147,14 +140,20 @@ class Translator {
 }  // namespace
 
 absl::Status CheckTypes(const Graph& graph) {
-  std::vector<Result> tensors = graph.results();
-  for (Value parameter : graph.parameters()) {
-    if (!parameter.uses().empty())
-      tensors.push_back({parameter, parameter.name()});
+  // An optimizer's settings are doubles, which a host would work on.
+  std::vector<std::pair<Value, std::string>> tensors;
+  for (const Result& result : graph.results()) {
+    if (!result.tied_to && !IsStepResult(result))
+      tensors.emplace_back(result.value, result.name);
   }
-  for (const auto& [value, name, tied_to] : std::views::reverse(tensors)) {
-    // An optimizer's settings are doubles, which a host would work on.
-    if (tied_to || name.starts_with("benday/")) continue;
+  for (Value parameter : graph.parameters()) {
+    const VariableInfo* info = parameter.variable();
+    if (!parameter.uses().empty() &&
+        (info == nullptr || info->kind <= VariableKind::kStatistic)) {
+      tensors.emplace_back(parameter, parameter.name());
+    }
+  }
+  for (const auto& [value, name] : std::views::reverse(tensors)) {
     if (value.dtype() == DType::kBF16 || value.dtype() == DType::kF64) {
       return Unsupported("an IPU has no ", LongDTypeName(value.dtype()),
                          ", which is the type of '", name,
@@ -169,7 +168,10 @@ absl::StatusOr<std::unique_ptr<Graph>> WithArithmetic(
     const Arithmetic& arithmetic) {
   auto copy = std::make_unique<Graph>();
   for (Value parameter : graph.parameters()) {
-    copy->AddParameter(parameter.name(), parameter.type(), parameter.kind());
+    const Value twin = copy->AddParameterLike(parameter, parameter.type());
+    // The session does not see this copy, so it cannot choose a form.
+    if (twin.is(VariableKind::kFrozen))
+      copy->SetVariable(twin, {VariableKind::kFrozen});
   }
   Builder b(registry, *copy);
   const Value key = arithmetic.stochastic_rounding

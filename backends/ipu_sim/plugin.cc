@@ -17,7 +17,7 @@
 #include "backends/ipu_sim/numbers.h"
 #include "backends/ipu_sim/rounding.h"
 #include "backends/ipu_sim/settings.h"
-#include "core/ir/verifier.h"
+#include "core/plugin/pipeline.h"
 
 namespace benday::ipu_sim {
 namespace {
@@ -40,17 +40,15 @@ class SimulatedProgram final : public Executable {
  public:
   explicit SimulatedProgram(host::Report report) : report_(std::move(report)) {}
 
-  // Takes `program` through the host's own passes and the last stages.
+  // Takes `program` through the host's own passes and the last sections.
   absl::Status Load(const Registry& registry, Backend& host, Program program) {
     program_ = std::move(program);
-    for (const PassDef* pass : registry.Passes(kHostBackend)) {
-      if (pass->stage < Stage::kBackend && pass->backend.empty() &&
-          pass->name != "lower") {
-        continue;
-      }
-      ABSL_RETURN_IF_ERROR(pass->run(program_, {registry, host}).status());
-    }
-    ABSL_RETURN_IF_ERROR(Verify(*program_.graph));
+    const auto needs = [](const PassDef& pass) {
+      return pass.section >= Section::kBackend || !pass.backend.empty() ||
+             pass.name == "lower";
+    };
+    ABSL_RETURN_IF_ERROR(RunPipeline(program_, kHostBackend, {registry, host},
+                                     {.needs = needs}));
     ABSL_ASSIGN_OR_RETURN(code_, host.Compile(program_));
     return absl::OkStatus();
   }
@@ -97,6 +95,8 @@ class Simulator final : public Backend {
         settings_(std::move(settings)),
         host_(std::move(host)) {}
 
+  DeviceMemory& memory() override { return host_->memory(); }
+
   // An IPU has no fused attention, and holds its scores in memory.
   bool Supports(const Node& node) const override {
     return !node.is(op::kAttention) && !node.is(op::kAttentionGrad) &&
@@ -121,7 +121,7 @@ class Simulator final : public Backend {
     }
     auto simulated = std::make_unique<SimulatedProgram>(std::move(report));
     if (settings_.report_only) return simulated;
-    Program copy = {.replicas = program.replicas, .sharded = program.sharded};
+    Program copy = {.replicas = program.replicas};
     ABSL_ASSIGN_OR_RETURN(copy.graph, WithArithmetic(registry_, *program.graph,
                                                      settings_.arithmetic));
     ABSL_RETURN_IF_ERROR(simulated->Load(registry_, *host_, std::move(copy)));
@@ -151,17 +151,22 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
 
 // Stochastic rounding draws on these, also in a model with nothing random.
 absl::StatusOr<bool> AddSeed(Program& program, const PassContext& /*context*/) {
-  for (const char* name : {kSeedVariable, kStepVariable}) {
-    if (program.graph->FindParameter(name)) continue;
-    program.graph->AddParameter(name, {DType::kI64, {}}, ValueKind::kVariable);
+  for (const auto& [name, counter] : Counters()) {
+    if (!program.graph->FindParameter(name))
+      program.graph->AddVariable(name, counter.type, counter.info);
   }
   return true;
 }
 
 void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, Create});
-  registry.AddPass({"ipu_sim_seed", Stage::kBackend, 0, AddSeed, kBackend,
-                    /*required=*/true});
+  registry.AddPass(
+      {.name = "ipu_sim_seed",
+       .section = Section::kBackend,
+       .run = AddSeed,
+       .backend = kBackend,
+       .required = true,
+       .summary = "Gives stochastic rounding the seed and the step"});
   AddRoundingOps(registry);
 }
 

@@ -1,7 +1,7 @@
 # Nothing links this plugin, so that nothing else needs Open MPI. JoinMpiJob()
 # finds it, and the user's own libmpi, at run time.
 
-load("//bazel:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin")
+load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin")
 
 benday_plugin(
     name = "mpi",

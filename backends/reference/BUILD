@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "reference",
@@ -6,7 +6,6 @@ benday_plugin(
     deps = [
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
-        "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
     ],

@@ -56,8 +56,9 @@ Kernel PrepareCheckFinite(const Node& node) {
       for (int64_t i = 0; i < count; ++i) {
         const double x = block[i];
         if (std::isfinite(x)) continue;
-        return Invalid(what, " is not finite (",
-                       std::isnan(x) ? "nan" : absl::StrCat(x), ")");
+        return Tagged(Invalid(what, " is not finite (",
+                              std::isnan(x) ? "nan" : absl::StrCat(x), ")"),
+                      what);
       }
     }
     return absl::OkStatus();

@@ -119,9 +119,20 @@ Kernel PrepareScatter(const Node& node) {
                    [&]<typename T>(T) { return PrepareScatterOn<T>(node); });
 }
 
+Kernel PrepareUnpackNibbles(const Node& node) {
+  return {[size = node.output().size()](const KernelArgs& args) {
+    const auto* pairs = args.in<uint8_t>();
+    auto* nibbles = args.out<uint8_t>();
+    for (int64_t i = 0; i < size; ++i)
+      nibbles[i] = (pairs[i / 2] >> (i % 2 * 4)) & 0xF;
+    return absl::OkStatus();
+  }};
+}
+
 }  // namespace
 
 void AddMovementKernels(Registry& registry) {
+  AddKernel(registry, op::kUnpackNibbles, PrepareUnpackNibbles);
   AddKernel(registry, op::kUpdateSlice, PrepareUpdateSlice);
   AddKernel(registry, op::kBroadcast, PrepareRead<host::BroadcastSource>);
   AddKernel(registry, op::kTranspose, PrepareRead<host::TransposeSource>);

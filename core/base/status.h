@@ -3,6 +3,7 @@
 #ifndef BENDAY_CORE_BASE_STATUS_H_
 #define BENDAY_CORE_BASE_STATUS_H_
 
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"         // IWYU pragma: export
@@ -30,11 +31,16 @@ absl::Status Internal(const Parts&... parts) {
   return absl::InternalError(absl::StrCat(parts...));
 }
 
+// A word for code to know an error by, since messages are for people.
+absl::Status Tagged(absl::Status error, std::string_view tag);
+std::string TagOf(const absl::Status& error);  // Or empty.
+
 // Puts "`context`: " in front of an error's message.
 inline absl::Status InContext(std::string_view context,
                               const absl::Status& status) {
   if (status.ok() || context.empty()) return status;
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  return Tagged({status.code(), absl::StrCat(context, ": ", status.message())},
+                TagOf(status));
 }
 
 }  // namespace benday

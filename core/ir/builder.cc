@@ -82,6 +82,7 @@ Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
       return fail(status);
     }
   }
+  node.is_checked_ = true;
   if (shared && types->size() == 1 && types->front().rank() == 0) {
     return AddShared(std::move(node), *types)->outputs();
   }
@@ -146,6 +147,7 @@ Values Builder::Inline(const Graph& region, const Values& arguments) {
   for (const Node* node : region.nodes()) {
     origin_ = node->origin();
     if (origin_.source.empty()) origin_.source = outer.source;
+    if (origin_.op == nullptr) origin_.op = outer.op;
     if (origin_.placement == Placement()) origin_.placement = outer.placement;
     origin_.role = std::max(origin_.role, outer.role);
     Values inputs;
@@ -248,7 +250,9 @@ absl::StatusOr<Tensor> Builder::ComputeLeaf(Value value, bool specialize) {
     return parent_->Compute(captures_[value.index() - first_capture_],
                             specialize);
   }
-  if (specialize && context_ != nullptr && value.kind() == ValueKind::kInput) {
+  if (context_ != nullptr &&
+      (value.is(VariableKind::kFrozen) ||
+       (specialize && value.kind() == ValueKind::kInput))) {
     return context_->Specialize(value);
   }
   return absl::FailedPreconditionError(

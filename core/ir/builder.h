@@ -27,7 +27,8 @@ class ImportContext {
  public:
   virtual ~ImportContext() = default;
 
-  // The elements of a graph input. The program then holds only for them.
+  // The elements of a frozen weight, or of a graph input. The program then
+  // holds only for them.
   virtual absl::StatusOr<Tensor> Specialize(Value input) = 0;
 
   // The session's variable of this name, or null.
@@ -92,7 +93,8 @@ class Builder {
   void ShareScalars() { shares_scalars_ = true; }
 
   const Origin& origin() const { return origin_; }
-  void set_origin(Origin origin) { origin_ = std::move(origin); }
+  void set_origin(const Origin& origin) { origin_ = origin; }
+  void set_origin(Origin&& origin) { origin_ = std::move(origin); }
 
   // Adds a node, or expands a macro. EmitAll() returns every output, or none
   // after an error; Emit() returns the first.
@@ -117,11 +119,11 @@ class Builder {
 
   // Computes a value now, for one that decides a shape. During import this may
   // specialise the program on a graph input. Fails, with `what` in the message,
-  // if the value depends on a variable.
+  // if the value depends on a variable that can change.
   std::optional<Tensor> Evaluate(Value value, std::string_view what);
 
-  // As Evaluate(), but only for what depends on constants alone, and it is no
-  // error if `value` does not.
+  // As Evaluate(), but only for what depends on constants alone or, during
+  // import, on frozen weights. It is no error if `value` does not.
   std::optional<Tensor> EvaluateIfConstant(Value value);
 
  private:

@@ -97,8 +97,8 @@ Value Graph::NewValue(ValueKind kind, TensorType type) {
       .kind = kind, .type = std::move(type), .graph = this, .id = id}));
 }
 
-Value Graph::AddParameter(std::string name, TensorType type, ValueKind kind) {
-  Value value = NewValue(kind, std::move(type));
+Value Graph::AddParameter(std::string name, TensorType type) {
+  Value value = NewValue(ValueKind::kInput, std::move(type));
   value.data_->index = static_cast<int>(parameters_.size());
   value.data_->name = name;
   parameters_.push_back(value);
@@ -106,10 +106,29 @@ Value Graph::AddParameter(std::string name, TensorType type, ValueKind kind) {
   return value;
 }
 
+Value Graph::AddVariable(std::string name, TensorType type, VariableInfo info) {
+  const Value value = AddParameter(std::move(name), std::move(type));
+  SetVariable(value, std::move(info));
+  return value;
+}
+
+Value Graph::AddParameterLike(Value parameter, TensorType type) {
+  const Value value = AddParameter(parameter.name(), std::move(type));
+  if (const VariableInfo* info = parameter.variable())
+    SetVariable(value, *info);
+  return value;
+}
+
+void Graph::SetVariable(Value variable, VariableInfo info) {
+  variable.data_->kind = ValueKind::kVariable;
+  variable.data_->variable = &variables_.emplace_back(std::move(info));
+}
+
 Value Graph::ReplaceParameter(Value parameter, TensorType type) {
   Value value = NewValue(parameter.kind(), std::move(type));
   value.data_->index = parameter.index();
   value.data_->name = parameter.name();
+  value.data_->variable = parameter.variable();
   parameters_[value.index()] = parameters_by_name_[value.name()] = value;
   for (Result& result : results_) {
     if (result.tied_to == parameter) result.tied_to = value;
@@ -169,6 +188,7 @@ void Graph::SetResults(std::vector<Result> results) {
 
 void Graph::SetInput(Node* node, int index, Value value) {
   DropUse(node->inputs_[index], {node, index});
+  node->is_checked_ &= node->inputs_[index].type() == value.type();
   node->inputs_[index] = value;
   value.data_->uses.push_back({node, index});
 }
@@ -178,7 +198,9 @@ void Graph::SetOrigin(Node* node, Origin origin) {
 }
 
 void Graph::ReplaceAllUses(Value old_value, Value new_value) {
+  const bool retypes = old_value.type() != new_value.type();
   for (const Use& use : std::exchange(old_value.data_->uses, {})) {
+    if (retypes && use.user != nullptr) use.user->is_checked_ = false;
     (use.user != nullptr ? use.user->inputs_[use.index]
                          : results_[use.index].value) = new_value;
     new_value.data_->uses.push_back(use);

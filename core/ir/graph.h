@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <deque>
 #include <initializer_list>
+#include <list>
 #include <map>
 #include <memory>
 #include <memory_resource>
@@ -27,6 +28,7 @@
 #include "core/base/attributes.h"
 #include "core/base/tensor.h"
 #include "core/base/tensor_type.h"
+#include "core/ir/variable.h"
 
 namespace benday {
 
@@ -76,6 +78,10 @@ class Value {
   const std::string& name() const { return data().name; }  // Of a parameter.
   Node* producer() const { return data().producer; }       // Or null.
   const Tensor* constant() const;                          // Or null.
+  const VariableInfo* variable() const { return data().variable; }  // Or null.
+  bool is(VariableKind kind) const {
+    return variable() != nullptr && variable()->kind == kind;
+  }
 
   // The element of a constant that has only one.
   std::optional<double> scalar() const;
@@ -95,6 +101,7 @@ class Value {
     Node* producer = nullptr;
     std::string name;
     Tensor constant;
+    const VariableInfo* variable = nullptr;
     std::vector<Use> uses;
   };
 
@@ -120,11 +127,10 @@ class Values : public std::vector<Value> {
   }
 };
 
-// Where the user put a node. Each field is -1 unless set.
+// Where and when a node runs. Each field is -1 unless a pass has set it.
 struct Placement {
   int device = -1;
-  int stage = -1;
-  int phase = -1;
+  int period = -1;  // Nodes of different periods run at different times.
 
   bool operator==(const Placement&) const = default;
 };
@@ -149,7 +155,8 @@ struct Origin {
 
   // The first output of that node or, after the backward pass, the weight.
   std::string tensor;
-  Attributes notes;  // What the model asks of the node; see strategy.h.
+  Attributes notes;           // What the model asks of passes.
+  const OpDef* op = nullptr;  // Of the model's node, if there is one.
 
   bool operator==(const Origin&) const = default;
 };
@@ -195,7 +202,11 @@ class Node {
   // An erased node stays readable, but is no longer part of the graph.
   bool erased() const { return erased_; }
 
+  // Whether a Builder has checked it on inputs of the types that it has now.
+  bool is_checked() const { return is_checked_; }
+
  private:
+  friend class Builder;
   friend class Graph;
 
   const OpDef* def_;
@@ -208,6 +219,7 @@ class Node {
   Node* next_ = nullptr;
   Node* previous_ = nullptr;
   bool erased_ = false;
+  bool is_checked_ = false;
 };
 
 struct Result {
@@ -216,6 +228,7 @@ struct Result {
 
   // The parameter that takes this value when the graph has run, or null.
   Value tied_to;
+  std::string gradient_of;  // The weight, if it is the whole step's gradient.
 };
 
 class Graph {
@@ -247,9 +260,11 @@ class Graph {
   // others' to that.
   int64_t HeldBytes(std::set<const void*>& counted) const;
 
-  // `kind` is kInput or kVariable.
-  Value AddParameter(std::string name, TensorType type,
-                     ValueKind kind = ValueKind::kInput);
+  Value AddParameter(std::string name, TensorType type);  // An input.
+  Value AddVariable(std::string name, TensorType type, VariableInfo info = {});
+  // With the name and the kind of another graph's parameter.
+  Value AddParameterLike(Value parameter, TensorType type);
+  void SetVariable(Value variable, VariableInfo info);
 
   // Returns a parameter of `type` that takes the place, the name and the tied
   // result of `parameter`. The caller must replace the uses of the old one.
@@ -295,6 +310,7 @@ class Graph {
   Node* first_ = nullptr;
   Node* last_ = nullptr;
   Values parameters_;
+  std::list<VariableInfo> variables_;
   std::vector<Result> results_;
   std::map<std::string, Value, std::less<>> parameters_by_name_;
   std::map<std::string, Value> constants_;

@@ -28,8 +28,12 @@ struct Declaration {
   std::optional<AttributeKind> kind;
 };
 
+constexpr std::string_view kAnyAttributes = "*";
+
 auto Entries(const OpDef& def) {
-  return absl::StrSplit(def.attributes, ' ', absl::SkipEmpty());
+  const std::string_view listed = def.attributes;
+  return absl::StrSplit(listed == kAnyAttributes ? "" : listed, ' ',
+                        absl::SkipEmpty());
 }
 
 std::string DescribeArity(Arity arity) {
@@ -69,6 +73,7 @@ absl::Status CheckSignature(const Node& node) {
   }
   for (const auto& [name, value] : node.attrs()) {
     const std::optional<AttributeKind> kind = DeclaredKind(def, name);
+    if (!kind && def.attributes == kAnyAttributes) continue;
     if (!kind) return Invalid("it has no attribute '", name, "'");
     if (*kind != KindOf(value)) {
       return Invalid("attribute '", name, "' must be of kind ",
@@ -90,6 +95,10 @@ absl::Status CheckDefinition(const OpDef& def) {
   if (!def.infer && !def.decompose) {
     return Invalid("op '", def.key,
                    "' has neither shape inference nor a decomposition");
+  }
+  if (def.roles && std::ssize(*def.roles) > def.inputs.max) {
+    return Invalid("op '", def.key,
+                   "' gives roles to more inputs than it takes");
   }
   for (std::string_view entry : Entries(def)) {
     if (!Declaration(entry).kind) {

@@ -38,6 +38,28 @@ struct Arity {
 };
 inline constexpr int kVariadic = std::numeric_limits<int>::max();
 
+// What an op has an input for. The choice of the weights to train goes by this.
+enum class InputRole : uint8_t {
+  kData,       // Nothing in particular, but it has a gradient.
+  kSetting,    // Has none: a shape, an index, a bound, a mask.
+  kStatistic,  // A running mean or variance.
+  kWeight,     // Is learned, whatever its name and its values are.
+  // These mostly are. Values or a name may still show that one was designed.
+  kMatrix,
+  kFilter,
+  kTable,
+  kScale,
+  kBias,
+  kSlope,
+};
+
+// How much a node computes for each element of its outputs.
+enum class Effort : uint8_t {
+  kOnePass,
+  kFewPasses,  // As a norm or a pool does.
+  kProduct,    // A long sum of products.
+};
+
 // An op is one of three things, by the rules that it has:
 //
 //   primitive  `infer`                Backends have kernels for it.
@@ -56,7 +78,8 @@ struct OpDef {
   Arity inputs;
 
   // Every attribute that the op accepts, as "axis:int perm:ints?", where the
-  // kinds are those of AttributeKindName() and "?" marks an optional one.
+  // kinds are those of AttributeKindName() and "?" marks an optional one. Or
+  // "*" alone, for an op that takes any and checks them itself.
   std::string attributes;
 
   // The output types, or what is wrong with the inputs or attributes.
@@ -77,9 +100,39 @@ struct OpDef {
   // same number of elements and bytes. Kernels must work either way.
   std::function<bool(const Node&, int output, int input)> may_overwrite;
 
+  // The roles of its first inputs. Any further ones are settings. Without this
+  // list, all are data.
+  std::optional<std::vector<InputRole>> roles;
+
+  // The traits from here to `effort` let passes treat an op like those that
+  // they know. An op need state none, but each that it states must be true.
+
   // Each output element depends only on the input elements that broadcast to
   // its position. Implies that any output may overwrite any input.
   bool elementwise = false;
+
+  // Each row of the first input, along its last axis, gives that row of every
+  // output. The other inputs are the same for all rows.
+  bool rowwise = false;
+
+  // Likewise for each example: each position on the first axis.
+  bool per_example = false;
+
+  // Combines the first input along the attribute "axes", and keeps its rank.
+  bool reduces = false;
+
+  // Its outputs hold only zeros and elements of its inputs, perhaps negated. So
+  // it never rounds.
+  bool exact = false;
+
+  // Its outputs are the first input's elements or some of them, in an
+  // arrangement or a type that does not depend on data. A weight stays one.
+  bool rearranges = false;
+
+  // Divides by a statistic of its first input.
+  bool normalizes = false;
+
+  Effort effort = Effort::kOnePass;
 
   // Whether running it can fail on data. Such a node runs even if it is a view,
   // and before the step's first write to a variable.
@@ -90,6 +143,11 @@ struct OpDef {
   bool collective = false;
 
   bool is_macro() const { return infer == nullptr; }
+
+  InputRole RoleOf(size_t input) const {
+    if (!roles) return InputRole::kData;
+    return input < roles->size() ? (*roles)[input] : InputRole::kSetting;
+  }
 };
 
 // Attributes that import adds to the nodes of a model, and that every macro
@@ -98,6 +156,14 @@ struct OpDef {
 inline constexpr char kOpsetAttribute[] = "opset";
 inline constexpr char kOutputCountAttribute[] = "output_count";
 inline constexpr char kNodeIndexAttribute[] = "node_index";
+
+// The macro that import asks the plugins for when a variable is kept in another
+// element type than the model's: convert(x) to="f16" shape=[..].
+inline constexpr char kConvertOp[] = "convert";
+
+// The op that it asks for to keep a tensor apart from the value that it equals:
+// mark(x) watched="name", where the attribute is optional.
+inline constexpr char kMarkOp[] = "mark";
 
 // Checks a node's inputs and attributes against its definition.
 absl::Status CheckSignature(const Node& node);

@@ -217,8 +217,7 @@ Origin ParseOrigin(Scanner& in) {
   if (!in.Accept('{')) return origin;
   const std::map<std::string, int*> numbers = {
       {"device", &origin.placement.device},
-      {"stage", &origin.placement.stage},
-      {"phase", &origin.placement.phase}};
+      {"period", &origin.placement.period}};
   while (in.ok() && !in.Accept('}')) {
     const std::string field = in.Text();
     if (const auto* role = std::ranges::find(kRoleNames, field);
@@ -236,6 +235,30 @@ Origin ParseOrigin(Scanner& in) {
     }
   }
   return origin;
+}
+
+VariableInfo ParseVariable(Scanner& in) {
+  VariableInfo info;
+  if (!in.Accept('{')) return info;
+  while (in.ok() && !in.Accept('}')) {
+    const std::string field = in.Text();
+    if (const auto* kind = std::ranges::find(kVariableKindNames, field);
+        kind != std::end(kVariableKindNames)) {
+      info.kind = static_cast<VariableKind>(kind - kVariableKindNames);
+      continue;
+    }
+    in.Expect('=');
+    if (field == "of") {
+      info.of = in.Text();
+    } else if (field == "pieces") {
+      info.pieces = static_cast<int>(in.Int());
+    } else if (field == "form") {
+      info.form = in.AcceptWord("_") ? std::nullopt : std::optional(in.Text());
+    } else {
+      in.Fail(Invalid("a variable has no field '", field, "'"));
+    }
+  }
+  return info;
 }
 
 // Macros expand under the limits of an import, with no model to ask.
@@ -290,11 +313,12 @@ class GraphParser {
   }
 
   void ParseParameter() {
-    const ValueKind kind =
-        in_.AcceptWord("variable") ? ValueKind::kVariable : ValueKind::kInput;
+    const bool is_variable = in_.AcceptWord("variable");
     const std::string name = in_.Text();
     in_.Expect(':');
-    Define(name, graph_.AddParameter(name, ParseType(in_), kind));
+    const Value parameter = graph_.AddParameter(name, ParseType(in_));
+    if (is_variable) graph_.SetVariable(parameter, ParseVariable(in_));
+    Define(name, parameter);
   }
 
   Value ParseOperand() {

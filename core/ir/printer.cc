@@ -60,7 +60,10 @@ class Printer {
 
   std::string Print() {
     std::string text = absl::StrCat(
-        "graph(", Join(graph_.parameters(), ", ", FormatParameter), ") {\n");
+        "graph(",
+        Join(graph_.parameters(), ", ",
+             [&](Value parameter) { return FormatParameter(parameter); }),
+        ") {\n");
     const std::string margin(indent_, ' ');
     for (const Node* node : graph_.nodes()) {
       absl::StrAppend(&text, margin, "  ", FormatNode(*node), "\n");
@@ -73,10 +76,22 @@ class Printer {
   }
 
  private:
-  static std::string FormatParameter(Value parameter) {
+  std::string FormatParameter(Value parameter) const {
+    const VariableInfo* info = parameter.variable();
     return absl::StrCat(
-        parameter.kind() == ValueKind::kVariable ? "variable " : "",
-        Name(parameter.name()), ": ", parameter.type().ToString());
+        info != nullptr ? "variable " : "", Name(parameter.name()), ": ",
+        parameter.type().ToString(),
+        info != nullptr && options_.origins ? FormatVariable(*info) : "");
+  }
+
+  static std::string FormatVariable(const VariableInfo& info) {
+    if (info == VariableInfo()) return "";
+    return absl::StrCat(
+        " {", kVariableKindNames[static_cast<int>(info.kind)],
+        info.of.empty() ? "" : " of=" + Quote(info.of),
+        info.pieces == 1 ? "" : absl::StrCat(" pieces=", info.pieces),
+        info.form == "" ? "" : " form=" + (info.form ? Quote(*info.form) : "_"),
+        "}");
   }
 
   std::string FormatResult(const Result& result) const {
@@ -121,8 +136,7 @@ class Printer {
       if (value >= 0) fields.push_back(absl::StrCat(name, "=", value));
     };
     add("device", origin.placement.device);
-    add("stage", origin.placement.stage);
-    add("phase", origin.placement.phase);
+    add("period", origin.placement.period);
     if (origin.role != Role::kForward) {
       fields.emplace_back(kRoleNames[static_cast<int>(origin.role)]);
     }

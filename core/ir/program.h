@@ -5,10 +5,8 @@
 
 #include <memory>
 #include <optional>
-#include <set>
-#include <string>
-#include <vector>
 
+#include "core/base/extensions.h"
 #include "core/ir/buffer_plan.h"
 #include "core/ir/graph.h"
 
@@ -16,7 +14,7 @@ namespace benday {
 
 struct Program {
   std::unique_ptr<Graph> graph;
-  std::optional<BufferPlan> plan;  // Set by the last stage.
+  std::optional<BufferPlan> plan;  // Set by the last pass.
 
   // Each replica runs the graph on parameters of its own.
   int replicas = 1;
@@ -25,12 +23,7 @@ struct Program {
   bool distributed = false;
   int local_replicas() const { return distributed ? 1 : replicas; }
 
-  // For these variables, replica r has piece r of the flattened elements. The
-  // pieces are equally long, and what the last ones hold past the end is junk.
-  std::set<std::string> sharded;
-
-  // In a pipeline, the device of each stage of the forward pass.
-  std::vector<int> stage_devices;
+  Extensions facts;  // What passes tell later ones, and the backend.
 };
 
 }  // namespace benday

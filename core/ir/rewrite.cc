@@ -49,8 +49,9 @@ class Rewriter {
   }
 
   absl::StatusOr<bool> Visit(Node& node) {
+    const std::string_view op = node.op();
     for (const RewriteRule& rule : rules_) {
-      if (!rule.op.empty() && !node.is(rule.op)) continue;
+      if (!rule.op.empty() && rule.op != op) continue;
       const int first_new_id = graph_.node_count();
       builder_.InsertBefore(&node);
       builder_.set_origin(node.origin());

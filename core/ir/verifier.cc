@@ -38,7 +38,7 @@ class Verifier {
 
   absl::Status CheckNode(const Node& node) {
     if (node.def().is_macro()) return Invalid("a macro was not expanded");
-    ABSL_RETURN_IF_ERROR(CheckSignature(node));
+
     for (int i = 0; i < node.input_count(); ++i) {
       if (!IsDefined(node.input(i))) {
         return Invalid("input ", i, " is not defined before it");
@@ -47,17 +47,20 @@ class Verifier {
     for (const Region& region : node.regions()) {
       ABSL_RETURN_IF_ERROR(Verify(*region));
     }
+    for (Value output : node.outputs()) defined_[output.id()] = true;
+    // A pass may have changed a region without its node.
+    if (node.is_checked() && node.regions().empty()) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(CheckSignature(node));
     ABSL_ASSIGN_OR_RETURN(Types types, node.def().infer(node));
     if (!std::ranges::equal(types, node.outputs(), {}, {}, &Value::type)) {
       return Invalid("its outputs are not of the types that its inputs imply");
     }
-    for (Value output : node.outputs()) defined_[output.id()] = true;
     return absl::OkStatus();
   }
 
   absl::Status CheckResults() const {
     std::vector<bool> tied(graph_.parameters().size());
-    for (const auto& [value, name, parameter] : graph_.results()) {
+    for (const auto& [value, name, parameter, weight] : graph_.results()) {
       if (!IsDefined(value)) return Invalid("result '", name, "' is undefined");
       if (!parameter) continue;
       if (parameter.graph() != &graph_ || !parameter.is_parameter()) {
@@ -67,6 +70,10 @@ class Verifier {
         return Invalid("'", parameter.name(), "' is ",
                        parameter.type().ToString(), ", but takes a result of ",
                        value.type().ToString());
+      }
+      if (parameter.is(VariableKind::kFrozen)) {
+        return Invalid("'", parameter.name(),
+                       "' is frozen, but takes a result");
       }
       if (tied[parameter.index()]) {
         return Invalid("two results are tied to '", parameter.name(), "'");

@@ -20,8 +20,6 @@
 namespace benday {
 namespace {
 
-constexpr int64_t kMaxPlace = 65535;  // Of a device, a stage or a phase.
-
 std::string QuotedList(const std::vector<std::string>& names) {
   return names.empty() ? "none"
                        : absl::StrCat("'", absl::StrJoin(names, "', '"), "'");
@@ -57,7 +55,8 @@ absl::Status CheckInputs(const ModelGraph& graph, const TensorMap& inputs,
       return Invalid("the model has no input '", name, "'; it needs ",
                      QuotedList(needed));
     }
-    if (options.variables != nullptr && options.variables->contains(name)) {
+    if (options.variables != nullptr && options.variables->contains(name) &&
+        options.variables->at(name).info.kind != VariableKind::kFrozen) {
       return Invalid("'", name, "' is being trained, so it cannot be an input");
     }
     ABSL_RETURN_IF_ERROR(CheckInput(*declared, tensor));
@@ -143,7 +142,9 @@ class Importer : public ImportContext, public CompileBudget {
   const std::vector<const ModelNode*>& choosers() const { return choosers_; }
 
   absl::StatusOr<Tensor> Specialize(Value input) override {
-    return Specialize(input.name(), input.dtype());
+    if (input.variable() == nullptr)
+      return Specialize(input.name(), input.dtype());
+    return options_.variables->at(input.name()).read();
   }
 
   Value Variable(std::string_view name) override {
@@ -152,8 +153,8 @@ class Importer : public ImportContext, public CompileBudget {
     if (found == options_.variables->end()) return {};
     Graph& graph = *imported_.graph;
     if (Value known = graph.FindParameter(name)) return known;
-    return graph.AddParameter(found->first, found->second.type(),
-                              ValueKind::kVariable);
+    return graph.AddVariable(found->first, found->second.type,
+                             found->second.info);
   }
 
   void Assign(Value variable, Value value) override {
@@ -164,7 +165,7 @@ class Importer : public ImportContext, public CompileBudget {
     }
     const auto found = variables_.find(source.id());
     if (!options_.assign || source.graph() != imported_.graph.get() ||
-        found == variables_.end()) {
+        found == variables_.end() || found->second.is(VariableKind::kFrozen)) {
       return;
     }
     const Value parameter = found->second;
@@ -173,8 +174,9 @@ class Importer : public ImportContext, public CompileBudget {
                                  "' from inside a loop or branch"));
       return;
     }
-    assigned_[parameter.name()] = {.value = Convert(value, parameter.dtype()),
-                                   .tied_to = parameter};
+    assigned_[parameter.name()] = {
+        .value = Convert(value, {parameter.dtype(), value.shape()}),
+        .tied_to = parameter};
     // A module that is called again goes on from the new value.
     variables_[value.id()] = parameter;
     for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
@@ -263,7 +265,7 @@ class Importer : public ImportContext, public CompileBudget {
     }
   }
 
-  // A node of a subgraph inherits the placement and notes of `origin`.
+  // A node of a subgraph inherits the notes of `origin`.
   void ImportNode(Builder& b, const ModelNode& node, int64_t index,
                   Origin origin) {
     Attributes attrs;
@@ -271,26 +273,12 @@ class Importer : public ImportContext, public CompileBudget {
       (name.starts_with("__") ? origin.notes : attrs).Set(name, value);
     }
     const bool annotated = !origin.notes.empty();
-    std::string_view malformed;
-    const auto take = [&](std::string_view name, int& field) {
-      if (!origin.notes.Has(name)) return;
-      const int64_t number = origin.notes.GetInt(name, kMaxPlace + 1);
-      if (number < -1 || number > kMaxPlace) malformed = name;
-      field = static_cast<int>(number);
-      origin.notes.Erase(name);
-    };
-    take(kDeviceAttribute, origin.placement.device);
-    take(kStageAttribute, origin.placement.stage);
-    take(kPhaseAttribute, origin.placement.phase);
+    const OpDef* def = b.registry().FindOp(node.OpKey());
     origin.source = node.Describe();
     origin.tensor = node.outputs.empty() ? "" : node.outputs[0];
+    origin.op = def;
     b.set_origin(std::move(origin));
-    if (!malformed.empty()) {
-      b.Fail("attribute '", malformed, "' must be an int from 0 to ",
-             kMaxPlace);
-    }
 
-    const OpDef* def = b.registry().FindOp(node.OpKey());
     const auto opset = model_.opsets.find(node.domain);
     scope_->node = &node;
     if (def == nullptr) {
@@ -360,15 +348,16 @@ class Importer : public ImportContext, public CompileBudget {
     }
     const Value variable = Variable(name);
     if (!variable) return imported_.graph->AddConstant(*stored->second);
-    const Value converted = Convert(variable, stored->second->dtype());
+    const Value converted = Convert(variable, stored->second->type());
     variables_[converted.id()] = variable;
     return converted;
   }
 
-  Value Convert(Value value, DType dtype) {
-    if (value.dtype() == dtype) return value;
-    return root_.Emit(kConvertOp, {value},
-                      {{"to", std::string(DTypeName(dtype))}});
+  Value Convert(Value value, const TensorType& type) {
+    if (value.dtype() == type.dtype) return value;
+    return root_.Emit(
+        kConvertOp, {value},
+        {{"to", std::string(DTypeName(type.dtype))}, {"shape", type.shape}});
   }
 
   const Model& model_;
@@ -406,9 +395,7 @@ absl::Status TryDoubtful(const Registry& registry, const Model& model,
     if (!type.Validate().ok()) return absl::OkStatus();
     inputs[name] = Tensor::Placeholder(type);
   }
-  const Tensor counter = Tensor::Placeholder({DType::kI64, {}});
-  const TensorMap variables = {{std::string(kSeedVariable), counter},
-                               {std::string(kStepVariable), counter}};
+  const Variables variables = Counters();
   const ImportOptions options = {.outputs = missing.doubtful,
                                  .variables = &variables};
   Importer importer(registry, model, inputs, options, missing.switches);

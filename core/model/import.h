@@ -15,14 +15,6 @@
 
 namespace benday {
 
-// The macro that import asks the plugins for when a variable is kept in another
-// element type than the model's: convert(x) to="f16".
-inline constexpr char kConvertOp[] = "convert";
-
-// The op that it asks for to keep a tensor apart from the value that it equals:
-// mark(x) watched="name", where the attribute is optional.
-inline constexpr char kMarkOp[] = "mark";
-
 struct ImportOptions {
   // Any tensors of the model. They become results under the same names, and
   // only what they depend on is imported.
@@ -30,8 +22,9 @@ struct ImportOptions {
 
   // The initializers named here become variables, and the others constants. A
   // variable may have a wider type than its initializer, as an fp32 master of
-  // an fp16 weight does. Only types are read. May be null.
-  const TensorMap* variables = nullptr;
+  // an fp16 weight does, or be a vector of bytes that each hold two of its
+  // 4-bit elements, the low half first. May be null.
+  const Variables* variables = nullptr;
 
   // Whether ops may store to variables, as for running statistics.
   bool assign = false;
@@ -49,6 +42,9 @@ struct Imported {
   TensorMap specialized;
 };
 
+// A node's attributes whose names start with "__" become the notes of its
+// Origin.
+//
 // `inputs` may be placeholders, unless their elements decide a shape. Those
 // that the outputs do not need may be left out. A parameter has the element
 // type that the model declares, which a given tensor must convert to within its

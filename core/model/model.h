@@ -94,16 +94,13 @@ struct ModelGraph {
       absl::Span<const std::string> tensors) const;
 };
 
-// Attributes that give a node its Placement, each an int.
-inline constexpr char kDeviceAttribute[] = "__ipu_number";
-inline constexpr char kStageAttribute[] = "__pipeline_stage";
-inline constexpr char kPhaseAttribute[] = "__execution_phase";
+using Metadata = std::map<std::string, std::string, std::less<>>;
 
 struct Model {
   ModelGraph graph;
   int64_t ir_version = 8;
   std::map<std::string, int64_t, std::less<>> opsets;  // By domain.
-  std::map<std::string, std::string, std::less<>> metadata;
+  Metadata metadata;
   std::string unread;
 };
 

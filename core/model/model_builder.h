@@ -52,7 +52,7 @@ class ModelBuilder {
   // What applies to all that is added.
   struct Scope {
     std::string prefix;  // Of names, such as "Layer0/Attention/".
-    Attributes attrs;    // For each node, such as kDeviceAttribute.
+    Attributes attrs;    // For each node, such as notes for passes.
   };
 
   explicit ModelBuilder(int64_t opset);

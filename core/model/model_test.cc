@@ -93,7 +93,7 @@ TEST(OnnxFileTest, ReadsExternalDataOnlyIfItIsWholeAndBesideTheModel) {
 }
 
 TEST(ImportTest, SpecialisesShapes) {
-  const TensorMap variables = {{"w", Weights()}};
+  const Variables variables = {{"w", {Weights().type()}}};
   const auto imported =
       Import(TestRegistry(), Layer(), Input("x", {DType::kF32, {5, 64}}),
              {.outputs = {"y"}, .variables = &variables});

@@ -35,9 +35,7 @@ absl::StatusOr<KnownTensors> InferByImport(const Registry& registry,
     if (!type) return Unsupported("the type of '", input.name, "' is open");
     inputs[input.name] = Tensor::Placeholder(*type);
   }
-  const Tensor counter = Tensor::Placeholder({DType::kI64, {}});
-  const TensorMap variables = {{std::string(kSeedVariable), counter},
-                               {std::string(kStepVariable), counter}};
+  const Variables variables = Counters();
   // No replicas stands for a count that is not known yet.
   ImportOptions options = {.variables = &variables, .replicas = 0};
   for (const ValueInfo& output : model.graph.outputs) {

@@ -14,6 +14,7 @@
 #include "core/base/tensor.h"
 #include "core/ir/graph.h"
 #include "core/ir/program.h"
+#include "core/plugin/device_memory.h"
 
 namespace benday {
 
@@ -23,6 +24,9 @@ class Registry;
 // The memory of one run. Each list has the entries of one replica after those
 // of another, in the order of the graph's. A result that is tied to a parameter
 // is written there, and its own pointer is not used.
+//
+// Variables and arenas are in the backend's DeviceMemory. Inputs and results
+// are in the host's, and it is for the executable to move them.
 struct RunArgs {
   absl::Span<void* const> parameters;
   absl::Span<void* const> results;
@@ -58,6 +62,10 @@ class Executable {
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  // Holds all that outlasts a run. The executables of any backend of the same
+  // name and variant must be able to use it.
+  virtual DeviceMemory& memory() = 0;
 
   // Whether it runs `node` as it is. If not, the node is decomposed.
   virtual bool Supports(const Node& node) const = 0;

@@ -84,7 +84,9 @@ absl::Status Communicator::Compare(std::string_view what,
   report += own.ok() ? what : own.message();
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> reports,
                         GatherTexts(report));
-  return Summarize(reports);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> tags,
+                        GatherTexts(TagOf(own)));
+  return Tagged(Summarize(reports), std::ranges::max(tags));
 }
 
 absl::Status Communicator::ShareErrors(absl::FunctionRef<absl::Status()> work) {

@@ -8,9 +8,6 @@
 namespace benday {
 namespace {
 
-constexpr std::string_view kGradientPrefix = "benday/gradient/";
-constexpr std::string_view kStatePrefix = "benday/state/";
-
 absl::StatusOr<Hyperparameters> Complete(
     const std::string& owner, Hyperparameters values,
     const Hyperparameters& given,
@@ -58,12 +55,17 @@ TensorType StateType(const Training& training, const StateSlot& slot,
 }
 
 std::string GradientName(std::string_view weight) {
-  return absl::StrCat(kGradientPrefix, weight);
+  return absl::StrCat("benday/gradient/", weight);
 }
 
-bool IsStepResult(std::string_view name) {
-  return name == kLossResult || name == kUnsoundResult ||
-         name.starts_with(kGradientPrefix);
+bool IsStepResult(const Result& result) {
+  return result.name == kLossResult || result.name == kUnsoundResult ||
+         !result.gradient_of.empty();
+}
+
+Variables Counters() {
+  const VariableSpec counter = {{DType::kI64}, {VariableKind::kCounter}};
+  return {{kSeedVariable, counter}, {kStepVariable, counter}};
 }
 
 std::string PartGradientName(std::string_view tensor) {
@@ -75,16 +77,11 @@ std::string UpdatedName(std::string_view variable) {
 }
 
 std::string StateName(std::string_view slot, std::string_view weight) {
-  return absl::StrCat(kStatePrefix, slot, "/", weight);
+  return absl::StrCat("benday/state/", slot, "/", weight);
 }
 
 std::string AccumulatorName(std::string_view weight) {
   return absl::StrCat("benday/sum/", weight);
-}
-
-std::string_view WeightOfState(std::string_view name) {
-  if (!name.starts_with(kStatePrefix)) return {};
-  return name.substr(name.find('/', kStatePrefix.size()) + 1);
 }
 
 std::string HyperparameterName(int group, std::string_view name) {

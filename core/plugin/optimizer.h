@@ -66,7 +66,7 @@ struct UpdateInputs {
 };
 
 // An update may use elementwise ops and sums of whole tensors. Passes then
-// shard or slice it, and keep its norms right.
+// cut it into pieces or slices, and keep its norms right.
 struct OptimizerDef {
   std::string name;
   Hyperparameters defaults;  // Of every hyperparameter that it accepts.
@@ -160,16 +160,23 @@ struct Training {
 TensorType StateType(const Training& training, const StateSlot& slot,
                      const TensorType& weight);
 
-// The variables that every session has: i64 scalars.
+// The counters that every session has: i64 scalars.
 inline constexpr char kStepVariable[] = "benday/step";
 inline constexpr char kSeedVariable[] = "benday/seed";
 
 inline constexpr char kLossScaleVariable[] = "benday/loss_scale";  // An f64.
 
+// Those two, for a model that is imported without a session.
+Variables Counters();
+
 // Results of a whole step, which are the same on every replica.
 inline constexpr char kLossResult[] = "benday/loss";
 std::string GradientName(std::string_view weight);
-bool IsStepResult(std::string_view name);
+bool IsStepResult(const Result& result);
+
+// The tags of the errors with which a checked step is refused.
+inline constexpr char kLossCheck[] = "the loss";
+inline constexpr char kGradientCheck[] = "the norm of the gradients";
 
 // An f32 scalar: zero, unless an update has written a value that is not finite.
 inline constexpr char kUnsoundResult[] = "benday/unsound";
@@ -183,9 +190,6 @@ std::string HyperparameterName(int group, std::string_view name);
 
 // The sum of a weight's gradients, which exists only during a step.
 std::string AccumulatorName(std::string_view weight);
-
-// The weight in a StateName(), or empty for any other name.
-std::string_view WeightOfState(std::string_view name);
 
 }  // namespace benday
 

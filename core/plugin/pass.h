@@ -6,19 +6,23 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include "core/base/extensions.h"
 #include "core/base/status.h"
 #include "core/ir/program.h"
 #include "core/plugin/backend.h"
+#include "core/plugin/budget.h"
 #include "core/plugin/optimizer.h"
-#include "core/plugin/strategy.h"
 
 namespace benday {
 
-// The stages of the pipeline, in order. Import comes before them.
-enum class Stage : uint8_t {
+class Registry;
+
+// The sections of the pipeline, in order. Import comes before them.
+enum class Section : uint8_t {
   kSimplify,
   kRecognize,  // Finds the composites that exporters take apart.
   kForward,    // Transforms that autodiff should see.
@@ -33,32 +37,60 @@ enum class Stage : uint8_t {
   kPlan,
 };
 
-// What the kSaveMemory stage is asked to do.
-struct MemorySavings {
-  std::optional<int64_t> arena_target;  // The working memory to aim for.
-  std::set<std::string> streamed;       // The variables in streaming memory.
-};
+inline constexpr std::string_view kSectionNames[] = {
+    "Simplify",     "Recognize",  "Forward", "Differentiate",
+    "AddOptimizer", "Distribute", "Lower",   "SaveMemory",
+    "Schedule",     "Outline",    "Backend", "Plan"};
 
 struct PassContext {
   const Registry& registry;
   const Backend& backend;
   const Training* training = nullptr;  // Null for inference.
-
   MemorySavings savings;
-  Strategy strategy;
+  Extensions options;  // The task's.
 };
+
+// Among a pass's constraints: all others of its section, where their own
+// constraints allow that.
+inline constexpr char kOtherPasses[] = "*";
 
 // A pass maps a verified program to a verified program.
 struct PassDef {
   std::string name;
-  Stage stage;
-  int order = 0;  // Within the stage; ties go by name.
-
+  Section section;
+  // The passes that it must follow, and those that it must precede. A name that
+  // ends in "?" need not be registered. Passes that no constraint orders must
+  // work in any order.
+  std::vector<std::string> after;
+  std::vector<std::string> before;
   // Returns whether it changed the program.
   std::function<absl::StatusOr<bool>(Program&, const PassContext&)> run;
-
   std::string backend;    // The only backend that it runs for, if not empty.
   bool required = false;  // Whether switching it off is an error.
+  std::string summary;    // A line for listings.
+};
+
+// How a session cuts the inputs of a run into equal parts, for the program that
+// the passes will make: first among the replicas, and then into turns.
+struct Division {
+  int local_replicas() const { return distributed ? 1 : replicas; }
+  int64_t parts() const { return local_replicas() * turns; }
+
+  int64_t turns = 1;
+  int replicas = 1;
+  // Whether each replica is a process, with the session's communicator between
+  // them. The inputs and outputs of a run are then those of this replica alone.
+  bool distributed = false;
+  // If so, each keeps only its piece of every slot with this many elements.
+  std::optional<int64_t> slots_in_pieces_from;
+};
+
+// A type of options that a plugin's passes read. A task with options that no
+// plugin declares is refused.
+struct OptionsDef {
+  std::string name;  // The type's kName.
+  // Refuses wrong values, and notes what they mean for the session.
+  std::function<absl::Status(const Extensions& options, Division&)> accept;
 };
 
 }  // namespace benday

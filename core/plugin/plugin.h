@@ -8,15 +8,17 @@
 #define BENDAY_CORE_PLUGIN_PLUGIN_H_
 
 #include "absl/base/config.h"
+#include "core/plugin/interface_hash.h"
 #include "core/plugin/registry.h"  // IWYU pragma: export
 
 #define BENDAY_QUOTE_TOKENS(tokens) #tokens
 #define BENDAY_QUOTE(macro) BENDAY_QUOTE_TOKENS(macro)
 
 // Plugins are compatible at source level. This C string is what must be equal
-// for the core and a plugin to share C++ objects.
-#define BENDAY_FINGERPRINT             \
-  "interface 2, compiler " __VERSION__ \
+// for the core and a plugin to share C++ objects. The build hashes the public
+// headers for it.
+#define BENDAY_FINGERPRINT                                     \
+  "interface " BENDAY_INTERFACE_HASH ", compiler " __VERSION__ \
   ", abseil " BENDAY_QUOTE(ABSL_LTS_RELEASE_VERSION)
 
 #define BENDAY_EXPORT __attribute__((visibility("default")))

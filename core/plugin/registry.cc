@@ -1,6 +1,5 @@
 #include "core/plugin/registry.h"
 
-#include <algorithm>
 #include <exception>
 #include <functional>
 #include <map>
@@ -10,18 +9,22 @@
 #include <shared_mutex>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "core/base/fork.h"
+#include "core/plugin/internal/pass_order.h"
 
 namespace benday {
 namespace {
 
 constexpr std::string_view kOp = "op";
 constexpr std::string_view kPass = "pass";
+constexpr std::string_view kOptions = "options";
+constexpr std::string_view kSearch = "search";
+constexpr std::string_view kSearchName = "memory_budget";
 constexpr std::string_view kOptimizer = "optimizer";
 constexpr std::string_view kSchedule = "schedule";
 constexpr std::string_view kBackend = "backend";
@@ -57,8 +60,11 @@ struct Registry::Impl {
     fault.Update(check);
     if (!check.ok()) return;
     Definition added = {std::make_shared<const Def>(std::move(def))};
-    if (!tables[kind].emplace(name, std::move(added)).second) {
+    const auto [entry, is_new] = tables[kind].emplace(name, std::move(added));
+    if (!is_new) {
       fault.Update(Invalid("it defines the ", kind, " '", name, "' twice"));
+    } else if (kind == kOp) {
+      ops[entry->first] = static_cast<const OpDef*>(entry->second.def.get());
     }
   }
 
@@ -95,6 +101,14 @@ struct Registry::Impl {
   std::map<std::string_view, Table> tables;  // By kind.
   std::set<std::string, std::less<>> plugins;
   absl::Status fault;
+
+  // Those of all backends, in order. A later plugin may still bring one that
+  // another names.
+  std::vector<const PassDef*> passes;
+  absl::Status passes_are_whole;
+
+  // Every node that is built looks here.
+  absl::flat_hash_map<std::string_view, const OpDef*> ops;
 };
 
 Registry::Registry() : impl_(std::make_unique<Impl>()) {}
@@ -103,20 +117,20 @@ Registry::~Registry() = default;
 absl::Status Registry::AddPlugin(
     std::string_view plugin,
     const std::function<void(Registry&)>& add_definitions) {
-  Registry staged;
+  Registry pending;
   try {
-    add_definitions(staged);
+    add_definitions(pending);
   } catch (const std::exception& error) {
-    staged.impl_->fault = Invalid("it threw an exception: ", error.what());
+    pending.impl_->fault = Invalid("it threw an exception: ", error.what());
   } catch (...) {
-    staged.impl_->fault = Invalid("it threw an exception");
+    pending.impl_->fault = Invalid("it threw an exception");
   }
   const std::string context = absl::StrCat("cannot load plugin '", plugin, "'");
-  ABSL_RETURN_IF_ERROR(InContext(context, staged.impl_->fault));
+  ABSL_RETURN_IF_ERROR(InContext(context, pending.impl_->fault));
 
   const ForkDelay delay;
   const std::unique_lock lock(impl_->mutex);
-  for (auto& [kind, table] : staged.impl_->tables) {
+  for (auto& [kind, table] : pending.impl_->tables) {
     const Impl::Table& present = impl_->tables[kind];
     for (auto& [name, definition] : table) {
       definition.plugin = plugin;
@@ -127,9 +141,22 @@ absl::Status Registry::AddPlugin(
       }
     }
   }
-  for (auto& [kind, table] : staged.impl_->tables) {
+  if (pending.impl_->tables.contains(kPass)) {
+    std::vector<const PassDef*> all;
+    for (Impl* each : {impl_.get(), pending.impl_.get()}) {
+      for (const auto& [name, definition] : each->tables[kPass]) {
+        all.push_back(static_cast<const PassDef*>(definition.def.get()));
+      }
+    }
+    auto sorted = SortPasses(std::move(all));
+    ABSL_RETURN_IF_ERROR(InContext(context, sorted.status()));
+    impl_->passes = *std::move(sorted);
+    impl_->passes_are_whole = CheckConstraintsExist(impl_->passes);
+  }
+  for (auto& [kind, table] : pending.impl_->tables) {
     impl_->tables[kind].merge(table);
   }
+  impl_->ops.merge(pending.impl_->ops);
   impl_->plugins.emplace(plugin);
   return absl::OkStatus();
 }
@@ -150,6 +177,18 @@ void Registry::AddPass(PassDef def) {
   const std::string name = def.name;
   const absl::Status check = Require(def.run != nullptr, kPass, name);
   impl_->Add(kPass, name, std::move(def), check);
+}
+
+void Registry::AddOptions(OptionsDef def) {
+  const std::string name = def.name;
+  const absl::Status check = Require(def.accept != nullptr, kOptions, name);
+  impl_->Add(kOptions, name, std::move(def), check);
+}
+
+void Registry::AddBudgetSearch(BudgetSearch search) {
+  const std::string name(kSearchName);
+  const absl::Status check = Require(search != nullptr, kSearch, name);
+  impl_->Add(kSearch, name, std::move(search), check);
 }
 
 void Registry::AddOptimizer(OptimizerDef def) {
@@ -198,7 +237,10 @@ void Registry::AddEvaluator(Evaluator evaluator) {
 }
 
 const OpDef* Registry::FindOp(std::string_view key) const {
-  return static_cast<const OpDef*>(impl_->Find(kOp, key));
+  const ForkDelay delay;
+  const std::shared_lock lock(impl_->mutex);
+  const auto found = impl_->ops.find(key);
+  return found != impl_->ops.end() ? found->second : nullptr;
 }
 
 const KernelDef* Registry::FindKernel(std::string_view backend,
@@ -209,6 +251,15 @@ const KernelDef* Registry::FindKernel(std::string_view backend,
 
 const Evaluator* Registry::FindEvaluator() const {
   return static_cast<const Evaluator*>(impl_->Find(kEvaluator, kEvaluatorName));
+}
+
+const BudgetSearch* Registry::FindBudgetSearch() const {
+  return static_cast<const BudgetSearch*>(impl_->Find(kSearch, kSearchName));
+}
+
+absl::StatusOr<const OptionsDef*> Registry::GetOptions(
+    std::string_view name) const {
+  return impl_->Get<OptionsDef>(kOptions, name);
 }
 
 absl::StatusOr<const OptimizerDef*> Registry::GetOptimizer(
@@ -235,16 +286,14 @@ absl::StatusOr<const CommunicatorDef*> Registry::GetCommunicator(
   return impl_->Get<CommunicatorDef>(kCommunicator, name);
 }
 
-std::vector<const PassDef*> Registry::Passes(std::string_view backend) const {
-  std::vector<const PassDef*> passes;
-  for (const std::string& name : impl_->Names(kPass)) {
-    const auto* pass = static_cast<const PassDef*>(impl_->Find(kPass, name));
-    if (pass->backend.empty() || pass->backend == backend) {
-      passes.push_back(pass);
-    }
-  }
-  std::ranges::sort(passes, {}, [](const PassDef* pass) {
-    return std::tie(pass->stage, pass->order, pass->name);
+absl::StatusOr<std::vector<const PassDef*>> Registry::Passes(
+    std::string_view backend) const {
+  const ForkDelay delay;
+  const std::shared_lock lock(impl_->mutex);
+  ABSL_RETURN_IF_ERROR(impl_->passes_are_whole);
+  std::vector<const PassDef*> passes = impl_->passes;
+  std::erase_if(passes, [&](const PassDef* pass) {
+    return !pass->backend.empty() && pass->backend != backend;
   });
   return passes;
 }

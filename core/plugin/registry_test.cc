@@ -15,10 +15,21 @@ OpDef SomeOp(const std::string& key) {
           }};
 }
 
-PassDef SomePass(const std::string& name, Stage stage, int order,
-                 const std::string& backend = "") {
-  return {name, stage, order,
-          [](Program&, const PassContext&) { return false; }, backend};
+absl::Status AddPasses(Registry& registry, const std::vector<PassDef>& passes) {
+  return registry.AddPlugin(passes[0].name, [&](Registry& r) {
+    for (PassDef pass : passes) {
+      pass.run = [](Program&, const PassContext&) { return false; };
+      r.AddPass(pass);
+    }
+  });
+}
+
+std::string OrderOf(const Registry& registry) {
+  const auto passes = registry.Passes("mine");
+  if (!passes.ok()) return std::string(passes.status().message());
+  std::string order;
+  for (const PassDef* pass : *passes) order += pass->name;
+  return order;
 }
 
 TEST(RegistryTest, ADuplicateLeavesOutTheWholePlugin) {
@@ -54,18 +65,42 @@ TEST(RegistryTest, RefusesMalformedDefinitions) {
   EXPECT_TRUE(registry.Entries().empty());
 }
 
-TEST(RegistryTest, OrdersPassesByStageThenOrderThenName) {
+TEST(RegistryTest, OrdersPassesBySectionsAndConstraints) {
   Registry registry;
-  ASSERT_TRUE(IsOk(registry.AddPlugin("p", [](Registry& r) {
-    r.AddPass(SomePass("a", Stage::kPlan, -5));
-    r.AddPass(SomePass("b", Stage::kLower, 1));
-    r.AddPass(SomePass("d", Stage::kLower, 0, "mine"));
-    r.AddPass(SomePass("c", Stage::kLower, 0));
-    r.AddPass(SomePass("e", Stage::kLower, 0, "other"));
-  })));
-  std::string order;
-  for (const PassDef* pass : registry.Passes("mine")) order += pass->name;
-  EXPECT_EQ(order, "cdba");
+  ASSERT_TRUE(IsOk(AddPasses(
+      registry,
+      {{"a", Section::kPlan},
+       {"b", Section::kLower, {kOtherPasses}},
+       {"c", Section::kLower, {"e", "absent?"}},
+       {.name = "d", .section = Section::kLower, .backend = "other"},
+       {.name = "e", .section = Section::kLower, .backend = "mine"}})));
+  EXPECT_EQ(OrderOf(registry), "ecba");
+  ASSERT_TRUE(
+      IsOk(AddPasses(registry, {{"z", Section::kLower, {}, {kOtherPasses}},
+                                {"y", Section::kLower, {"e"}, {"c"}},
+                                {"x", Section::kLower, {"b"}}})));
+  EXPECT_EQ(OrderOf(registry), "zeycbxa");
+}
+
+TEST(RegistryTest, RefusesAPluginThatLeavesThePassesWithoutAnOrder) {
+  Registry registry;
+  ASSERT_TRUE(IsOk(AddPasses(
+      registry, {{"a", Section::kLower}, {"b", Section::kLower, {"a"}}})));
+  EXPECT_TRUE(
+      FailsWith(AddPasses(registry, {{"c", Section::kLower, {"b"}, {"a"}}}),
+                "cycle: 'a' must follow 'c' must follow 'b' must follow 'a'"));
+  EXPECT_TRUE(FailsWith(AddPasses(registry, {{"c", Section::kPlan, {}, {"a"}}}),
+                        "'c' cannot precede 'a'"));
+  EXPECT_EQ(OrderOf(registry), "ab");
+}
+
+TEST(RegistryTest, APassThatIsNamedMustComeBeforeAnythingIsCompiled) {
+  Registry registry;
+  ASSERT_TRUE(IsOk(AddPasses(registry, {{"a", Section::kLower, {"b"}}})));
+  EXPECT_TRUE(
+      FailsWith(registry.Passes("mine"), "'b', which no plugin defines"));
+  ASSERT_TRUE(IsOk(AddPasses(registry, {{"b", Section::kLower}})));
+  EXPECT_EQ(OrderOf(registry), "ba");
 }
 
 TEST(LoaderTest, LoadsALibraryOnce) {

@@ -99,7 +99,7 @@ absl::StatusOr<Checkpoint> Read(const InputFile& file) {
     return Invalid("its header is damaged: ", error.what());
   }
 
-  // The tensors must tile the rest of the file, which bounds what they take.
+  // The tensors must fill the rest of the file, which bounds what they take.
   std::ranges::sort(tensors, {}, [](const Stored& stored) {
     return std::pair(stored.begin, stored.end);
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -10,10 +11,8 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_format.h"
 #include "core/base/fork.h"
 #include "core/base/internal/machine_memory.h"
-#include "core/base/scratch_file.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"
@@ -55,11 +54,16 @@ class Session::Impl {
         options_(std::move(options)),
         backend_name_(std::move(backend_name)),
         backend_(std::move(backend)),
-        store_(options_.communicator.get()),
-        cache_(CacheBytes(options_)) {
-    store_.AddState(
-        {{kStepVariable, Tensor::Of<int64_t>({}, {0})},
-         {kSeedVariable, Tensor::Of<int64_t>({}, {options_.seed})}});
+        store_(backend_->memory(), options_.communicator.get()),
+        cache_(CacheBytes(options_)) {}
+
+  absl::Status AddCounters() {
+    for (const auto& [name, spec] : Counters()) {
+      const int64_t start = name == kSeedVariable ? options_.seed : 0;
+      ABSL_RETURN_IF_ERROR(
+          store_.Add(name, Tensor::Of<int64_t>({}, {start}), spec.info));
+    }
+    return absl::OkStatus();
   }
 
   ForkSafeMutex& mutex() { return mutex_; }
@@ -89,22 +93,21 @@ class Session::Impl {
 
   absl::StatusOr<TaskId> AddTask(Task task) {
     if (task.model == nullptr) return Invalid("a task has no model");
-    ABSL_RETURN_IF_ERROR(task.strategy.Validate());
-    if (task.strategy.distributed) ABSL_RETURN_IF_ERROR(CheckRanks(task));
+    Division division;
+    for (const auto& [name, value] : task.options) {
+      ABSL_ASSIGN_OR_RETURN(const OptionsDef* def, registry_.GetOptions(name));
+      ABSL_RETURN_IF_ERROR(def->accept(task.options, division));
+    }
+    if (division.distributed) ABSL_RETURN_IF_ERROR(CheckRanks(division));
     std::vector<std::string> needed = task.outputs;
     if (task.training) needed.push_back(task.training->loss);
     ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry_, *task.model, needed));
     if (task.training) {
-      ABSL_ASSIGN_OR_RETURN(
-          TensorMap added,
-          OptimizerVariables(registry_, *task.training, store_.tensors()));
-      if (task.strategy.distributed && task.strategy.optimizer_state.sharded) {
-        ABSL_RETURN_IF_ERROR(
-            store_.KeepOwnPieces(added, task.strategy.optimizer_state));
-      }
-      store_.AddState(std::move(added));
+      ABSL_RETURN_IF_ERROR(
+          AddOptimizerVariables(registry_, *task.training, division, store_));
     }
     tasks_.push_back(std::move(task));
+    divisions_.push_back(division);
     return static_cast<TaskId>(tasks_.size() - 1);
   }
 
@@ -116,7 +119,7 @@ class Session::Impl {
       ABSL_ASSIGN_OR_RETURN(outputs, Execute(*compiled, inputs));
       return absl::OkStatus();
     };
-    ABSL_RETURN_IF_ERROR(tasks_[task].strategy.distributed
+    ABSL_RETURN_IF_ERROR(divisions_[task].distributed
                              ? options_.communicator->ShareErrors(run)
                              : run());
     return outputs;
@@ -129,7 +132,7 @@ class Session::Impl {
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    if (tasks_[task].strategy.distributed) {
+    if (divisions_[task].distributed) {
       return Unsupported("a distributed step has no report; profile the step ",
                          "of one process");
     }
@@ -147,15 +150,16 @@ class Session::Impl {
     absl::StatusOr<std::string> report = executable.Report();
     if (!absl::IsUnavailable(report.status())) return report;
 
-    TensorMap saved;
+    store_.SettleForms(*compiled.bound.code().program.graph);
+    std::map<std::string, Buffer> saved;
     for (const auto& [name, layout] : compiled.bound.layouts()) {
       if (!layout.written) continue;
-      ABSL_ASSIGN_OR_RETURN(saved[name], store_.tensors().at(name).Clone());
+      ABSL_ASSIGN_OR_RETURN(saved[name], store_.Snapshot(name));
     }
     while (absl::IsUnavailable(report.status())) {
       const absl::Status ran = Execute(compiled, inputs).status();
       for (const auto& [name, value] : saved) {
-        ABSL_RETURN_IF_ERROR(store_.Write(name, value));
+        ABSL_RETURN_IF_ERROR(store_.Revert(name, value));
       }
       ABSL_RETURN_IF_ERROR(ran);
       report = executable.Report();
@@ -179,9 +183,9 @@ class Session::Impl {
   absl::Status CheckForks() {
     ABSL_RETURN_IF_ERROR(ForkSafeMutex::CheckNoneAbandoned());
     if (forks_ == ForkCount()) return absl::OkStatus();
-    if (store_.HasFile()) {
+    if (store_.has_streaming()) {
       return absl::FailedPreconditionError(
-          "this process was forked after a memory budget or off-chip storage "
+          "this process was forked after a memory budget or a strategy "
           "had moved variables to a scratch file, which belongs to its parent; "
           "make a new trainer or session in the child, or fork first");
     }
@@ -195,18 +199,19 @@ class Session::Impl {
     return Invalid("there is no task ", task);
   }
 
-  absl::Status CheckRanks(const Task& task) const {
+  absl::Status CheckRanks(const Division& division) const {
     const int ranks = options_.communicator ? options_.communicator->size() : 0;
-    if (ranks > 1 && ranks == task.strategy.replicas) return absl::OkStatus();
+    if (ranks > 1 && ranks == division.replicas) return absl::OkStatus();
     return Invalid("a distributed task needs a communicator with a rank for ",
                    "each replica, and at least two; it has ", ranks, " for ",
-                   task.strategy.replicas);
+                   division.replicas);
   }
 
   TaskCompiler CompilerFor(TaskId task, Backend* backend = nullptr) const {
-    return {registry_,     backend != nullptr ? *backend : *backend_,
-            backend_name_, options_.disabled_passes,
-            store_,        tasks_[task]};
+    return {registry_,       backend != nullptr ? *backend : *backend_,
+            backend_name_,   options_.disabled_passes,
+            store_,          tasks_[task],
+            divisions_[task]};
   }
 
   absl::StatusOr<TensorMap> Execute(Compiled& compiled,
@@ -218,8 +223,8 @@ class Session::Impl {
       compiled.fits_machine = true;
     }
     ABSL_RETURN_IF_ERROR(ReserveArenas(compiled));
-    return compiled.bound.Run(store_, inputs, arena_.mutable_data(),
-                              streaming_arena_.mutable_data());
+    return compiled.bound.Run(store_, inputs, arena_.start.get(),
+                              streaming_arena_.start.get());
   }
 
   absl::StatusOr<MemorySavings> SavingsFor(TaskId task,
@@ -235,7 +240,7 @@ class Session::Impl {
                                 std::unique_ptr<CompiledTask> code) const {
     ABSL_ASSIGN_OR_RETURN(
         BoundTask bound,
-        BoundTask::Create(std::move(code), tasks_[task].strategy, store_));
+        BoundTask::Create(std::move(code), divisions_[task], store_));
     return Compiled{task, std::move(bound)};
   }
 
@@ -253,22 +258,24 @@ class Session::Impl {
           store_.Stream(compiled.bound.code().savings.streamed));
       cache_.Clear();
     }
+    store_.SettleForms(*compiled.bound.code().program.graph);
     return cache_.Add(std::move(compiled), *tasks_[task].model);
   }
 
   absl::Status ReserveArenas(const Compiled& compiled) {
-    if (const int64_t bytes =
-            compiled.bound.code().executable->streaming_arena_bytes();
-        bytes > (streaming_arena_.has_data() ? streaming_arena_.bytes() : 0)) {
-      ABSL_ASSIGN_OR_RETURN(Tensor larger,
-                            Tensor::Zeros({DType::kU8, {bytes}}));
-      ABSL_RETURN_IF_ERROR(MoveToScratchFile({&larger}));
+    const Executable& executable = *compiled.bound.code().executable;
+    DeviceMemory& memory = backend_->memory();
+    if (const int64_t bytes = executable.streaming_arena_bytes();
+        bytes > streaming_arena_.bytes) {
+      ABSL_ASSIGN_OR_RETURN(Buffer larger, memory.Allocate(bytes));
+      ABSL_RETURN_IF_ERROR(memory.MoveToStreaming({&larger}));
       streaming_arena_ = std::move(larger);
     }
-    const int64_t bytes = compiled.bound.code().executable->arena_bytes();
-    if (arena_.has_data() && arena_.bytes() >= bytes) return absl::OkStatus();
+    const int64_t bytes = executable.arena_bytes();
+    if (arena_.start != nullptr && arena_.bytes >= bytes)
+      return absl::OkStatus();
     arena_ = {};
-    ABSL_ASSIGN_OR_RETURN(arena_, Tensor::Zeros({DType::kU8, {bytes}}));
+    ABSL_ASSIGN_OR_RETURN(arena_, memory.Allocate(bytes));
     return absl::OkStatus();
   }
 
@@ -281,27 +288,11 @@ class Session::Impl {
   int64_t forks_ = ForkCount();
   VariableStore store_;
   std::vector<Task> tasks_;
+  std::vector<Division> divisions_;  // Of those.
   ProgramCache cache_;
-  Tensor arena_;
-  Tensor streaming_arena_;
+  Buffer arena_;
+  Buffer streaming_arena_;
 };
-
-std::string MemoryPlan::ToString() const {
-  std::string table;
-  for (const auto& [name, bytes] :
-       {std::pair{"weights", weight_bytes},
-        std::pair{"optimizer state", optimizer_bytes},
-        std::pair{"constants", constant_bytes}, std::pair{"arena", arena_bytes},
-        std::pair{"peak", peak_bytes()}}) {
-    absl::StrAppendFormat(&table, "%s%-16s %10s", table.empty() ? "" : "\n",
-                          name, BytesToString(bytes));
-  }
-  if (streamed_bytes > 0) {
-    absl::StrAppendFormat(&table, "\n%-16s %10s", "in a file",
-                          BytesToString(streamed_bytes));
-  }
-  return table;
-}
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(
     const Registry& registry, SessionOptions options) {
@@ -315,34 +306,39 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                         CreateBackend(registry, options));
   std::string name = BackendName(options);
-  return std::unique_ptr<Session>(new Session(std::make_unique<Impl>(
-      registry, std::move(options), std::move(name), std::move(backend))));
+  auto impl = std::make_unique<Impl>(registry, std::move(options),
+                                     std::move(name), std::move(backend));
+  ABSL_RETURN_IF_ERROR(impl->AddCounters());
+  return std::unique_ptr<Session>(new Session(std::move(impl)));
 }
 
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Session::~Session() = default;
 
-absl::Status Session::AddVariable(std::string name, Tensor value) {
-  return impl_->Changing([&] {
-    return impl_->store().AddWeight(std::move(name), std::move(value));
-  });
+absl::Status Session::AddVariable(const std::string& name, Tensor value,
+                                  VariableKind kind) {
+  if (kind > VariableKind::kStatistic) {
+    return Invalid("'", name, "' must be a weight, frozen or a statistic");
+  }
+  return impl_->Changing(
+      [&] { return impl_->store().Add(name, std::move(value), {kind}); });
 }
 
 absl::StatusOr<Session::TaskId> Session::AddTask(Task task) {
   return impl_->Changing([&] { return impl_->AddTask(std::move(task)); });
 }
 
-TensorMap Session::VariableTypes() const {
+Variables Session::variables() const {
   const std::scoped_lock lock(impl_->mutex());
-  TensorMap types;
-  for (const auto& [name, variable] : impl_->store().tensors()) {
-    types.emplace(name, Tensor::Placeholder(impl_->store().WholeType(name)));
+  Variables variables = impl_->store().specs();
+  for (auto& [name, spec] : variables) {
+    if (spec.read) spec.read = [this, key = name] { return ReadVariable(key); };
   }
-  return types;
+  return variables;
 }
 
 absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
-  return impl_->Reading([&] { return impl_->store().ReadWhole(name); });
+  return impl_->Reading([&] { return impl_->store().Read(name); });
 }
 
 absl::Status Session::WriteVariable(std::string_view name,

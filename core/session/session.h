@@ -10,14 +10,16 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/extensions.h"
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
+#include "core/ir/variable.h"
 #include "core/model/model.h"
+#include "core/plugin/budget.h"
 #include "core/plugin/communicator.h"
 #include "core/plugin/optimizer.h"
 #include "core/plugin/registry.h"
-#include "core/plugin/strategy.h"
 
 namespace benday {
 
@@ -53,24 +55,11 @@ struct Task {
   // cannot be met are refused, with the smallest bound that could.
   std::optional<int64_t> memory_budget;
 
-  // With several parts, each input is cut along its first axis. One that the
-  // model takes as a scalar is shared, or is a vector with one for each part.
-  // Outputs are stacked along a new first axis, unless they are IsStepResult().
-  Strategy strategy;
-};
-
-// The memory that one run of a task takes, over all replicas.
-struct MemoryPlan {
-  int64_t weight_bytes = 0;  // The model's variables.
-  int64_t optimizer_bytes = 0;
-  int64_t constant_bytes = 0;  // Frozen weights among them.
-  int64_t arena_bytes = 0;
-  int64_t streamed_bytes = 0;  // In a file, and left out of the others.
-
-  int64_t peak_bytes() const {
-    return weight_bytes + optimizer_bytes + constant_bytes + arena_bytes;
-  }
-  std::string ToString() const;  // A table.
+  // For plugins' passes, such as a Strategy. They may divide a run into parts.
+  // Each input is then cut along its first axis. One that the model takes as a
+  // scalar is shared, or is a vector with one for each part. Outputs are
+  // stacked along a new first axis, unless they are IsStepResult().
+  Extensions options;
 };
 
 // A session owns variables, and a bounded cache of executables, one for each
@@ -87,23 +76,25 @@ class Session {
       const Registry& registry, SessionOptions options);
   ~Session();
 
-  // Takes over the elements, or copies them if anyone else shares them. Add
-  // variables before the tasks that use them.
-  absl::Status AddVariable(std::string name, Tensor value);
+  // Adds a weight, a statistic or a frozen weight, before the tasks that use
+  // it. Takes over the elements. If anyone else shares them, they are copied
+  // or, for a frozen weight, used as they are, which keeps the backend from
+  // packing it.
+  absl::Status AddVariable(const std::string& name, Tensor value,
+                           VariableKind kind = VariableKind::kWeight);
 
   // Also adds the variables of the task's optimizer, under StateName() and
   // HyperparameterName(). Fails if the task needs an op that is not registered.
   absl::StatusOr<TaskId> AddTask(Task task);
 
-  // Placeholders with the types of all variables.
-  TensorMap VariableTypes() const;
+  Variables variables() const;
 
   // The whole of it, as the first replica has it. These are the session's own
   // elements, which change with the next update: Clone() to keep them. All
   // ranks must read a variable together if each has only a piece of it.
   absl::StatusOr<Tensor> ReadVariable(std::string_view name) const;
 
-  // Copies `value`, which must have the variable's type.
+  // Copies `value`, which must have the variable's type. Refuses a frozen one.
   absl::Status WriteVariable(std::string_view name, const Tensor& value);
 
   // Compiles the task for these inputs if need be, and runs it. Inputs are read

@@ -13,6 +13,7 @@
 #include "core/model/model_builder.h"
 #include "core/session/checkpoint.h"
 #include "core/testing/testing.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -45,7 +46,7 @@ class SessionTest : public testing::Test {
          .training = Training{.loss = loss,
                               .groups = {{{"w"}, {{"lr", 0.5}}}},
                               .optimizer = "sgd"},
-         .strategy = {.micro_batches = micro_batches}});
+         .options = Strategy{.micro_batches = micro_batches}});
   }
 
   absl::StatusOr<TensorMap> Step(const Ints& rows,
@@ -153,6 +154,30 @@ TEST_F(SessionTest, DumpsAndDisablesPassesByName) {
   Start({.device = "reference", .disabled_passes = {"autodiff"}});
   EXPECT_TRUE(
       FailsWith(session_->Run(task_, inputs), "cannot be switched off"));
+}
+
+struct UnreadOptions {
+  static constexpr std::string_view kName = "unread";
+};
+
+TEST_F(SessionTest, RefusesOptionsThatNoPluginDeclares) {
+  Start();
+  EXPECT_TRUE(FailsWith(session_->AddTask({.model = std::make_shared<Model>(),
+                                           .options = UnreadOptions()}),
+                        "'unread'"));
+}
+
+TEST_F(SessionTest, KnowsWhatEachVariableIs) {
+  Start();
+  ASSERT_TRUE(IsOk(session_->AddVariable("benday/state/m/w", Floats({1}),
+                                         VariableKind::kFrozen)));
+  const Variables variables = session_->variables();
+  EXPECT_EQ(variables.at("w").info.kind, VariableKind::kWeight);
+  EXPECT_EQ(variables.at(kSeedVariable).info.kind, VariableKind::kCounter);
+  EXPECT_EQ(variables.at(HyperparameterName(0, "lr")).info.kind,
+            VariableKind::kHyperparameter);
+  EXPECT_TRUE(FailsWith(
+      session_->WriteVariable("benday/state/m/w", Floats({2})), "frozen"));
 }
 
 TEST(SessionCreationTest, ListsTheDevicesThatExist) {

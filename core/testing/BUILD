@@ -1,13 +1,8 @@
-load("//bazel:defs.bzl", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "benday_library", "benday_test")
 
 package(
     default_testonly = True,
     default_visibility = ["//:__subpackages__"],
-)
-
-exports_files(
-    ["backend_conformance.h"],
-    visibility = ["//api:__pkg__"],
 )
 
 filegroup(
@@ -48,35 +43,12 @@ benday_library(
     deps = [":testing"],
 )
 
-benday_library(
-    name = "backend_conformance",
-    srcs = [
-        "backend_conformance.cc",
-        "conformance_cases.cc",
-        "conformance_cases.h",
-    ],
-    hdrs = ["backend_conformance.h"],
-    deps = [":testing"],
-    alwayslink = True,
-)
-
 benday_test(
     name = "op_check_test",
     deps = [
         ":op_check",
-        "//api:testing",
+        "//:testing",
         "//backends/cpu",
         "//ops:vocabulary",
-    ],
-)
-
-benday_test(
-    name = "backend_conformance_test",
-    deps = [
-        ":backend_conformance",
-        "//backends/cpu",
-        "//backends/reference",
-        "//ops:ir_ops",
-        "//patterns",
     ],
 )

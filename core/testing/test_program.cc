@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/ir/builder.h"
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 
 namespace benday {
 namespace {
@@ -19,6 +19,19 @@ std::vector<void*> Pointers(std::vector<Tensor>& tensors) {
   pointers.reserve(tensors.size());
   for (Tensor& tensor : tensors) pointers.push_back(tensor.mutable_data());
   return pointers;
+}
+
+absl::StatusOr<Buffer> UploadIfVariable(DeviceMemory& memory, Value parameter,
+                                        const Tensor& tensor) {
+  if (parameter.variable() == nullptr) return Buffer();
+  const std::string form = parameter.variable()->form.value_or("");
+  ABSL_ASSIGN_OR_RETURN(const Tensor stored,
+                        form.empty() ? tensor : memory.Pack(tensor, form));
+  ABSL_ASSIGN_OR_RETURN(Buffer buffer, memory.Upload(stored));
+  if (parameter.type().space == MemorySpace::kStreaming) {
+    ABSL_RETURN_IF_ERROR(memory.MoveToStreaming({&buffer}));
+  }
+  return buffer;
 }
 
 std::vector<std::string> ParametersOf(const Graph& graph, DType dtype) {
@@ -49,16 +62,18 @@ absl::Status TestProgram::Compile(std::unique_ptr<Graph> graph,
   ABSL_ASSIGN_OR_RETURN(
       backend_, CreateBackend(options.device, {.threads = options.threads}));
   PipelineOptions pipeline;
-  for (const PassDef* pass : TestRegistry().Passes(options.device)) {
+  ABSL_ASSIGN_OR_RETURN(const auto passes,
+                        TestRegistry().Passes(options.device));
+  for (const PassDef* pass : passes) {
     if (options.required_passes_only && !pass->required) {
       pipeline.disabled_passes.push_back(pass->name);
     }
   }
   program_.graph = std::move(graph);
-  program_.replicas = options.strategy.replicas;
+  program_.replicas = options.replicas;
   ABSL_RETURN_IF_ERROR(RunPipeline(program_, options.device,
                                    {TestRegistry(), *backend_, options.training,
-                                    options.savings, options.strategy},
+                                    options.savings, options.options},
                                    pipeline));
   ABSL_ASSIGN_OR_RETURN(executable_, backend_->Compile(program_));
   return absl::OkStatus();
@@ -97,16 +112,38 @@ absl::StatusOr<std::vector<Tensor>> TestProgram::RunInPlace(
       }
     }
   }
-  ABSL_ASSIGN_OR_RETURN(
-      Tensor arena, Tensor::Zeros({DType::kU8, {executable_->arena_bytes()}}));
+  DeviceMemory& memory = backend_->memory();
+  ABSL_ASSIGN_OR_RETURN(const Buffer arena,
+                        memory.Allocate(executable_->arena_bytes()));
   // NaNs, to catch a kernel that reads what it has not written.
-  std::memset(arena.mutable_data(), 0xFF, arena.bytes());
-  ABSL_ASSIGN_OR_RETURN(
-      Tensor streaming_arena,
-      Tensor::Zeros({DType::kU8, {executable_->streaming_arena_bytes()}}));
   ABSL_RETURN_IF_ERROR(
-      executable_->Run({Pointers(parameters), Pointers(results),
-                        arena.mutable_data(), streaming_arena.mutable_data()}));
+      memory.Write(std::string(arena.bytes, '\xFF').data(), arena));
+  ABSL_ASSIGN_OR_RETURN(Buffer streaming_arena,
+                        memory.Allocate(executable_->streaming_arena_bytes()));
+  if (streaming_arena.bytes > 0) {
+    ABSL_RETURN_IF_ERROR(memory.MoveToStreaming({&streaming_arena}));
+  }
+
+  std::vector<void*> addresses = Pointers(parameters);
+  std::vector<Buffer> buffers(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(
+        buffers[i], UploadIfVariable(memory, graph().parameters()[i % count],
+                                     parameters[i]));
+    if (buffers[i].start != nullptr) addresses[i] = buffers[i].start.get();
+  }
+  const absl::Status ran =
+      executable_->Run({addresses, Pointers(results), arena.start.get(),
+                        streaming_arena.start.get()});
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Value parameter = graph().parameters()[i % count];
+    if (buffers[i].start == nullptr || parameter.is(VariableKind::kFrozen))
+      continue;
+    ABSL_ASSIGN_OR_RETURN(const Tensor after,
+                          memory.Download(buffers[i], parameters[i].type()));
+    std::memmove(parameters[i].mutable_data(), after.data(), after.bytes());
+  }
+  ABSL_RETURN_IF_ERROR(ran);
   return results;
 }
 

@@ -54,14 +54,14 @@ absl::StatusOr<std::string> AfterPasses(const std::vector<std::string>& passes,
                                         std::string_view text,
                                         std::string_view device,
                                         const Training* training,
-                                        const Strategy& strategy) {
+                                        const Extensions& options) {
   Program program;
   ABSL_ASSIGN_OR_RETURN(program.graph, ParseGraph(TestRegistry(), text));
   ABSL_ASSIGN_OR_RETURN(const auto backend, CreateBackend(device));
   for (const std::string& name : passes) {
     ABSL_ASSIGN_OR_RETURN(const PassDef* pass, TestRegistry().GetPass(name));
     ABSL_RETURN_IF_ERROR(
-        pass->run(program, {TestRegistry(), *backend, training, {}, strategy})
+        pass->run(program, {TestRegistry(), *backend, training, {}, options})
             .status());
     ABSL_RETURN_IF_ERROR(Verify(*program.graph));
   }
@@ -131,8 +131,8 @@ AssertionResult IsNear(const Tensor& actual, const Tensor& expected,
 AssertionResult Rewrites(const std::vector<std::string>& passes,
                          std::string_view before, std::string_view after,
                          std::string_view device, const Training* training,
-                         const Strategy& strategy) {
-  const auto actual = AfterPasses(passes, before, device, training, strategy);
+                         const Extensions& options) {
+  const auto actual = AfterPasses(passes, before, device, training, options);
   if (!actual.ok()) return IsOk(actual);
   const std::string expected = PrintGraph(*Parse(after), {.origins = false});
   if (*actual == expected) return AssertionSuccess();

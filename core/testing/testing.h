@@ -50,7 +50,7 @@ testing::AssertionResult Rewrites(const std::vector<std::string>& passes,
                                   std::string_view after,
                                   std::string_view device = "reference",
                                   const Training* training = nullptr,
-                                  const Strategy& strategy = {});
+                                  const Extensions& options = {});
 
 // Repeatable values: uniform in [low, high), rounded down for integers.
 Tensor RandomTensor(const TensorType& type, uint32_t seed, double low = -1,
@@ -65,7 +65,8 @@ struct RunOptions {
   const Training* training = nullptr;
   bool required_passes_only = false;
   MemorySavings savings;
-  Strategy strategy;  // With one replica.
+  Extensions options;  // For the passes. They must keep to one replica.
+  int replicas = 1;    // For a graph that is written for several.
 };
 
 // Takes text IR through the pipeline and runs it once, on copies of `inputs`.

@@ -1,6 +1,6 @@
 # The BERT library: blocks, whole models and checkpoints.
 
-load("//bazel:defs.bzl", "benday_library")
+load("//tools/rules:defs.bzl", "benday_library")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -16,7 +16,10 @@ benday_library(
         ["*.h"],
         exclude = CHECKPOINT,
     ),
-    deps = ["//core"],
+    deps = [
+        "//core",
+        "//patterns/strategy:options",
+    ],
 )
 
 benday_library(

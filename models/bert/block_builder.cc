@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/plugin/strategy.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::bert {
 namespace {
@@ -25,7 +25,7 @@ BlockBuilder::BlockBuilder(ModelBuilder& builder, Config config,
       weights_(std::move(weights)),
       seed_(seed) {
   Place(0, 0);
-  if (config_.mode == Mode::kPhased) defaults().Set(kPhaseAttribute, 0);
+  if (config_.mode == Mode::kPhased) defaults().Set(kPhaseNote, 0);
 }
 
 absl::StatusOr<Tensor> BlockBuilder::InitialValue(std::string_view name,
@@ -68,7 +68,7 @@ double BlockBuilder::MemoryProportion() {
   const std::vector<double>& shares = config_.available_memory_proportion;
   if (shares.empty()) return -1;
   const int64_t ipu = builder().scope().attrs.GetInt(
-      kDeviceAttribute, defaults().GetInt(kDeviceAttribute));
+      kDeviceNote, defaults().GetInt(kDeviceNote));
   return shares[std::clamp<int64_t>(ipu, 0, std::ssize(shares) - 1)];
 }
 
@@ -120,12 +120,12 @@ void BlockBuilder::StartPhase() {
   if (!std::exchange(phase_taken_, true)) return;
   layout_.phases += config_.phased_ipus == 1 ? kPhasesPerBlock : 1;
   layout_.ipus = config_.phased_ipus;
-  defaults().Set(kPhaseAttribute, layout_.phases - 1);
+  defaults().Set(kPhaseNote, layout_.phases - 1);
 }
 
 void BlockBuilder::Place(int64_t ipu, int64_t stage) {
   if (config_.mode != Mode::kPipelined) return;
-  defaults().Set(kDeviceAttribute, ipu).Set(kStageAttribute, stage);
+  defaults().Set(kDeviceNote, ipu).Set(kStageNote, stage);
   layout_.ipus = std::max(layout_.ipus, ipu + 1);
   layout_.stages = std::max(layout_.stages, stage + 1);
 }
@@ -133,7 +133,7 @@ void BlockBuilder::Place(int64_t ipu, int64_t stage) {
 void BlockBuilder::MoveToIpu(int64_t ipu) { Place(ipu, ipu); }
 
 void BlockBuilder::ReturnToFirstIpu() {
-  if (defaults().GetInt(kDeviceAttribute) != 0) Place(0, layout_.stages);
+  if (defaults().GetInt(kDeviceNote) != 0) Place(0, layout_.stages);
 }
 
 }  // namespace benday::bert

@@ -1,7 +1,7 @@
 #include <cstdint>
 
-#include "core/plugin/strategy.h"
 #include "models/bert/blocks.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::bert {
 namespace {

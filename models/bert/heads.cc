@@ -3,8 +3,8 @@
 #include <string_view>
 #include <utility>
 
-#include "core/plugin/strategy.h"
 #include "models/bert/blocks.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::bert {
 namespace {

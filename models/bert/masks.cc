@@ -2,8 +2,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/plugin/strategy.h"
 #include "models/bert/blocks.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::bert {
 namespace {

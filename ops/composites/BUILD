@@ -1,7 +1,6 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "composites",
     visibility = ["//visibility:public"],
-    deps = ["//ops:vocabulary"],
 )

@@ -97,7 +97,8 @@ void AddActivationOps(Registry& registry) {
                   .infer = InferFloats,
                   .decompose = Relu,
                   .gradient = ReluGradient,
-                  .elementwise = true});
+                  .elementwise = true,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kReluGrad),
                   .inputs = {2},
                   .infer = InferFloats,

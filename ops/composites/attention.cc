@@ -141,12 +141,14 @@ void AddAttentionOps(Registry& registry) {
                   .attributes = kAttributes,
                   .infer = InferAttention,
                   .decompose = Attention,
-                  .gradient = AttentionGradient});
+                  .gradient = AttentionGradient,
+                  .effort = Effort::kProduct});
   registry.AddOp({.key = std::string(op::kAttentionGrad),
                   .inputs = {6},
                   .attributes = kAttributes,
                   .infer = InferAttentionGrad,
-                  .decompose = AttentionGrad});
+                  .decompose = AttentionGrad,
+                  .effort = Effort::kProduct});
 }
 
 }  // namespace benday

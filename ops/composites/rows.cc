@@ -177,41 +177,52 @@ void AddRowOps(Registry& registry) {
                   .infer = InferSoftmax,
                   .decompose = Softmax,
                   .gradient = SoftmaxGradient,
-                  .may_overwrite = OverwritesAnyInput});
+                  .may_overwrite = OverwritesAnyInput,
+                  .rowwise = true,
+                  .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kSoftmaxGrad),
                   .inputs = {2},
                   .infer = InferSoftmax,
                   .decompose = SoftmaxGrad,
-                  .may_overwrite = OverwritesAnyInput});
+                  .may_overwrite = OverwritesAnyInput,
+                  .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kLogSoftmax),
                   .infer = InferSoftmax,
                   .decompose = LogSoftmax,
                   .gradient = LogSoftmaxGradient,
-                  .may_overwrite = OverwritesAnyInput});
+                  .may_overwrite = OverwritesAnyInput,
+                  .rowwise = true,
+                  .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kLayerNorm),
                   .inputs = {3},
                   .attributes = "epsilon:float",
                   .infer = InferLayerNorm,
                   .decompose = LayerNorm,
                   .gradient = LayerNormGradient,
-                  .may_overwrite = OverwritesFirstInput});
-  registry.AddOp({.key = std::string(op::kLayerNormGrad),
-                  .inputs = {5},
-                  .infer = InferLayerNormGrad,
-                  .decompose = LayerNormGrad,
-                  .may_overwrite = [](const Node&, int output, int input) {
-                    return output == 0 && input == 4;
-                  }});
+                  .may_overwrite = OverwritesFirstInput,
+                  .rowwise = true,
+                  .normalizes = true,
+                  .effort = Effort::kFewPasses});
+  registry.AddOp(
+      {.key = std::string(op::kLayerNormGrad),
+       .inputs = {5},
+       .infer = InferLayerNormGrad,
+       .decompose = LayerNormGrad,
+       .may_overwrite = [](const Node&, int output,
+                           int input) { return output == 0 && input == 4; },
+       .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kCrossEntropy),
                   .inputs = {2},
                   .infer = InferCrossEntropy,
                   .decompose = CrossEntropy,
-                  .gradient = CrossEntropyGradient});
+                  .gradient = CrossEntropyGradient,
+                  .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kCrossEntropyGrad),
                   .inputs = {3},
                   .infer = InferCrossEntropyGrad,
                   .decompose = CrossEntropyGrad,
-                  .may_overwrite = OverwritesFirstInput});
+                  .may_overwrite = OverwritesFirstInput,
+                  .effort = Effort::kFewPasses});
 }
 
 }  // namespace benday

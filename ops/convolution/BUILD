@@ -1,17 +1,16 @@
-load("//bazel:defs.bzl", "benday_library", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
 
 package(default_visibility = ["//:__subpackages__"])
 
-benday_library(
+benday_public_library(
     name = "window",
     srcs = ["window.cc"],
     hdrs = [
         "vocabulary.h",
         "window.h",
     ],
-    copts = ["-fvisibility=hidden"],
     deps = [
-        "//core",
+        "//core:api",
         "//ops:vocabulary",
     ],
 )
@@ -21,6 +20,5 @@ benday_plugin(
     srcs = ["plugin.cc"],
     deps = [
         ":window",
-        "//ops:vocabulary",
     ],
 )

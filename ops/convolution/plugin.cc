@@ -120,7 +120,9 @@ void AddOps(Registry& registry) {
          .attributes = absl::StrCat(kWindow, " groups:int channels_last:int?",
                                     key == op::kConv ? "" : " shape:ints"),
          .infer = InferConv,
-         .gradient = ConvGradient});
+         .gradient = ConvGradient,
+         .per_example = key != op::kConvFilterGrad,
+         .effort = Effort::kProduct});
   }
   registry.AddOp({.key = std::string(op::kWindowArgMax),
                   .attributes = absl::StrCat(kWindow, " kernel:ints"),
@@ -131,12 +133,15 @@ void AddOps(Registry& registry) {
                   .attributes = pool,
                   .infer = InferMaxPool,
                   .decompose = PoolByIndices,
-                  .gradient = MaxPoolGradient});
+                  .gradient = MaxPoolGradient,
+                  .per_example = true,
+                  .effort = Effort::kFewPasses});
   registry.AddOp({.key = std::string(op::kMaxPoolGrad),
                   .inputs = {2},
                   .attributes = pool,
                   .infer = InferMaxPool,
-                  .decompose = PoolByIndices});
+                  .decompose = PoolByIndices,
+                  .effort = Effort::kFewPasses});
 }
 
 }  // namespace

@@ -249,8 +249,11 @@ void AddFormulas(Registry& registry) {
   AddMacro(registry, "BitwiseXnor", {2}, "", BitwiseXnor);
   AddMacro(registry, "Bucketize", {2}, "right:int?", Bucketize);
   AddMacro(registry, "Call", {0, kVariadic}, "callee:graph", Call);
-  AddMacro(registry, "GroupNormalization", {3},
-           "epsilon:float? num_groups:int strided:int?", GroupNormalization);
+  registry.AddOp({.key = "ai.graphcore.GroupNormalization",
+                  .inputs = {3},
+                  .attributes = "epsilon:float? num_groups:int strided:int?",
+                  .decompose = GroupNormalization,
+                  .normalizes = true});
   AddMacro(registry, "Init", {0},
            "batch_axis:int? data_type:int init_type:int? shape:ints", Init);
   AddMacro(registry, "LSTM", {2, 5}, "output_full_sequence:int?", Lstm);

@@ -1,11 +1,10 @@
 # The ops that Trainer's losses add to a model.
 
-load("//bazel:defs.bzl", "benday_library", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//frontend:__pkg__"],
 )
 
 benday_plugin(
@@ -21,6 +20,5 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         ":vocabulary",
-        "//ops:vocabulary",
     ],
 )

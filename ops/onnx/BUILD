@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "onnx",
@@ -8,7 +8,6 @@ benday_plugin(
     ]),
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
     ],

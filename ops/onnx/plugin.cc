@@ -9,6 +9,7 @@
 #include "ops/onnx/casts.h"
 #include "ops/onnx/rule.h"
 #include "ops/onnx/sequences.h"
+#include "ops/onnx/traits.h"
 
 namespace benday::onnx_ops {
 namespace {
@@ -41,10 +42,12 @@ OpDef Define(OnnxOp op) {
     }
     return b.ok() ? rule(b, node) : Values();
   };
-  return {.key = absl::StrCat("onnx.", op.type),
-          .inputs = op.inputs,
-          .attributes = std::move(op.attributes),
-          .decompose = std::move(decompose)};
+  OpDef def = {.key = absl::StrCat("onnx.", op.type),
+               .inputs = op.inputs,
+               .attributes = std::move(op.attributes),
+               .decompose = std::move(decompose)};
+  AddTraits(op.type, def);
+  return def;
 }
 
 void AddOps(Registry& registry) {

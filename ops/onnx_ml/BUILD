@@ -1,15 +1,14 @@
-load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "onnx_ml",
     visibility = ["//visibility:public"],
-    deps = ["//ops:vocabulary"],
 )
 
 benday_test(
     name = "onnx_ml_test",
     deps = [
         ":onnx_ml",
-        "//api:testing",
+        "//:testing",
     ],
 )

@@ -1,8 +1,8 @@
-load("//bazel:defs.bzl", "benday_library", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
 
 package(default_visibility = ["//:__subpackages__"])
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
     deps = ["//ops:vocabulary"],

@@ -27,5 +27,6 @@ absl::StatusOr<Types> InferTopIndices(const Node& node) {
 BENDAY_PLUGIN(registry) {
   registry.AddOp({.key = std::string(benday::op::kTopIndices),
                   .attributes = "count:int smallest:int?",
-                  .infer = benday::InferTopIndices});
+                  .infer = benday::InferTopIndices,
+                  .rowwise = true});
 }

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "core/model/import.h"
 #include "ops/op_builder.h"
 #include "ops/primitives/families.h"
 #include "ops/type_rules.h"
@@ -138,6 +137,8 @@ constexpr Row kRows[] = {
 OpDef Define(const Row& row) {
   OpDef def = {
       .key = std::string(row.key), .inputs = {row.arity}, .elementwise = true};
+  def.exact = row.key == op::kNeg || row.key == op::kAbs ||
+              row.key == op::kMax || row.key == op::kMin;
   def.infer = [&row](const Node& node) -> absl::StatusOr<Types> {
     ABSL_ASSIGN_OR_RETURN(TensorType type, CommonType(node.inputs()));
     if (!row.domain.contains(type.dtype)) {
@@ -191,6 +192,8 @@ Value CastGradient(OpBuilder b, const Node& node, const Cotangents& c) {
 }
 
 Value Convert(OpBuilder b, const Node& node) {
+  if (IsFourBit(node.attrs().GetDType("to")))
+    return b.Emit(op::kUnpackNibbles, node.input(), node.attrs());
   return b.Emit(op::kCast, node.input(),
                 {{"to", node.attrs().GetString("to")}});
 }
@@ -203,14 +206,16 @@ void AddElementwiseOps(Registry& registry) {
                   .inputs = {3},
                   .infer = InferSelect,
                   .gradient = SelectGradient,
-                  .elementwise = true});
+                  .elementwise = true,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kCast),
                   .attributes = "to:string stated:int?",
                   .infer = InferCast,
                   .gradient = CastGradient,
                   .elementwise = true});
-  registry.AddOp(
-      {.key = kConvertOp, .attributes = "to:string", .decompose = Convert});
+  registry.AddOp({.key = kConvertOp,
+                  .attributes = "to:string shape:ints",
+                  .decompose = Convert});
 }
 
 }  // namespace benday

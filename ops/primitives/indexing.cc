@@ -139,7 +139,8 @@ void AddIndexingOps(Registry& registry) {
                   .inputs = {2},
                   .attributes = "axis:int",
                   .infer = InferGather,
-                  .gradient = GatherGradient});
+                  .gradient = GatherGradient,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kScatter),
                   .inputs = {3},
                   .attributes = "axis:int combine:string",

@@ -174,57 +174,85 @@ Value PassGradient(Builder& /*b*/, const Node& /*node*/, const Cotangents& c) {
   return c.dy[0];
 }
 
+absl::StatusOr<Types> InferUnpackNibbles(const Node& node) {
+  const TensorType type = {node.attrs().GetDType("to"),
+                           node.attrs().GetInts("shape")};
+  ABSL_RETURN_IF_ERROR(type.Validate());
+  if (!IsFourBit(type.dtype))
+    return Invalid("it gives 4-bit integers, not ", LongDTypeName(type.dtype));
+  ABSL_RETURN_IF_ERROR(ExpectType(
+      node.input(), {DType::kU8, {(type.size() + 1) / 2}}, "its input"));
+  return Types{type};
+}
+
 }  // namespace
 
 void AddMovementOps(Registry& registry) {
+  registry.AddOp({.key = std::string(op::kUnpackNibbles),
+                  .attributes = "to:string shape:ints",
+                  .infer = InferUnpackNibbles});
   registry.AddOp({.key = std::string(op::kReshape),
                   .attributes = "shape:ints",
                   .infer = InferReshape,
                   .gradient = ReshapeGradient,
-                  .view = ViewsWholeInput});
+                  .view = ViewsWholeInput,
+                  .exact = true,
+                  .rearranges = true});
   registry.AddOp({.key = std::string(op::kStopGradient),
                   .infer = InferSame,
                   .gradient = NoGradient,
-                  .view = ViewsWholeInput});
+                  .view = ViewsWholeInput,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kCheckFinite),
                   .attributes = "what:string",
                   .infer = InferSame,
                   .gradient = PassGradient,
                   .view = ViewsWholeInput,
+                  .exact = true,
                   .can_fail = true});
   registry.AddOp({.key = std::string(op::kMark),
                   .attributes = "watched:string?",
                   .infer = InferSame,
                   .gradient = PassGradient,
-                  .view = ViewsWholeInput});
+                  .view = ViewsWholeInput,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kUpdateSlice),
                   .inputs = {2},
                   .attributes = "starts:ints",
                   .infer = InferUpdateSlice,
                   .gradient = UpdateSliceGradient,
-                  .may_overwrite = OverwritesFirstInput});
+                  .may_overwrite = OverwritesFirstInput,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kTranspose),
                   .attributes = "perm:ints",
                   .infer = InferTranspose,
-                  .gradient = TransposeGradient});
+                  .gradient = TransposeGradient,
+                  .exact = true,
+                  .rearranges = true});
   registry.AddOp({.key = std::string(op::kBroadcast),
                   .attributes = "shape:ints",
                   .infer = InferBroadcast,
-                  .gradient = PassGradient});
+                  .gradient = PassGradient,
+                  .exact = true,
+                  .rearranges = true});
   registry.AddOp({.key = std::string(op::kSlice),
                   .attributes = "starts:ints sizes:ints steps:ints",
                   .infer = InferSlice,
                   .gradient = SliceGradient,
-                  .view = SliceView});
+                  .view = SliceView,
+                  .exact = true,
+                  .rearranges = true});
   registry.AddOp({.key = std::string(op::kUnslice),
                   .attributes = "starts:ints steps:ints shape:ints",
                   .infer = InferUnslice,
-                  .gradient = UnsliceGradient});
+                  .gradient = UnsliceGradient,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kConcat),
                   .inputs = {1, kVariadic},
                   .attributes = "axis:int",
                   .infer = InferConcat,
-                  .gradient = ConcatGradient});
+                  .gradient = ConcatGradient,
+                  .exact = true});
 }
 
 }  // namespace benday

@@ -90,13 +90,16 @@ void AddReductionOps(Registry& registry) {
     registry.AddOp({.key = std::string(key),
                     .attributes = "axes:ints",
                     .infer = InferReduce,
-                    .gradient = gradient});
+                    .gradient = gradient,
+                    .reduces = true,
+                    .exact = key == op::kReduceMax || key == op::kReduceMin});
   }
   registry.AddOp({.key = std::string(op::kMatMul),
                   .inputs = {2},
                   .attributes = "transpose_a:int? transpose_b:int?",
                   .infer = InferMatMul,
-                  .gradient = MatMulGradient});
+                  .gradient = MatMulGradient,
+                  .effort = Effort::kProduct});
 }
 
 }  // namespace benday

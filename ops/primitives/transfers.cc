@@ -98,19 +98,23 @@ void AddTransferOps(Registry& registry) {
     registry.AddOp({.key = std::string(key),
                     .inputs = {1, key == op::kLoad ? 2 : 1},
                     .infer = InferTransfer,
-                    .gradient = TransferGradient});
+                    .gradient = TransferGradient,
+                    .exact = true});
   }
   registry.AddOp({.key = std::string(op::kZeros),
                   .inputs = {0},
                   .attributes = "to:string shape:ints streaming:int?",
-                  .infer = InferZeros});
+                  .infer = InferZeros,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kStash),
                   .inputs = {3},
                   .infer = InferRingAccess,
-                  .may_overwrite = OverwritesFirstInput});
+                  .may_overwrite = OverwritesFirstInput,
+                  .exact = true});
   registry.AddOp({.key = std::string(op::kRestore),
                   .inputs = {2},
-                  .infer = InferRingAccess});
+                  .infer = InferRingAccess,
+                  .exact = true});
 
   const auto add_collective = [&](op::Key key, int inputs,
                                   const std::string& attributes) {
@@ -120,6 +124,7 @@ void AddTransferOps(Registry& registry) {
         .attributes =
             "replicas:int group_size:int? group_stride:int?" + attributes,
         .infer = InferCollective,
+        .exact = key == op::kAllGather || key == op::kShard,
         .collective = true};
     if (key == op::kAllReduce || key == op::kReduceScatter) {
       def.gradient = ReductionGradient;

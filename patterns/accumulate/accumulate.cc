@@ -13,13 +13,14 @@
 #include "ops/regions.h"
 #include "patterns/step.h"
 #include "patterns/step_loop.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
 
 // How many parts go into one update.
 int64_t SummedParts(const PassContext& context) {
-  return context.strategy.micro_batches * context.strategy.replicas;
+  return StrategyOf(context).micro_batches * StrategyOf(context).replicas;
 }
 
 absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
@@ -35,7 +36,7 @@ absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
   std::vector<Result> results;
   const bool weighs = SummedParts(context) > 1 && training->mean;
   // `replicate` reads this as a process without data.
-  const bool idle = context.strategy.distributed && weight.scalar() == 0;
+  const bool idle = StrategyOf(context).distributed && weight.scalar() == 0;
   for (Result result : graph.results()) {
     if (result.name == training->part_weight && !weighs && !idle) continue;
     if (const Node* producer = result.value.producer()) {
@@ -55,7 +56,7 @@ absl::StatusOr<bool> WeighLoss(Program& program, const PassContext& context) {
 }
 
 int StageOf(Value value) {
-  return value.producer() ? value.producer()->origin().placement.stage : -1;
+  return value.producer() ? value.producer()->origin().placement.period : -1;
 }
 
 // The gradient of a weight that several stages of a pipeline share is a chain
@@ -83,13 +84,18 @@ Values TermsByStage(Graph& graph, Value gradient) {
   return terms;
 }
 
-// Adds `term` to the sum of that name at once, so that the gradients of a part
+// Adds `term` to a sum for `whole` at once, so that the gradients of a part
 // never all exist, and returns the total.
-Value AddToSum(OpBuilder b, Value term, DType dtype, const std::string& name,
-               const std::string& subject, std::vector<Result>& results) {
+Value AddToSum(OpBuilder b, Value term, DType dtype, size_t number,
+               const Result& whole, std::vector<Result>& results) {
+  const std::string& subject =
+      whole.gradient_of.empty() ? whole.name : whole.gradient_of;
+  const std::string name =
+      number == 0 ? subject : absl::StrCat("benday/term", number, "/", subject);
   Builder& builder = b.builder();
   const TensorType type = {dtype, term.shape()};
-  const Value sum = Variable(builder.graph(), AccumulatorName(name), type);
+  const Value sum = Variable(builder.graph(), AccumulatorName(name), type,
+                             {VariableKind::kAccumulator, whole.gradient_of});
   EmitAfter(builder, term);
   Origin origin = {absl::StrCat("sum for '", subject, "'"),
                    builder.origin().placement, Role::kAccumulate, subject};
@@ -100,12 +106,14 @@ Value AddToSum(OpBuilder b, Value term, DType dtype, const std::string& name,
   origin.role = Role::kUpdate;
   builder.InsertBefore(nullptr);
   builder.set_origin(origin);
-  return b.Emit(op::kMark, Variable(builder.graph(), TotalName(name), type));
+  return b.Emit(op::kMark, Variable(builder.graph(), "benday/total/" + name,
+                                    type, {VariableKind::kTotal, sum.name()}));
 }
 
 absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
   const Training* training = context.training;
-  if (training == nullptr || context.strategy.micro_batches == 1) return false;
+  if (training == nullptr || StrategyOf(context).micro_batches == 1)
+    return false;
   if (!training->shown.empty()) {
     return Invalid("with micro-batches a run is one update, so read '",
                    training->shown[0], "' after it");
@@ -115,17 +123,19 @@ absl::StatusOr<bool> Accumulate(Program& program, const PassContext& context) {
   const OpBuilder b(builder);
   std::vector<Result> results = graph.results();
   for (size_t i = 0; i < graph.results().size(); ++i) {
-    const std::string subject(SummedSubject(results[i], *training));
-    if (subject.empty()) continue;
+    if (SummedSubject(results[i], *training).empty()) continue;
     DType dtype = results[i].value.dtype();
-    if (subject != results[i].name) {
+    if (!results[i].gradient_of.empty()) {
       dtype = training->accumulator_type.value_or(dtype);
     }
-    const Values terms = TermsByStage(graph, graph.results()[i].value);
+    const Value whole = graph.results()[i].value;
+    const Values terms = StageDevices(program).empty()
+                             ? Values(whole)
+                             : TermsByStage(graph, whole);
     Value total;
     for (size_t term = terms.size(); term-- > 0;) {
-      const Value more = AddToSum(b, terms[term], dtype,
-                                  TermName(subject, term), subject, results);
+      const Value more =
+          AddToSum(b, terms[term], dtype, term, graph.results()[i], results);
       total = total ? b.Add(total, more) : more;
     }
     results[i].value = total;
@@ -181,9 +191,9 @@ absl::StatusOr<bool> Average(Program& program, const PassContext& context) {
 }
 
 absl::StatusOr<bool> Repeat(Program& program, const PassContext& context) {
-  const Strategy& strategy = context.strategy;
+  const Strategy& strategy = StrategyOf(context);
   if (strategy.parts() == strategy.local_replicas() ||
-      program.stage_devices.size() > 1) {
+      StageDevices(program).size() > 1) {
     return false;
   }
   StepLoop loop(context, *program.graph);
@@ -210,13 +220,33 @@ absl::StatusOr<bool> Repeat(Program& program, const PassContext& context) {
 }
 
 void AddPasses(Registry& registry) {
-  const auto add = [&](const char* name, Stage stage, int order, auto run) {
-    registry.AddPass({name, stage, order, run, "", /*required=*/true});
-  };
-  add("weigh_loss", Stage::kDifferentiate, -10, WeighLoss);
-  add("accumulate", Stage::kDifferentiate, 20, Accumulate);
-  add("average", Stage::kDifferentiate, 40, Average);
-  add("repeat", Stage::kSaveMemory, -11, Repeat);
+  registry.AddPass({.name = "weigh_loss",
+                    .section = Section::kDifferentiate,
+                    .before = {kOtherPasses, "autodiff?"},
+                    .run = WeighLoss,
+                    .required = true,
+                    .summary = "Weights the loss of each part of a batch"});
+  registry.AddPass({.name = "accumulate",
+                    .section = Section::kDifferentiate,
+                    .after = {kOtherPasses, "autodiff?", "place_backward?"},
+                    .run = Accumulate,
+                    .required = true,
+                    .summary = "Sums the gradients over micro-batches"});
+  registry.AddPass({.name = "average",
+                    .section = Section::kDifferentiate,
+                    .after = {"accumulate", "replicate?"},
+                    .run = Average,
+                    .required = true,
+                    .summary = "Divides those sums"});
+  registry.AddPass(
+      {.name = "repeat",
+       .section = Section::kSaveMemory,
+       .after = {"recompute?", "offload_activations?", "preschedule?", "shard?",
+                 "unify_norms?", "offload_variables?", "copy_between_devices?"},
+       .before = {"recompute_for_budget?"},
+       .run = Repeat,
+       .required = true,
+       .summary = "Makes the loop over the parts of a batch"});
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ std::vector<Result> Sources(const Graph& graph, const Training& training) {
   for (const WeightGroup& group : training.groups) {
     for (const std::string& name : group.weights) {
       if (Value weight = graph.FindParameter(name)) {
-        sources.push_back({weight, GradientName(name)});
+        sources.push_back(
+            {.value = weight, .name = GradientName(name), .gradient_of = name});
       }
     }
   }
@@ -61,7 +62,7 @@ absl::StatusOr<bool> Differentiate(Program& program,
     return !training.checked && result.name == training.loss;
   });
   for (size_t i = 0; i < sources.size(); ++i) {
-    if (gradients[i]) results.push_back({gradients[i], sources[i].name});
+    if (gradients[i]) results.emplace_back(sources[i]).value = gradients[i];
   }
   graph.SetResults(std::move(results));
   for (const std::string& name : training.watched) {
@@ -89,9 +90,13 @@ absl::StatusOr<bool> Unmark(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass({.name = "autodiff",
-                    .stage = benday::Stage::kDifferentiate,
+                    .section = benday::Section::kDifferentiate,
                     .run = benday::Differentiate,
-                    .required = true});
-  registry.AddPass(
-      {"unmark", benday::Stage::kAddOptimizer, 20, benday::Unmark});
+                    .required = true,
+                    .summary = "Adds the gradients, in reverse mode"});
+  registry.AddPass({.name = "unmark",
+                    .section = benday::Section::kAddOptimizer,
+                    .after = {"add_optimizer?", "place_rest?"},
+                    .run = benday::Unmark,
+                    .summary = "Drops the marks that kept tensors apart"});
 }

@@ -31,7 +31,8 @@ absl::StatusOr<bool> Lower(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass({.name = "lower",
-                    .stage = benday::Stage::kLower,
+                    .section = benday::Section::kLower,
                     .run = benday::Lower,
-                    .required = true});
+                    .required = true,
+                    .summary = "Decomposes what the backend lacks"});
 }

@@ -6,7 +6,7 @@
 
 #include "absl/strings/substitute.h"
 #include "core/ir/text.h"
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 #include "core/testing/testing.h"
 
 namespace benday {

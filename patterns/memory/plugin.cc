@@ -1,6 +1,7 @@
 #include "core/plugin/plugin.h"
 
 #include "core/ir/rewrite.h"
+#include "patterns/memory/budget.h"
 #include "patterns/memory/passes.h"
 
 namespace benday {
@@ -27,17 +28,36 @@ absl::StatusOr<bool> RunPlan(Program& program, const PassContext& /*context*/) {
 }  // namespace benday
 
 BENDAY_PLUGIN(registry) {
-  using benday::Stage;
-  // So that loads and gathers go where their readers end up.
+  registry.AddBudgetSearch(benday::MeetBudget);
+  registry.AddPass({.name = "preschedule",
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"recompute?", "offload_activations?"},
+                    .before = {"shard?", "offload_variables?"},
+                    .run = benday::RunSchedule,
+                    .summary = "Orders the nodes, so that loads and gathers go "
+                               "where their readers end up"});
   registry.AddPass(
-      {"preschedule", Stage::kSaveMemory, -45, benday::RunSchedule});
+      {.name = "recompute_for_budget",
+       .section = benday::Section::kSaveMemory,
+       .after = {benday::kOtherPasses, "preschedule", "offload_variables?"},
+       .run = benday::RunRecompute,
+       .summary = "Recomputes until the arena meets a budget"});
   registry.AddPass(
-      {"recompute_for_budget", Stage::kSaveMemory, 0, benday::RunRecompute});
-  registry.AddPass({"schedule", Stage::kSchedule, 0, benday::RunSchedule});
-  // A backend's fusion may have moved a read past a write.
-  registry.AddPass({"reschedule", Stage::kPlan, -1, benday::RunSchedule});
+      {.name = "schedule",
+       .section = benday::Section::kSchedule,
+       .run = benday::RunSchedule,
+       .summary = "Delays writes until they can be made in place"});
+  registry.AddPass(
+      {.name = "reschedule",
+       .section = benday::Section::kPlan,
+       .before = {benday::kOtherPasses, "plan_buffers"},
+       .run = benday::RunSchedule,
+       .summary =
+           "Schedules again, as fusion may have moved a read past a write"});
   registry.AddPass({.name = "plan_buffers",
-                    .stage = Stage::kPlan,
+                    .section = benday::Section::kPlan,
+                    .after = {benday::kOtherPasses},
                     .run = benday::RunPlan,
-                    .required = true});
+                    .required = true,
+                    .summary = "Gives each value an offset in one arena"});
 }

@@ -80,7 +80,7 @@ class Scheduler {
       Prefer(aliases_.Position(*reader), writer);
     }
     if (result.tied_to.kind() == ValueKind::kVariable &&
-        !IsAccumulator(result.tied_to)) {
+        !result.tied_to.is(VariableKind::kAccumulator)) {
       Prefer(all_checked_, writer);
     }
   }

@@ -1,10 +1,9 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "offload",
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
         "//patterns:step",
     ],
 )

@@ -12,22 +12,15 @@
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
 
-// A value is worth storing if it sits out a whole period. Without phases, that
-// is the turn from the forward pass to the backward one.
-int Period(const Node& node) {
-  const Origin& origin = node.origin();
-  if (origin.placement.phase >= 0) return origin.placement.phase;
-  return origin.role == Role::kForward ? 0 : 2;
-}
-
 class ActivationOffloader {
  public:
   ActivationOffloader(const PassContext& context, Graph& graph)
-      : strategy_(context.strategy),
+      : strategy_(StrategyOf(context)),
         graph_(graph),
         aliases_(graph),
         b_(context.registry, graph) {}
@@ -56,6 +49,14 @@ class ActivationOffloader {
   }
 
  private:
+  // A value is worth storing if it sits out a whole period. Without phases,
+  // that is the turn from the forward pass to the backward one.
+  int Period(const Node& node) const {
+    const Origin& origin = node.origin();
+    if (strategy_.phases > 1) return origin.placement.period;
+    return origin.role == Role::kForward ? 0 : 2;
+  }
+
   // `value`, as the same view of a root that has been loaded for `reader`.
   Value Load(Node& reader, Value value) {
     const Node& producer = *value.producer();
@@ -93,17 +94,13 @@ class ActivationOffloader {
 // A pipeline keeps its activations in stashes, and places those itself.
 absl::StatusOr<bool> OffloadActivations(Program& program,
                                         const PassContext& context) {
-  if (program.stage_devices.size() > 1) return false;
+  if (StageDevices(program).size() > 1) return false;
   return ActivationOffloader(context, *program.graph).Run();
 }
 
-bool IsOffChip(const Program& program, const PassContext& context,
-               Value parameter) {
-  if (context.savings.streamed.contains(parameter.name())) return true;
-  // The thresholds are for the whole of a sharded variable.
-  const int64_t pieces =
-      program.sharded.contains(parameter.name()) ? program.replicas : 1;
-  return StorageOfVariable(context.strategy, parameter, pieces).off_chip;
+bool IsOffChip(const PassContext& context, Value parameter) {
+  return context.savings.streamed.contains(parameter.name()) ||
+         StorageOfVariable(StrategyOf(context), parameter).off_chip;
 }
 
 absl::StatusOr<bool> OffloadVariables(Program& program,
@@ -112,7 +109,7 @@ absl::StatusOr<bool> OffloadVariables(Program& program,
   Builder b(context.registry, graph);
   std::vector<Node*> loads;
   for (Value parameter : Values(graph.parameters())) {
-    if (!IsOffChip(program, context, parameter)) continue;
+    if (!IsOffChip(context, parameter)) continue;
     TensorType type = parameter.type();
     type.space = MemorySpace::kStreaming;
     b.InsertBefore(graph.first_node());
@@ -134,7 +131,7 @@ absl::StatusOr<bool> OffloadVariables(Program& program,
   graph.SetResults(std::move(results));
   const AliasAnalysis order(graph);
   for (Node* load : loads) {
-    SplitAmongReaders(b, context.strategy, order, *load);
+    SplitAmongReaders(b, StrategyOf(context), order, *load);
   }
   ABSL_RETURN_IF_ERROR(b.status());
   return true;
@@ -170,13 +167,20 @@ absl::StatusOr<bool> Prefetch(Program& program, const PassContext& context) {
 }  // namespace benday
 
 BENDAY_PLUGIN(registry) {
-  using benday::Stage;
-  registry.AddPass({"offload_activations", Stage::kSaveMemory, -55,
-                    benday::OffloadActivations});
+  registry.AddPass({.name = "offload_activations",
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"recompute?"},
+                    .run = benday::OffloadActivations,
+                    .summary = "Keeps activations in streaming memory"});
   registry.AddPass({.name = "offload_variables",
-                    .stage = Stage::kSaveMemory,
-                    .order = -30,
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"offload_activations", "shard?", "unify_norms?"},
                     .run = benday::OffloadVariables,
-                    .required = true});
-  registry.AddPass({"prefetch", Stage::kSchedule, 10, benday::Prefetch});
+                    .required = true,
+                    .summary = "Keeps variables in streaming memory"});
+  registry.AddPass({.name = "prefetch",
+                    .section = benday::Section::kSchedule,
+                    .after = {benday::kOtherPasses, "schedule?"},
+                    .run = benday::Prefetch,
+                    .summary = "Tells each load what the next one reads"});
 }

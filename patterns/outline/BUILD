@@ -1,12 +1,11 @@
-load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "outline",
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
-        "//ops/convolution:window",
         "//ops/graphcore:vocabulary",
+        "//patterns/strategy:options",
     ],
 )
 
@@ -18,5 +17,6 @@ benday_test(
         "//ops:ir_ops",
         "//optimizers",
         "//patterns",
+        "//patterns/strategy:options",
     ],
 )

@@ -17,6 +17,7 @@
 #include "ops/graphcore/vocabulary.h"
 #include "patterns/outline/repeats.h"
 #include "patterns/outline/sequence.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::outline {
 namespace {
@@ -206,7 +207,7 @@ absl::Status Extract(const Registry& registry, const Sequence& sequence,
 }
 
 absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
-  const std::optional<double> threshold = context.strategy.outline_threshold;
+  const std::optional<double> threshold = StrategyOf(context).outline_threshold;
   ABSL_ASSIGN_OR_RETURN(const bool has_calls,
                         ForEachGraph(*program.graph, HasModelCalls));
   if (!threshold && !has_calls) return false;
@@ -236,6 +237,8 @@ absl::StatusOr<bool> Outline(Program& program, const PassContext& context) {
 }  // namespace benday::outline
 
 BENDAY_PLUGIN(registry) {
-  registry.AddPass(
-      {"outline", benday::Stage::kOutline, 0, benday::outline::Outline});
+  registry.AddPass({.name = "outline",
+                    .section = benday::Section::kOutline,
+                    .run = benday::outline::Outline,
+                    .summary = "Turns repeated runs of nodes into calls"});
 }

@@ -3,8 +3,9 @@
 #include <string_view>
 
 #include "absl/strings/substitute.h"
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 #include "core/testing/testing.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -36,7 +37,7 @@ std::string Ops(const Graph& graph) {
 
 std::string Outlined(std::string_view text, double threshold = 1) {
   EXPECT_TRUE(
-      MatchesReference(text, {.device = "cpu", .strategy = Above(threshold)}));
+      MatchesReference(text, {.device = "cpu", .options = Above(threshold)}));
   return Ops(*Compiled(text, Above(threshold)).graph);
 }
 
@@ -161,7 +162,7 @@ TEST(OutlineTest, KeepsGradientsAndNearlyThePeak) {
     EXPECT_LT(outlined.graph->nodes().size(), plain.graph->nodes().size());
     EXPECT_LE(outlined.plan->arena_bytes, plain.plan->arena_bytes * 4 / 3);
     EXPECT_TRUE(
-        MatchesReference(text, {.training = &training, .strategy = Above(1)}));
+        MatchesReference(text, {.training = &training, .options = Above(1)}));
   }
 }
 

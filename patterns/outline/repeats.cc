@@ -14,25 +14,16 @@
 
 #include "core/ir/alias_analysis.h"
 #include "core/ir/op.h"
-#include "ops/convolution/vocabulary.h"
 #include "ops/graphcore/vocabulary.h"
 
 namespace benday::outline {
 namespace {
 
-constexpr op::Key kProducts[] = {op::kMatMul,        op::kConv,
-                                 op::kConvInputGrad, op::kConvFilterGrad,
-                                 op::kAttention,     op::kAttentionGrad};
-constexpr op::Key kNormsAndPools[] = {
-    op::kLayerNorm,    op::kLayerNormGrad,    op::kSoftmax,
-    op::kSoftmaxGrad,  op::kLogSoftmax,       op::kMaxPool,
-    op::kCrossEntropy, op::kCrossEntropyGrad, op::kMaxPoolGrad};
-
 // In tenths, so that sums are exact. What a call runs is shared already.
 int64_t WorthOf(const Node& node) {
   if (IsView(node) || node.is(op::kCall)) return 0;
-  if (std::ranges::count(kProducts, node.op()) > 0) return 10000;
-  return std::ranges::count(kNormsAndPools, node.op()) > 0 ? 30 : 1;
+  if (node.def().effort == Effort::kProduct) return 10000;
+  return node.def().effort == Effort::kFewPasses ? 30 : 1;
 }
 
 class Finder {

@@ -16,6 +16,7 @@
 #include "patterns/pipeline/routes.h"
 #include "patterns/step.h"
 #include "patterns/step_loop.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::pipeline {
 namespace {
@@ -23,8 +24,8 @@ namespace {
 class Pipeliner {
  public:
   Pipeliner(const Program& program, const PassContext& context)
-      : strategy_(context.strategy),
-        devices_(program.stage_devices),
+      : strategy_(StrategyOf(context)),
+        devices_(StageDevices(program)),
         turn_(static_cast<int>(devices_.size()) - 1),
         stages_(context.training != nullptr ? 2 * turn_ + 1 : turn_ + 1),
         loop_(context, *program.graph),
@@ -141,7 +142,7 @@ class Pipeliner {
       if (routes_.IsRouted(*producer)) return copier.Get(producer->input());
       // A view follows its input to this device.
       Origin origin = producer->origin();
-      origin.placement.stage = stage;
+      origin.placement.period = stage;
       if (routes_.Varies(value)) origin.placement = OriginIn(stage).placement;
       copier.Copy(*producer, std::move(origin));
       return copier.Get(value);
@@ -179,7 +180,7 @@ class Pipeliner {
 };
 
 absl::StatusOr<bool> Pipeline(Program& program, const PassContext& context) {
-  if (program.stage_devices.size() < 2) return false;
+  if (StageDevices(program).size() < 2) return false;
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Graph> graph,
                         Pipeliner(program, context).Run());
   program.graph = std::move(graph);
@@ -191,8 +192,10 @@ absl::StatusOr<bool> Pipeline(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass({.name = "pipeline",
-                    .stage = benday::Stage::kSaveMemory,
-                    .order = -10,
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"repeat?", "copy_between_devices"},
+                    .before = {"recompute_for_budget?"},
                     .run = benday::pipeline::Pipeline,
-                    .required = true});
+                    .required = true,
+                    .summary = "Makes the loop of a pipeline"});
 }

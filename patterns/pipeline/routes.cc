@@ -27,7 +27,7 @@ Routes::Routes(const Graph& flat, const StepLoop& loop, int turn)
     }
   }
   for (const Node* node : loop.nodes()) {
-    const int stage = std::max(node->origin().placement.stage, 0);
+    const int stage = std::max(node->origin().placement.period, 0);
     bool varies = false;
     for (Value input : node->inputs()) {
       varies = varies || varies_[input.id()];

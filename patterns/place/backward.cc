@@ -2,29 +2,23 @@
 
 #include <algorithm>
 #include <ranges>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "core/ir/rewrite.h"
 #include "patterns/place/passes.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::place {
 namespace {
 
-int LastStage(const Program& program) {
-  return program.stage_devices.empty()
-             ? -1
-             : 2 * (static_cast<int>(program.stage_devices.size()) - 1);
-}
-
-int LastPhase(const Strategy& strategy) {
-  return strategy.phases > 1 ? 2 * (strategy.phases - 1) : -1;
-}
-
-auto Time(const Placement& placement) {
-  return std::tuple(placement.phase, placement.stage);
+// The backward pass mirrors the forward one. Without periods, -1.
+int LastPeriod(const Program& program, const Strategy& strategy) {
+  const int forward = strategy.phases > 1
+                          ? strategy.phases
+                          : static_cast<int>(StageDevices(program).size());
+  return forward > 0 ? 2 * (forward - 1) : -1;
 }
 
 }  // namespace
@@ -43,14 +37,13 @@ void Settle(Graph& graph, Placement otherwise) {
     for (Value input : node->inputs()) {
       if (input.producer() == nullptr) continue;
       const Placement& from = input.producer()->origin().placement;
-      if (from.device >= 0 && Time(from) >= Time(latest)) latest = from;
+      if (from.device >= 0 && from.period >= latest.period) latest = from;
     }
     Placement placement = node->origin().placement;
     if (placement.device < 0) {
       placement = latest;
     } else if (node->origin().role != Role::kForward) {
-      placement.stage = std::max(placement.stage, latest.stage);
-      placement.phase = std::max(placement.phase, latest.phase);
+      placement.period = std::max(placement.period, latest.period);
     }
     SetPlacement(graph, node, placement);
   }
@@ -61,7 +54,7 @@ void Settle(Graph& graph, Placement otherwise) {
       for (const Use& use : output.uses()) {
         if (use.user == nullptr) continue;
         const Placement& to = use.user->origin().placement;
-        if (first == nullptr || Time(to) < Time(*first)) first = &to;
+        if (first == nullptr || to.period < first->period) first = &to;
       }
     }
     SetPlacement(graph, node, first != nullptr ? *first : otherwise);
@@ -70,15 +63,13 @@ void Settle(Graph& graph, Placement otherwise) {
 
 absl::StatusOr<bool> PlaceBackward(Program& program,
                                    const PassContext& context) {
-  if (!HasPlacements(context.strategy)) return false;
+  if (!HasPlacements(StrategyOf(context))) return false;
   for (Node* node : program.graph->nodes()) {
     if (node->origin().role != Role::kBackward) continue;
     Placement placement = node->origin().placement;
-    if (placement.stage >= 0) {
-      placement.stage = LastStage(program) - placement.stage;
-    }
-    if (placement.phase >= 0) {
-      placement.phase = LastPhase(context.strategy) - placement.phase;
+    if (placement.period >= 0) {
+      placement.period =
+          LastPeriod(program, StrategyOf(context)) - placement.period;
     }
     SetPlacement(*program.graph, node, placement);
   }
@@ -86,14 +77,14 @@ absl::StatusOr<bool> PlaceBackward(Program& program,
 }
 
 absl::StatusOr<bool> PlaceRest(Program& program, const PassContext& context) {
-  const Strategy& strategy = context.strategy;
+  const Strategy& strategy = StrategyOf(context);
   if (!HasPlacements(strategy)) return false;
   const int device =
-      program.stage_devices.empty() ? 0 : program.stage_devices[0];
-  Settle(*program.graph, {device, LastStage(program), LastPhase(strategy)});
+      StageDevices(program).empty() ? 0 : StageDevices(program)[0];
+  Settle(*program.graph, {device, LastPeriod(program, strategy)});
   SortNodes(*program.graph, [&](const Node& node) {
     return Ints{IsAfterLoop(strategy, node) ? 1 : 0,
-                node.origin().placement.phase};
+                strategy.phases > 1 ? node.origin().placement.period : 0};
   });
   return true;
 }

@@ -10,14 +10,17 @@
 #include "ops/op_builder.h"
 #include "patterns/place/passes.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::place {
 namespace {
 
 class Copier {
  public:
-  Copier(const Registry& registry, Graph& graph)
-      : graph_(graph), b_(registry, graph) {}
+  Copier(const Registry& registry, Program& program)
+      : graph_(*program.graph),
+        b_(registry, graph_),
+        has_stages_(!StageDevices(program).empty()) {}
 
   absl::StatusOr<bool> Run() {
     for (Node* node : graph_.nodes()) {
@@ -54,7 +57,8 @@ class Copier {
     const int from = producer != nullptr ? producer->origin().placement.device
                                          : HomeOf(value, to.device);
     if (from == to.device || from < 0 || to.device < 0) return value;
-    Value& copy = copies_[{value.id(), to.device, to.stage}];
+    Value& copy =
+        copies_[{value.id(), to.device, has_stages_ ? to.period : -1}];
     if (!copy) {
       reader.tensor = producer ? producer->origin().tensor : value.name();
       b_.set_origin(std::move(reader));
@@ -65,14 +69,13 @@ class Copier {
 
   // A total is where its sum is.
   int HomeOf(Value parameter, int reader) {
-    if (const auto subject = SubjectOfSum(parameter.name()); !subject.empty()) {
-      parameter = graph_.FindParameter(AccumulatorName(subject));
-    }
+    if (const Value sum = AccumulatorOf(parameter)) parameter = sum;
     return homes_.emplace(parameter.id(), reader).first->second;
   }
 
   Graph& graph_;
   Builder b_;
+  bool has_stages_;
   std::map<int, int> homes_;  // By the id of a parameter.
   std::map<std::tuple<int, int, int>, Value> copies_;
 };
@@ -81,8 +84,8 @@ class Copier {
 
 absl::StatusOr<bool> CopyBetweenDevices(Program& program,
                                         const PassContext& context) {
-  if (!HasPlacements(context.strategy)) return false;
-  return Copier(context.registry, *program.graph).Run();
+  if (!HasPlacements(StrategyOf(context))) return false;
+  return Copier(context.registry, program).Run();
 }
 
 }  // namespace benday::place

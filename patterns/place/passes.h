@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/plugin/pass.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::place {
 

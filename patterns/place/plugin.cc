@@ -6,14 +6,37 @@ namespace benday::place {
 namespace {
 
 void AddPasses(Registry& registry) {
-  const auto add = [&](const char* name, Stage stage, int order, auto run) {
-    registry.AddPass({name, stage, order, run, "", /*required=*/true});
-  };
-  add("place", Stage::kSimplify, -20, PlaceAsAnnotated);
-  add("place_automatically", Stage::kForward, 10, PlaceAutomatically);
-  add("place_backward", Stage::kDifferentiate, 10, PlaceBackward);
-  add("place_rest", Stage::kAddOptimizer, 10, PlaceRest);
-  add("copy_between_devices", Stage::kSaveMemory, -20, CopyBetweenDevices);
+  registry.AddPass({.name = "place",
+                    .section = Section::kSimplify,
+                    .before = {kOtherPasses},
+                    .run = PlaceAsAnnotated,
+                    .required = true,
+                    .summary = "Checks and completes the model's devices, "
+                               "stages and phases, or drops them"});
+  registry.AddPass({.name = "place_automatically",
+                    .section = Section::kForward,
+                    .after = {kOtherPasses, "hoist_slices?"},
+                    .run = PlaceAutomatically,
+                    .required = true,
+                    .summary = "Cuts the model among devices or phases"});
+  registry.AddPass({.name = "place_backward",
+                    .section = Section::kDifferentiate,
+                    .after = {kOtherPasses, "autodiff?"},
+                    .run = PlaceBackward,
+                    .required = true,
+                    .summary = "Mirrors the placements in the backward pass"});
+  registry.AddPass({.name = "place_rest",
+                    .section = Section::kAddOptimizer,
+                    .after = {"add_optimizer?"},
+                    .run = PlaceRest,
+                    .required = true,
+                    .summary = "Places the sums and the updates"});
+  registry.AddPass({.name = "copy_between_devices",
+                    .section = Section::kSaveMemory,
+                    .after = {"recompute?", "shard?", "offload_variables?"},
+                    .run = CopyBetweenDevices,
+                    .required = true,
+                    .summary = "Copies what a node reads from another device"});
 }
 
 }  // namespace

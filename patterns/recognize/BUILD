@@ -1,10 +1,9 @@
-load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "recognize",
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
         "//patterns:matchers",
     ],
 )

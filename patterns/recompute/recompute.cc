@@ -7,7 +7,6 @@
 #include <cmath>
 #include <map>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,23 +14,24 @@
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
 #include "patterns/runs.h"
+#include "patterns/strategy/notes.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
 
 bool IsNorm(const Node& node) {
-  const std::string_view source = node.origin().source;
-  return node.is(op::kLayerNorm) ||
-         source.substr(0, source.find(' ')).ends_with("Normalization");
+  const OpDef* of_model = node.origin().op;
+  return node.def().normalizes || (of_model != nullptr && of_model->normalizes);
 }
 
 class Recomputer {
  public:
   Recomputer(Program& program, const PassContext& context)
       : graph_(*program.graph),
-        mode_(context.strategy.recomputation),
-        last_stage_(static_cast<int>(program.stage_devices.size()) - 1),
-        last_phase_(context.strategy.phases - 1),
+        mode_(StrategyOf(context).recomputation),
+        last_stage_(static_cast<int>(StageDevices(program).size()) - 1),
+        last_period_(std::max(last_stage_, StrategyOf(context).phases - 1)),
         aliases_(graph_),
         b_(context.registry, graph_),
         dropped_(graph_.value_count()) {}
@@ -61,7 +61,7 @@ class Recomputer {
       case Recomputation::kNorms:
         return IsNorm(node);
       case Recomputation::kStages:
-        return node.origin().placement.stage < last_stage_;
+        return last_stage_ >= 0 && node.origin().placement.period < last_stage_;
       case Recomputation::kAll:
         break;
     }
@@ -117,8 +117,7 @@ class Recomputer {
     }
     const Placement& from = root.producer()->origin().placement;
     const Placement& to = reader.origin().placement;
-    return (from.stage < 0 || from.stage + to.stage == 2 * last_stage_) &&
-           (from.phase < 0 || from.phase + to.phase == 2 * last_phase_);
+    return from.period < 0 || from.period + to.period == 2 * last_period_;
   }
 
   Value CopyFor(const Node& reader, Value value) const {
@@ -146,8 +145,7 @@ class Recomputer {
       }
       Origin origin = node->origin();
       origin.role = Role::kRecompute;
-      origin.placement.stage = reader.origin().placement.stage;
-      origin.placement.phase = reader.origin().placement.phase;
+      origin.placement.period = reader.origin().placement.period;
       b_.set_origin(std::move(origin));
       // A check is a view, and has passed.
       const Values outputs = CanFail(*node) ? inputs : b_.Clone(*node, inputs);
@@ -162,8 +160,8 @@ class Recomputer {
 
   Graph& graph_;
   Recomputation mode_;
-  int last_stage_;  // Of the forward pass.
-  int last_phase_;
+  int last_stage_;   // Of the forward pass.
+  int last_period_;  // That, or the last phase.
   AliasAnalysis aliases_;
   Builder b_;
   std::vector<bool> dropped_;    // By the id of a root.
@@ -180,5 +178,9 @@ absl::StatusOr<bool> Recompute(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {"recompute", benday::Stage::kSaveMemory, -60, benday::Recompute});
+      {.name = "recompute",
+       .section = benday::Section::kSaveMemory,
+       .before = {benday::kOtherPasses},
+       .run = benday::Recompute,
+       .summary = "Recomputes what the strategy or the model chooses"});
 }

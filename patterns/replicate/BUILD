@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_library", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
 
 benday_plugin(
     name = "replicate",
@@ -6,14 +6,12 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         ":vocabulary",
-        "//ops:vocabulary",
         "//patterns:step",
     ],
 )
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//backends:__subpackages__"],
     deps = ["//ops:vocabulary"],
 )

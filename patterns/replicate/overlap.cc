@@ -18,6 +18,7 @@
 #include "core/ir/rewrite.h"
 #include "patterns/replicate/passes.h"
 #include "patterns/replicate/vocabulary.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -208,7 +209,7 @@ Halves SplitAtExchanges(const Graph& graph) {
 }
 
 absl::Status Overlap(Graph& graph, const PassContext& context) {
-  const Strategy& strategy = context.strategy;
+  const Strategy& strategy = StrategyOf(context);
   const Halves halves = SplitAtExchanges(graph);
   const std::vector<Bucket> buckets = MakeBuckets(graph, strategy.bucket_bytes);
   Builder b(context.registry, graph);

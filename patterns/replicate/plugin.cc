@@ -3,13 +3,26 @@
 #include "patterns/replicate/passes.h"
 
 BENDAY_PLUGIN(registry) {
-  using benday::Stage;
   benday::AddExchangeOps(registry);
-  const auto add = [&](const char* name, Stage stage, int order, auto run) {
-    registry.AddPass({name, stage, order, run, "", /*required=*/true});
-  };
-  add("replicate", Stage::kDifferentiate, 30, benday::Replicate);
-  add("unify_norms", Stage::kSaveMemory, -35, benday::UnifyNorms);
-  // Its name puts it just before `plan_buffers`, so nothing moves its nodes.
-  add("overlap_exchanges", Stage::kPlan, 0, benday::OverlapExchanges);
+  registry.AddPass({.name = "replicate",
+                    .section = benday::Section::kDifferentiate,
+                    .after = {benday::kOtherPasses, "autodiff?",
+                              "place_backward?", "accumulate?"},
+                    .run = benday::Replicate,
+                    .required = true,
+                    .summary = "Sums the gradients over replicas"});
+  registry.AddPass({.name = "unify_norms",
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"preschedule?", "shard?"},
+                    .run = benday::UnifyNorms,
+                    .required = true,
+                    .summary = "Gives every rank the same bits for a norm"});
+  registry.AddPass(
+      {.name = "overlap_exchanges",
+       .section = benday::Section::kPlan,
+       .after = {benday::kOtherPasses, "reschedule?"},
+       .before = {"plan_buffers?"},
+       .run = benday::OverlapExchanges,
+       .required = true,
+       .summary = "Starts sums among ranks early, and waits for them late"});
 }

@@ -11,6 +11,7 @@
 #include "patterns/replicate/passes.h"
 #include "patterns/replicate/vocabulary.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -35,19 +36,20 @@ void SeparateSeeds(OpBuilder b, const Strategy& strategy) {
 // the sums and writes no statistics, so that nothing of the model is computed.
 bool IsIdle(const Graph& graph, const PassContext& context) {
   const std::string& name = context.training->part_weight;
-  return context.strategy.distributed && !name.empty() &&
+  return StrategyOf(context).distributed && !name.empty() &&
          graph.FindResult(name).scalar() == 0;
 }
 
 void SumGradients(OpBuilder b, const PassContext& context) {
   Builder& builder = b.builder();
   Graph& graph = builder.graph();
-  const Attributes group = {{"replicas", int64_t{context.strategy.replicas}}};
+  const Attributes group = {
+      {"replicas", int64_t{StrategyOf(context).replicas}}};
   // A piece of an accumulator can hold only a sum over all replicas.
   std::set<std::string> summed;
   for (Value sum : graph.parameters()) {
-    if (!IsAccumulator(sum) ||
-        !StorageOfVariable(context.strategy, sum).sharded) {
+    if (!sum.is(VariableKind::kAccumulator) ||
+        !StorageOfVariable(StrategyOf(context), sum).sharded) {
       continue;
     }
     Node* add = sum.uses()[0].user;
@@ -77,7 +79,7 @@ void SumGradients(OpBuilder b, const PassContext& context) {
     builder.set_origin({absl::StrCat("sum for '", subject, "'"),
                         builder.origin().placement, Role::kUpdate, subject});
     Value term = idle ? b.ZerosLike(result.value) : result.value;
-    if (context.strategy.distributed) {
+    if (StrategyOf(context).distributed) {
       term = b.Emit(op::kTerm, {term, b.Emit(op::kReplicaIndex, {}, group)},
                     {{"of", subject}});
     }
@@ -89,11 +91,11 @@ void SumGradients(OpBuilder b, const PassContext& context) {
 }  // namespace
 
 absl::StatusOr<bool> Replicate(Program& program, const PassContext& context) {
-  if (context.strategy.replicas == 1) return false;
-  program.replicas = context.strategy.replicas;
-  program.distributed = context.strategy.distributed;
+  if (StrategyOf(context).replicas == 1) return false;
+  program.replicas = StrategyOf(context).replicas;
+  program.distributed = StrategyOf(context).distributed;
   Builder b(context.registry, *program.graph);
-  SeparateSeeds(b, context.strategy);
+  SeparateSeeds(b, StrategyOf(context));
   if (context.training != nullptr) SumGradients(b, context);
   ABSL_RETURN_IF_ERROR(b.status());
   return true;

@@ -1,27 +1,11 @@
-load("//bazel:defs.bzl", "benday_library", "benday_plugin", "benday_test")
-
-benday_library(
-    name = "cut",
-    srcs = ["cut.cc"],
-    hdrs = ["cut.h"],
-    copts = ["-fvisibility=hidden"],
-    visibility = ["//patterns:__subpackages__"],
-    deps = [
-        "//ops:vocabulary",
-        "//ops/convolution:window",
-        "//ops/graphcore:vocabulary",
-        "//ops/ordering:vocabulary",
-        "//patterns/serialize_matmul:vocabulary",
-    ],
-)
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "serialize_batch",
-    srcs = ["serialize_batch.cc"],
     visibility = ["//visibility:public"],
     deps = [
-        ":cut",
-        "//ops:vocabulary",
+        "//patterns:cut",
+        "//patterns/strategy:options",
     ],
 )
 
@@ -33,5 +17,6 @@ benday_test(
         "//ops:ir_ops",
         "//optimizers",
         "//patterns",
+        "//patterns/strategy:options",
     ],
 )

@@ -12,7 +12,8 @@
 
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
-#include "patterns/serialize_batch/cut.h"
+#include "patterns/cut.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -36,7 +37,7 @@ std::optional<int64_t> BatchSize(const Graph& graph) {
 class BatchSlicer {
  public:
   BatchSlicer(const PassContext& context, Graph& graph, int64_t batch)
-      : strategy_(context.strategy),
+      : strategy_(StrategyOf(context)),
         graph_(graph),
         b_(context.registry, graph),
         batch_(batch),
@@ -89,8 +90,9 @@ class BatchSlicer {
     const Placement& a = from.origin().placement;
     const Placement& b = to.origin().placement;
     return (strategy_.join_between_devices && a.device != b.device) ||
-           (strategy_.join_between_stages && a.stage != b.stage) ||
-           (strategy_.join_between_phases && a.phase != b.phase);
+           (a.period != b.period &&
+            (strategy_.pipeline ? strategy_.join_between_stages
+                                : strategy_.join_between_phases));
   }
 
   std::optional<Cut> ChooseCut(const Node& node) const {
@@ -222,7 +224,7 @@ class BatchSlicer {
 
 absl::StatusOr<bool> SerializeBatch(Program& program,
                                     const PassContext& context) {
-  const int64_t slices = context.strategy.batch_slices;
+  const int64_t slices = StrategyOf(context).batch_slices;
   if (slices <= 1) return false;
   const std::optional<int64_t> batch = BatchSize(*program.graph);
   if (!batch) return false;
@@ -239,5 +241,9 @@ absl::StatusOr<bool> SerializeBatch(Program& program,
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {"serialize_batch", benday::Stage::kForward, 20, benday::SerializeBatch});
+      {.name = "serialize_batch",
+       .section = benday::Section::kForward,
+       .after = {benday::kOtherPasses, "hoist_slices?", "place_automatically?"},
+       .run = benday::SerializeBatch,
+       .summary = "Cuts the batch into slices"});
 }

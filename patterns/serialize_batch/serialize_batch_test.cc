@@ -4,8 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 #include "core/testing/testing.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -30,7 +31,7 @@ void ExpectPlainResults(std::string_view text,
                         const Training* training = nullptr) {
   for (const char* device : {"reference", "cpu"}) {
     EXPECT_TRUE(MatchesReference(
-        text, {.device = device, .training = training, .strategy = Slices(2)}))
+        text, {.device = device, .training = training, .options = Slices(2)}))
         << device;
   }
 }
@@ -148,7 +149,7 @@ TEST(SerializeBatchTest, RefusesAFactorThatDoesNotDivide) {
     y = add(shared, x)
     return y })";
   EXPECT_TRUE(FailsWith(
-      RunIr(kText, RandomInputs(*Parse(kText)), {.strategy = Slices(3)}),
+      RunIr(kText, RandomInputs(*Parse(kText)), {.options = Slices(3)}),
       "cannot cut the batch (4) into 3 equal slices"));
 }
 

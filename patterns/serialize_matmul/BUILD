@@ -1,9 +1,8 @@
-load("//bazel:defs.bzl", "benday_library", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library", "benday_test")
 
-benday_library(
+benday_public_library(
     name = "vocabulary",
     hdrs = ["vocabulary.h"],
-    visibility = ["//:__subpackages__"],
     deps = ["//ops:vocabulary"],
 )
 
@@ -12,9 +11,9 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         ":vocabulary",
-        "//ops:vocabulary",
+        "//patterns:cut",
         "//patterns:matchers",
-        "//patterns/serialize_batch:cut",
+        "//patterns/strategy:options",
     ],
 )
 
@@ -26,5 +25,6 @@ benday_test(
         "//ops:ir_ops",
         "//optimizers",
         "//patterns",
+        "//patterns/strategy:options",
     ],
 )

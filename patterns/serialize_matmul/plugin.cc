@@ -31,9 +31,19 @@ absl::StatusOr<bool> Serialize(Program& program, const PassContext& context) {
 }  // namespace benday
 
 BENDAY_PLUGIN(registry) {
-  using benday::Stage;
   registry.AddOp(benday::SlicedMatMulOp());
-  registry.AddPass({"choose_matmuls", Stage::kSimplify, -15, benday::Choose});
   registry.AddPass(
-      {"serialize_matmuls", Stage::kDistribute, 50, benday::Serialize});
+      {.name = "choose_matmuls",
+       .section = benday::Section::kSimplify,
+       .after = {"place?"},
+       .before = {benday::kOtherPasses, "widen_halves?", "simplify?"},
+       .run = benday::Choose,
+       .summary = "Shields the products that are to be serialised from other "
+                  "rewrites"});
+  registry.AddPass(
+      {.name = "serialize_matmuls",
+       .section = benday::Section::kDistribute,
+       .after = {benday::kOtherPasses, "sparse_updates?"},
+       .run = benday::Serialize,
+       .summary = "Cuts products into slices, and updates slice by slice"});
 }

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "absl/strings/substitute.h"
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 #include "core/testing/testing.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday {
 namespace {

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "core/plugin/strategy.h"
+#include "patterns/cut.h"
 #include "patterns/matchers.h"
-#include "patterns/serialize_batch/cut.h"
 #include "patterns/serialize_matmul/vocabulary.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday {
 namespace {

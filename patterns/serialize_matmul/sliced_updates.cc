@@ -11,7 +11,8 @@
 #include "core/ir/alias_analysis.h"
 #include "core/ir/rewrite.h"
 #include "ops/op_builder.h"
-#include "patterns/serialize_batch/cut.h"
+#include "patterns/cut.h"
+#include "patterns/matchers.h"
 #include "patterns/serialize_matmul/sliced_product.h"
 #include "patterns/serialize_matmul/vocabulary.h"
 
@@ -47,11 +48,6 @@ Values VariablesWrittenBy(const Node& node) {
   return variables;
 }
 
-bool PassesGradientOn(const Node& node) {
-  return node.def().elementwise || node.is(op::kReshape) ||
-         node.is(op::kTranspose) || node.is(op::kReduceSum);
-}
-
 std::optional<Chain> FindChain(const Node& product) {
   if (!product.is(op::kSlicedMatMul) ||
       !product.attrs().GetBool("right_gradient")) {
@@ -62,7 +58,7 @@ std::optional<Chain> FindChain(const Node& product) {
   for (const Node* last = &product;
        axis && last->output_count() == 1 && last->output().has_one_use();) {
     const auto [node, input] = last->output().uses()[0];
-    if (node == nullptr || !PassesGradientOn(*node) ||
+    if (node == nullptr || !PassesOnAGradient(*node) ||
         node->origin().placement != product.origin().placement) {
       break;
     }

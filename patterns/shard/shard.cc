@@ -16,6 +16,7 @@
 #include "core/plugin/plugin.h"
 #include "ops/op_builder.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday {
 namespace {
@@ -47,7 +48,7 @@ class Sharder {
     const AliasAnalysis order(graph_);
     for (Node* node : graph_.nodes()) {
       if (node->is(op::kAllGather) && node->input().is_parameter()) {
-        SplitAmongReaders(b_, context_.strategy, order, *node);
+        SplitAmongReaders(b_, StrategyOf(context_), order, *node);
       }
     }
     ABSL_RETURN_IF_ERROR(b_.status());
@@ -65,7 +66,7 @@ class Sharder {
       }
     }
     for (Value whole : Values(graph_.parameters())) {
-      if (!StorageOfVariable(context_.strategy, whole).sharded ||
+      if (!StorageOfVariable(StrategyOf(context_), whole).sharded ||
           differing.contains(whole.name())) {
         continue;
       }
@@ -76,12 +77,15 @@ class Sharder {
       const Value gathered = Gather(b_, piece, whole.shape());
       ABSL_RETURN_IF_ERROR(b_.status());
       graph_.ReplaceAllUses(whole, gathered);
-      program_.sharded.insert(whole.name());
+      VariableInfo info = *whole.variable();
+      info.pieces = program_.replicas;
+      graph_.SetVariable(piece, std::move(info));
       weights_.emplace(WeightOf(whole));
     }
     std::vector<Result> results = graph_.results();
     for (Result& result : results) {
-      if (!program_.sharded.contains(result.tied_to.name())) continue;
+      const VariableInfo* written = result.tied_to.variable();
+      if (written == nullptr || written->pieces == 1) continue;
       EmitAfter(b_, result.value);
       result.value = b_.Emit(op::kShard, result.value, group_);
     }
@@ -177,5 +181,9 @@ absl::StatusOr<bool> Shard(Program& program, const PassContext& context) {
 }  // namespace benday
 
 BENDAY_PLUGIN(registry) {
-  registry.AddPass({"shard", benday::Stage::kSaveMemory, -40, benday::Shard});
+  registry.AddPass({.name = "shard",
+                    .section = benday::Section::kSaveMemory,
+                    .after = {"recompute?", "offload_activations?"},
+                    .run = benday::Shard,
+                    .summary = "Leaves each replica a piece of a variable"});
 }

@@ -1,11 +1,11 @@
-load("//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "simplify",
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
         "//patterns:matchers",
+        "//patterns/strategy:options",
     ],
 )
 

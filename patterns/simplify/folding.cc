@@ -12,8 +12,8 @@
 namespace benday::simplify {
 namespace {
 
-// Larger work is left to the step, so that compiling stays fast and no frozen
-// weight is copied.
+// Larger work is left to the step, so that compiling stays fast and each
+// program holds little of its own.
 constexpr int64_t kMaxElements = int64_t{1} << 16;
 
 // A graph keeps every constant that it has had, so a pass makes only so many.

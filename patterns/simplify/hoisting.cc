@@ -72,8 +72,7 @@ Values CutInputs(OpBuilder b, const Node& node, const Cut& cut) {
   } else if (node.is(op::kMatMul) && across_rows) {
     const bool transposed = node.attrs().GetBool("transpose_a");
     inputs[0] = cut.Along(transposed ? -1 : -2).Of(b, inputs[0]);
-  } else if (across_rows && (node.is(op::kLayerNorm) || node.is(op::kSoftmax) ||
-                             node.is(op::kLogSoftmax))) {
+  } else if (across_rows && node.def().rowwise) {
     inputs[0] = cut.Of(b, inputs[0]);
   } else if (node.is(op::kAttention) && cut.axis == -3 &&
              node.attrs().GetFloat("ratio") == 0) {  // Draws go by position.

@@ -83,6 +83,15 @@ Value CheckBeforeBroadcast(OpBuilder b, const Node& check) {
                      check.output().shape());
 }
 
+// A table of halves is widened only in the rows that are read.
+Value PickBeforeCast(OpBuilder b, const Node& pick) {
+  const Node* cast = pick.ProducerOf(0, op::kCast);
+  if (cast == nullptr || !cast->input().is(VariableKind::kFrozen)) return {};
+  Values inputs = pick.inputs();
+  inputs[0] = cast->input();
+  return b.builder().Clone(*cast, b.builder().Clone(pick, inputs)).Get(0);
+}
+
 Value GatherBeforeBroadcast(OpBuilder b, const Node& gather) {
   const Node* broadcast = gather.ProducerOf(1, op::kBroadcast);
   if (broadcast == nullptr) return {};
@@ -200,6 +209,8 @@ void AddIndexingRules(Rules& rules) {
                              {op::kCheckRange, CheckBeforeBroadcast},
                              {op::kGather, GatherBeforeBroadcast},
                              {op::kGather, GatherToSlice},
+                             {op::kGather, PickBeforeCast},
+                             {op::kSlice, PickBeforeCast},
                              {op::kAdd, ScatterIntoTerm},
                              {op::kAdd, JoinUnslices},
                              {op::kConcat, MergeConcats}});

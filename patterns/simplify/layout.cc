@@ -113,6 +113,15 @@ Value TransposeToReshape(OpBuilder b, const Node& node) {
   return b.Reshape(node.input(), shape);
 }
 
+// So that a product can absorb the transpose, and read the weight as it is.
+Value TransposeAfterCast(OpBuilder b, const Node& cast) {
+  const Node* transpose = cast.ProducerOf(0, op::kTranspose);
+  if (transpose == nullptr || !transpose->input().is(VariableKind::kFrozen))
+    return {};
+  return b.Transpose(b.builder().Clone(cast, transpose->input()).Get(0),
+                     PermutationOf(*transpose));
+}
+
 Value TransposeBeforeBroadcast(OpBuilder b, const Node& node) {
   const Node* broadcast = node.ProducerOf(0, op::kBroadcast);
   if (broadcast == nullptr) return {};
@@ -152,6 +161,7 @@ void AddLayoutRules(Rules& rules) {
                              {op::kTranspose, MergeTransposes},
                              {op::kTranspose, TransposeToReshape},
                              {op::kTranspose, TransposeBeforeBroadcast},
+                             {op::kCast, TransposeAfterCast},
                              {op::kBroadcast, MergeBroadcasts},
                              {op::kMatMul, AbsorbTransposes}});
 }

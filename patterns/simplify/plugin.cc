@@ -1,6 +1,8 @@
-// Runs the simplifier after each stage that leaves it something to do.
+// Runs the simplifier after each section that leaves it something to do.
 
 #include "core/plugin/plugin.h"
+
+#include <utility>
 
 #include "core/ir/rewrite.h"
 #include "patterns/simplify/rules.h"
@@ -33,19 +35,30 @@ void AddPasses(Registry& registry) {
   AddArithmeticRules(rules);
   AddLayoutRules(rules);
   AddIndexingRules(rules);
-  const auto add = [&](const char* name, Stage stage, int order) {
-    registry.AddPass({name, stage, order,
-                      [rules](Program& program, const PassContext& context) {
-                        // A copy, since folding counts what it makes.
-                        return Run(Rules(rules), program, context);
-                      }});
+  const auto add = [&](PassDef def) {
+    def.run = [rules](Program& program, const PassContext& context) {
+      // A copy, since folding counts what it makes.
+      return Run(Rules(rules), program, context);
+    };
+    registry.AddPass(std::move(def));
   };
-  add("simplify", Stage::kSimplify, 0);
-  add("simplify_recognized", Stage::kRecognize, 100);
-  add("simplify_gradients", Stage::kAddOptimizer, 100);
-  add("simplify_lowered", Stage::kLower, 100);
+  add({.name = "simplify",
+       .section = Section::kSimplify,
+       .summary = "Folds constants, removes dead and repeated nodes, and "
+                  "applies identities"});
+  for (const auto& [name, section] :
+       {std::pair("simplify_recognized", Section::kRecognize),
+        std::pair("simplify_gradients", Section::kAddOptimizer),
+        std::pair("simplify_lowered", Section::kLower)}) {
+    add({.name = name,
+         .section = section,
+         .after = {kOtherPasses},
+         .summary = "Simplifies again"});
+  }
   AddHoistingRules(rules);
-  add("hoist_slices", Stage::kForward, 0);
+  add({.name = "hoist_slices",
+       .section = Section::kForward,
+       .summary = "Computes only the tokens that a classifier reads"});
 }
 
 }  // namespace

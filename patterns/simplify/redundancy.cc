@@ -7,9 +7,9 @@
 
 #include "core/ir/graph.h"
 #include "core/ir/op.h"
-#include "core/plugin/strategy.h"
 #include "ops/vocabulary.h"
 #include "patterns/simplify/rules.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::simplify {
 

@@ -107,5 +107,8 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {"sparse_updates", benday::Stage::kDistribute, 0, benday::Run});
+      {.name = "sparse_updates",
+       .section = benday::Section::kDistribute,
+       .run = benday::Run,
+       .summary = "Updates an embedding table without building its gradient"});
 }

@@ -2,7 +2,7 @@
 #include <optional>
 #include <string>
 
-#include "core/session/pipeline.h"
+#include "core/plugin/pipeline.h"
 #include "core/testing/testing.h"
 
 namespace benday {

@@ -1,11 +1,11 @@
-load("//bazel:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_plugin(
     name = "update",
     visibility = ["//visibility:public"],
     deps = [
-        "//ops:vocabulary",
         "//optimizers:vocabulary",
+        "//patterns:matchers",
         "//patterns:step",
         "//patterns/serialize_matmul:vocabulary",
     ],

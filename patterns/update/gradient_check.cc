@@ -11,8 +11,10 @@
 #include <vector>
 
 #include "ops/op_builder.h"
+#include "patterns/matchers.h"
 #include "patterns/serialize_matmul/vocabulary.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 #include "patterns/update/passes.h"
 
 namespace benday {
@@ -33,9 +35,7 @@ const Node* ProductOf(Value gradient, int depth = 0) {
   const Node* node = gradient.producer();
   if (node == nullptr || node->origin().role != Role::kBackward) return nullptr;
   if (node->is(op::kMatMul) || node->is(op::kSlicedMatMul)) return node;
-  if (depth == kMaxDepth ||
-      !(node->def().elementwise || node->is(op::kReshape) ||
-        node->is(op::kTranspose) || node->is(op::kReduceSum))) {
+  if (depth == kMaxDepth || !PassesOnAGradient(*node)) {
     return nullptr;
   }
   for (const Value input : node->inputs()) {
@@ -96,7 +96,7 @@ GradientCheck CheckGradients(Builder& builder, const PassContext& context,
     bytes += gradients[i].type().bytes();
     const bool is_beside = rank > 0 && position(i) == position(order[rank - 1]);
     check.covers[i] =
-        (KeepsAll(context.strategy) || bytes <= room || is_beside) &&
+        (KeepsAll(StrategyOf(context)) || bytes <= room || is_beside) &&
         !IsSliced(gradients[i]);
     if (!check.covers[i] && rank > 0) break;
     const Value checked =
@@ -111,11 +111,11 @@ GradientCheck CheckGradients(Builder& builder, const PassContext& context,
     squares.push_back(b.Reshape(b.Cast(sum, DType::kF32), {1}));
     if (!check.covers[i]) break;
   }
-  if (KeepsAll(context.strategy)) builder.InsertBefore(nullptr);
+  if (KeepsAll(StrategyOf(context))) builder.InsertBefore(nullptr);
   builder.set_origin(
       {.source = "the check of the gradients", .role = Role::kUpdate});
   check.result = b.Emit(op::kCheckFinite, b.Total(b.Concat(squares, 0)),
-                        {{"what", "the norm of the gradients"}});
+                        {{"what", kGradientCheck}});
   return check;
 }
 

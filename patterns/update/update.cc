@@ -46,7 +46,7 @@ class UpdateBuilder {
     for (Result& result : results_) {
       if (result.name != training_.loss) continue;
       MoveAfter(result.value, "");
-      result.value = CheckFinite(result.value, "the loss");
+      result.value = CheckFinite(result.value, kLossCheck);
     }
     ABSL_RETURN_IF_ERROR(CheckNoneIsAssigned(trained));
     for (const ClipGroup& group : training_.clip_groups) {
@@ -68,15 +68,16 @@ class UpdateBuilder {
  private:
   // Leaves the other results in results_.
   std::vector<Trained> TakeGradients() {
-    std::map<std::string, Trained> by_result;
+    std::map<std::string, Trained> by_weight;
     for (int group = 0; group < std::ssize(training_.groups); ++group) {
       for (const std::string& name : training_.groups[group].weights) {
-        by_result[GradientName(name)] = {graph_.FindParameter(name), {}, group};
+        by_weight[name] = {graph_.FindParameter(name), {}, group};
       }
     }
     std::vector<Trained> trained;
     for (const Result& result : graph_.results()) {
-      if (auto found = by_result.find(result.name); found != by_result.end()) {
+      if (auto found = by_weight.find(result.gradient_of);
+          found != by_weight.end()) {
         trained.push_back(found->second);
         trained.back().gradient = result.value;
       } else if (result.name == kDivisorResult) {
@@ -137,8 +138,8 @@ class UpdateBuilder {
     if (squares.empty()) return absl::OkStatus();
     builder_.InsertBefore(nullptr);
     builder_.set_origin({.source = "clipping", .role = Role::kUpdate});
-    const Value norm = CheckFinite(b_.Sqrt(b_.Total(b_.Concat(squares, 0))),
-                                   "the norm of the gradients");
+    const Value norm =
+        CheckFinite(b_.Sqrt(b_.Total(b_.Concat(squares, 0))), kGradientCheck);
     const Value clip =
         b_.Min(b_.Div(group.bound, b_.Add(norm, group.epsilon)), 1);
     for (Trained& each : trained) {
@@ -171,12 +172,13 @@ class UpdateBuilder {
       return group.constants.contains(key)
                  ? b_.Scalar(DType::kF64, known->second)
                  : Variable(graph_, HyperparameterName(index, key),
-                            {DType::kF64, {}});
+                            {DType::kF64, {}}, {VariableKind::kHyperparameter});
     };
     for (const StateSlot& slot : optimizer_.state(in.values)) {
       in.state.push_back(
           Variable(graph_, StateName(slot.name, each.weight.name()),
-                   StateType(training_, slot, each.weight.type())));
+                   StateType(training_, slot, each.weight.type()),
+                   {VariableKind::kSlot, each.weight.name()}));
     }
     return in;
   }
@@ -225,7 +227,10 @@ class UpdateBuilder {
     return absl::OkStatus();
   }
 
-  Value Step() { return Variable(graph_, kStepVariable, {DType::kI64, {}}); }
+  Value Step() {
+    return Variable(graph_, kStepVariable, {DType::kI64, {}},
+                    {VariableKind::kCounter});
+  }
 
   const PassContext& context_;
   Graph& graph_;
@@ -253,8 +258,11 @@ absl::StatusOr<bool> AddOptimizer(Program& program,
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass({.name = "add_optimizer",
-                    .stage = benday::Stage::kAddOptimizer,
+                    .section = benday::Section::kAddOptimizer,
+                    .before = {benday::kOtherPasses},
                     .run = benday::AddOptimizer,
-                    .required = true});
+                    .required = true,
+                    .summary = "Clips or checks the gradients, and updates "
+                               "each weight right after its own"});
   benday::AddWatching(registry);
 }

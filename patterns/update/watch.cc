@@ -11,6 +11,7 @@
 #include "ops/type_rules.h"
 #include "optimizers/vocabulary.h"
 #include "patterns/step.h"
+#include "patterns/strategy/strategy.h"
 #include "patterns/update/passes.h"
 
 namespace benday {
@@ -37,7 +38,7 @@ absl::StatusOr<bool> Watch(Program& program, const PassContext& context) {
   Graph& graph = *program.graph;
   // There every gradient is checked, and the variables lie apart.
   if (context.training == nullptr || !graph.FindResult(kUnsoundResult) ||
-      program.replicas > 1 || context.strategy.placing != Placing::kNone) {
+      program.replicas > 1 || StrategyOf(context).placing != Placing::kNone) {
     return false;
   }
   std::set<std::string, std::less<>> weights;
@@ -86,9 +87,18 @@ void AddWatching(Registry& registry) {
                   },
                   .decompose = Unsoundness});
   registry.AddPass(
-      {"watch_updates", Stage::kBackend, 12, Watch, "", /*required=*/true});
-  registry.AddPass({"lower_watches", Stage::kBackend, 14, LowerWatches, "",
-                    /*required=*/true});
+      {.name = "watch_updates",
+       .section = Section::kBackend,
+       .run = Watch,
+       .required = true,
+       .summary = "Tells whether an update wrote what is not finite"});
+  registry.AddPass(
+      {.name = "lower_watches",
+       .section = Section::kBackend,
+       .after = {"watch_updates"},
+       .run = LowerWatches,
+       .required = true,
+       .summary = "Decomposes the watches that the backend has not taken"});
 }
 
 }  // namespace benday

@@ -4,21 +4,15 @@
 #include <set>
 #include <vector>
 
+#include "core/ir/op.h"
 #include "ops/vocabulary.h"
 
 namespace benday::widen {
 namespace {
 
-// These give elements that their operands have, but for the sign.
-constexpr op::Key kExact[] = {
-    op::kAbs,       op::kBranch,  op::kBroadcast,  op::kCall,
-    op::kConcat,    op::kGather,  op::kLoop,       op::kMark,
-    op::kMax,       op::kMin,     op::kNeg,        op::kRelu,
-    op::kReshape,   op::kSelect,  op::kSlice,      op::kStopGradient,
-    op::kTranspose, op::kUnslice, op::kUpdateSlice};
-
+// The nodes of a region are looked at on their own.
 bool IsExact(const Node& node) {
-  return std::ranges::count(kExact, node.op()) > 0;
+  return node.def().exact || !node.regions().empty();
 }
 
 bool IsStatedCast(const Node& node) {

@@ -45,8 +45,7 @@ absl::Status CopyWide(const Registry& registry, const Graph& from, Graph& to,
   for (Value parameter : from.parameters()) {
     TensorType type = parameter.type();
     if (loss == nullptr && IsHalf(type.dtype)) type.dtype = DType::kF32;
-    copies[parameter.id()] =
-        to.AddParameter(parameter.name(), type, parameter.kind());
+    copies[parameter.id()] = to.AddParameterLike(parameter, type);
   }
   const auto copy_of = [&](Value value) {
     return b.Widen(value.constant() ? b.Constant(*value.constant())
@@ -109,5 +108,10 @@ absl::StatusOr<bool> Widen(Program& program, const PassContext& context) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {"widen_halves", benday::Stage::kSimplify, -10, benday::widen::Widen});
+      {.name = "widen_halves",
+       .section = benday::Section::kSimplify,
+       .after = {"place?"},
+       .before = {benday::kOtherPasses, "simplify?"},
+       .run = benday::widen::Widen,
+       .summary = "Moves the training of a half-precision model to float32"});
 }

@@ -129,6 +129,33 @@ class Builder:
     def op(self, op_type: str, inputs: list[str], attributes: dict[str, Any], /) -> str: ...
     def loss(self, loss: StockLoss, output: str, /) -> str: ...
 
+# A value of an op's decomposition: its position, type and shape.
+ValueHandle = tuple[int, str, list[int]]
+
+MAX_OP_INPUTS: int
+
+class Expansion:
+    def constant(self, array: Any, dtype: str, /) -> ValueHandle: ...
+    def emit(
+        self,
+        key: str,
+        inputs: list[int | None],
+        attributes: dict[str, Any],
+        opset: int,
+        outputs: int,
+        /,
+    ) -> list[ValueHandle | None]: ...
+
+def add_op(
+    key: str,
+    weights: list[int],
+    function: Callable[[Expansion, list[ValueHandle | None], dict[str, Any]], list[int | None]],
+    /,
+) -> None: ...
+
+# Name, section, what it follows, what it precedes, whether it is required, and a summary.
+def passes(backend: str, /) -> list[tuple[str, str, list[str], list[str], bool, str]]: ...
+
 class Job:
     @staticmethod
     def join() -> Job: ...

@@ -25,6 +25,7 @@ nb::list ToList(const std::vector<WeightChoice>& choices);
 nb::tuple ToTuple(const MemoryPlan& plan);
 
 void BindModelBuilder(nb::module_& module);
+void BindPythonOps(nb::module_& module);
 void BindTrainer(nb::module_& module);
 void BindSession(nb::module_& module);
 void BindGraphViews(nb::module_& module);

@@ -12,8 +12,6 @@
 namespace benday::python {
 namespace {
 
-constexpr std::string_view kInterrupted = "KeyboardInterrupt";
-
 std::string Describe(const nb::python_error& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) return std::string(kInterrupted);
   const nb::object text = nb::steal(PyObject_Str(error.value().ptr()));

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -27,6 +28,9 @@ T Check(absl::StatusOr<T> result) {
   Check(result.status());
   return *std::move(result);
 }
+
+// The message of the error that Ctrl-C becomes.
+inline constexpr std::string_view kInterrupted = "KeyboardInterrupt";
 
 class Callbacks {
  public:

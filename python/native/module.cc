@@ -15,10 +15,10 @@
 #include "core/model/import.h"
 #include "core/model/onnx_file.h"
 #include "core/plugin/loader.h"
-#include "frontend/activation.h"
-#include "frontend/batch_axis.h"
+#include "frontend/heads/activation.h"
 #include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
+#include "frontend/rows/batch_axis.h"
 #include "frontend/runner.h"
 #include "python/native/bindings.h"
 #include "python/native/daemon_threads.h"
@@ -94,8 +94,8 @@ void BindModel(nb::module_& module) {
       .def("choices", [](const Model& self) {
         ModelGraph graph = self.graph;
         const std::vector<std::string> outputs = NamesOf(graph.outputs);
-        RecoverWeights(graph, outputs);
-        return ToList(Check(ChooseWeights(graph, outputs)));
+        RecoverWeights(Plugins(), graph, outputs);
+        return ToList(Check(ChooseWeights(Plugins(), graph, outputs)));
       });
   module.def("external_data_names", [](const nb::bytes& path) {
     nb::list names;
@@ -211,6 +211,18 @@ nb::list RegistryEntries() {
   return entries;
 }
 
+nb::list Passes(const std::string& backend) {
+  Check(Plugins().GetBackend(backend));
+  nb::list passes;
+  for (const PassDef* pass : Check(Plugins().Passes(backend))) {
+    passes.append(nb::make_tuple(
+        ToText(pass->name),
+        ToText(kSectionNames[static_cast<int>(pass->section)]), pass->after,
+        pass->before, pass->required, ToText(pass->summary)));
+  }
+  return passes;
+}
+
 }  // namespace
 
 Registry& Plugins() {
@@ -249,6 +261,7 @@ NB_MODULE(_native, module) {
   });
   module.def("write_file", WriteFile);
   module.def("registry_entries", RegistryEntries);
+  module.def("passes", Passes);
   module.def("built_in_plugins", [] {
     nb::list paths;
     for (const std::string& path : Loaded().built_in) {
@@ -259,6 +272,7 @@ NB_MODULE(_native, module) {
   BindRoom(module);
   BindModel(module);
   BindModelBuilder(module);
+  BindPythonOps(module);
   BindRunner(module);
   BindTrainer(module);
   BindSession(module);

@@ -21,6 +21,7 @@
 #include <variant>
 #include <vector>
 
+#include "patterns/strategy/strategy.h"
 #include "python/native/bindings.h"
 
 namespace benday::python {
@@ -228,7 +229,7 @@ void BindSession(nb::module_& module) {
             Task task = {.model = std::make_shared<Model>(model),
                          .outputs = outputs,
                          .training = ToTraining(training),
-                         .strategy = ToStrategy(strategy)};
+                         .options = ToStrategy(strategy)};
             return Unlocked([&] { return self.AddTask(std::move(task)); });
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
@@ -236,9 +237,9 @@ void BindSession(nb::module_& module) {
            [](const Session& self) {
              const nb::gil_scoped_release release;
              NamedTypes types;
-             for (const auto& [name, tensor] : self.VariableTypes()) {
-               types[name] = {std::string(LongDTypeName(tensor.dtype())),
-                              tensor.shape()};
+             for (const auto& [name, spec] : self.variables()) {
+               types[name] = {std::string(LongDTypeName(spec.type.dtype)),
+                              spec.type.shape};
              }
              return types;
            })

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/ir/graph.h"
+#include "python/native/attributes.h"
 #include "python/native/bindings.h"
 
 namespace benday::python {
@@ -23,27 +24,6 @@ nb::list ToTexts(const std::vector<std::string>& texts) {
 }
 
 // Leaves out tensors and graphs.
-nb::dict ToPlain(const Attributes& attrs) {
-  nb::dict plain;
-  for (const auto& [name, attribute] : attrs) {
-    const nb::str key = ToText(name);
-    std::visit(
-        [&]<typename T>(const T& value) {
-          if constexpr (std::is_same_v<T, std::string>) {
-            plain[key] = ToText(value);
-          } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-            plain[key] = ToTexts(value);
-          } else if constexpr (!std::is_same_v<T, Tensor> &&
-                               !std::is_same_v<
-                                   T, std::shared_ptr<const ModelGraph>>) {
-            plain[key] = value;
-          }
-        },
-        attribute);
-  }
-  return plain;
-}
-
 void AddModelNode(const ModelNode& node, nb::list& list) {
   for (const ModelGraph* subgraph : node.Subgraphs()) {
     for (const ModelNode& inner : subgraph->nodes) AddModelNode(inner, list);
@@ -88,12 +68,12 @@ nb::list Nodes(const Graph& graph) {
   nb::list list;
   for (const Node* node : graph.nodes()) {
     const Origin& origin = node->origin();
-    const auto [device, stage, phase] = origin.placement;
+    const auto [device, period] = origin.placement;
     list.append(nb::make_tuple(
         ToText(node->op()), ViewOf(node->inputs()), ViewOf(node->outputs()),
         ToPlain(node->attrs()), node->regions(),
         ToText(kRoleNames[static_cast<int>(origin.role)]),
-        ToText(origin.tensor), nb::make_tuple(device, stage, phase)));
+        ToText(origin.tensor), nb::make_tuple(device, period)));
   }
   return list;
 }

@@ -16,6 +16,8 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "frontend/checkpoints/saved_state.h"
+#include "python/native/attributes.h"
 #include "python/native/bindings.h"
 #include "python/native/callbacks.h"
 #include "python/native/job.h"
@@ -54,18 +56,6 @@ Optimizer ToOptimizer(nb::handle source) {
   add_overrides("_default_overrides", /*must_match=*/false);
   add_overrides("overrides", /*must_match=*/true);
   return optimizer;
-}
-
-Attribute ToAttribute(const std::string& name, nb::handle value) {
-  if (int64_t number = 0; nb::try_cast(value, number, false)) return number;
-  if (double number = 0; nb::try_cast(value, number, false)) return number;
-  if (std::string text; nb::try_cast(value, text)) return text;
-  if (Ints numbers; nb::try_cast(value, numbers, false)) return numbers;
-  if (std::vector<double> numbers; nb::try_cast(value, numbers)) return numbers;
-  if (Strings texts; nb::try_cast(value, texts)) return texts;
-  Check(Invalid("the attribute '", name, "' cannot be ",
-                nb::repr(value).c_str()));
-  return {};
 }
 
 // Python may keep this after the builder is gone.

@@ -249,7 +249,7 @@ class _Renderer:
         strategy = self._program.strategy
         for name, place, active in zip(
             (VIRTUAL_GRAPH, PIPELINE_STAGE, EXECUTION_PHASE),
-            node.placement,
+            (*node.placement, node.placement[1]),
             (strategy.placing != "none" or strategy.phases, strategy.pipeline, strategy.phases),
             strict=True,
         ):

@@ -40,7 +40,7 @@ class Node(NamedTuple):
     regions: list[_native.Graph]
     role: str
     tensor: str
-    placement: tuple[int, int, int]
+    placement: tuple[int, int]  # The device, and the stage or else the phase.
 
 
 @dataclass(eq=False)

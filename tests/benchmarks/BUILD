@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_binary")
+load("//tools/rules:defs.bzl", "benday_binary")
 
 benday_binary(
     name = "backends",

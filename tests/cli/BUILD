@@ -1,7 +1,7 @@
 # The command, end to end.
 
-load("//bazel:defs.bzl", "benday_plugin")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_plugin")
 
 benday_pytest(
     name = "cli_test",
@@ -19,5 +19,4 @@ benday_plugin(
     name = "twice",
     testonly = True,
     srcs = ["twice_plugin.cc"],
-    deps = ["//ops:vocabulary"],
 )

@@ -1,7 +1,7 @@
 # Each test starts jobs of several ranks on this machine, with mpirun.
 
-load("//bazel:defs.bzl", "benday_binary")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_binary")
 
 [
     benday_pytest(

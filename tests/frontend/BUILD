@@ -12,6 +12,7 @@ benday_pytest(
         "checkpoint_test.py",
         "classifier_test.py",
         "fit_test.py",
+        "layers_test.py",
         "runner_test.py",
         "shared_inputs_test.py",
         "trainer_test.py",
@@ -30,6 +31,7 @@ benday_pytest(
     name = "pytorch_test",
     srcs = [
         "activations_test.py",
+        "frozen_test.py",
         "losses_test.py",
         "optimizers_test.py",
     ],

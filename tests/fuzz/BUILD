@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "benday_binary", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "benday_binary", "benday_library", "benday_test")
 
 package(default_testonly = True)
 

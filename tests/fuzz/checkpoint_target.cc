@@ -12,7 +12,7 @@
 #include "core/model/model_builder.h"
 #include "core/session/checkpoint.h"
 #include "core/testing/testing.h"
-#include "frontend/saved_state.h"
+#include "frontend/checkpoints/saved_state.h"
 #include "frontend/trainer.h"
 #include "tests/fuzz/targets.h"
 

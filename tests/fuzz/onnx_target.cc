@@ -33,9 +33,7 @@ TensorMap InputsFor(const std::vector<ValueInfo>& declared) {
 }
 
 absl::StatusOr<bool> RunsQuickly(const Model& model, const TensorMap& inputs) {
-  const Tensor counter = Tensor::Placeholder({DType::kI64, {}});
-  const TensorMap variables = {{kSeedVariable, counter},
-                               {kStepVariable, counter}};
+  const Variables variables = Counters();
   ImportOptions options = {.variables = &variables};
   for (const ValueInfo& output : model.graph.outputs) {
     options.outputs.push_back(output.name);

@@ -43,12 +43,6 @@ def block_cycles(rows):
     return infer("bow", product, (1472, rows, 16), (1472, 16, 16), partials="half")["cycles"]
 
 
-def square(chip, size):
-    """Whether a product of floats fits, and its TFLOP/s."""
-    report = infer(chip, product, (size, size), (size, size), dtype="FLOAT")
-    return report["fits"], 2 * size**3 * report["clock_hertz"] / report["cycles"] / 1e12
-
-
 def stream_rate(build, arrays):
     """In TB/s on Mk1, read plus written."""
     report = infer("mk1", build, *[(STREAM_FLOATS,)] * (arrays - 1), dtype="FLOAT")
@@ -116,10 +110,6 @@ def print_tables():
         row(f"{rows} rows", beside(block_cycles(rows), cycles))
     row("copy", beside(stream_rate(lambda b, inputs: b.aiOnnx.neg(inputs), 2), 4.19, 2))
     row("triad", beside(stream_rate(triad, 3), 3.77, 2))
-    for chip, size, rate in [("mk1", 2944, 18.9), ("mk2", 3584, 44)]:
-        largest = max(n for n in range(size, 8192, 128) if n == size or square(chip, n)[0])
-        fits, estimate = square(chip, size)
-        row(f"{chip} {size}²", beside(estimate, rate, 1), f"fits: {fits}, up to {largest}²")
 
 
 if __name__ == "__main__":

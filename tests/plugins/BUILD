@@ -1,8 +1,9 @@
 # Plugins from outside, in Python and the command. They are those of
 # examples/plugins, whose own tests run from here too.
 
-load("//bazel:defs.bzl", "benday_plugin")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_plugin")
+load("//tools/rules:plugin_sources.bzl", "plugin_sources")
 
 EXAMPLES = [
     "fuse_silu",
@@ -65,7 +66,55 @@ benday_pytest(
     name = "manual_test",
     size = "small",
     data = [
-        "//api:all_headers",
+        "//:public_headers",
+        "//backends/conformance:conformance.h",
+        "//core/testing:public_headers",
         "//docs:plugins.md",
     ],
+)
+
+plugin_sources(
+    name = "built_in_sources",
+    plugins = [
+        "//:plugins",
+        "//backends/mpi",
+    ],
+)
+
+benday_pytest(
+    name = "interface_test",
+    size = "small",
+    data = [
+        ":built_in_sources",
+        "//:public_headers",
+    ],
+    env = {
+        "PLUGIN_SOURCES": "$(rootpaths :built_in_sources)",
+        "PUBLIC_HEADERS": "$(rootpaths //:public_headers)",
+    },
+)
+
+benday_pytest(
+    name = "passes_test",
+    size = "small",
+    data = ["//docs:architecture.md"],
+)
+
+benday_plugin(
+    name = "traits",
+    testonly = True,
+    srcs = ["traits_plugin.cc"],
+)
+
+benday_pytest(
+    name = "traits_test",
+    data = [
+        "networks.py",
+        ":libbenday_traits.so",
+    ],
+)
+
+benday_pytest(
+    name = "python_ops_test",
+    data = ["networks.py"],
 )

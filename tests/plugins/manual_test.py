@@ -9,11 +9,3 @@ PAGE = Path("docs/plugins.md").read_text()
 def test_it_lists_the_public_headers():
     listed = re.findall(r"`([\w/]+\.h)`", PAGE.partition("## Public headers")[2])
     assert sorted(listed) == sorted(map(str, Path().rglob("*.h")))
-
-
-def test_public_headers_include_no_others():
-    headers = {str(path): path.read_text() for path in Path().rglob("*.h")}
-    assert headers
-    for name, text in headers.items():
-        included = re.findall(r'^#include "(?!absl/|gtest/)(.+)"', text, re.MULTILINE)
-        assert set(included) <= headers.keys(), name

@@ -17,7 +17,7 @@ def model():
 
 
 def phases_of(lines):
-    return [int(re.search(r"phase=(\d+)", line)[1]) for line in lines]
+    return [int(re.search(r"period=(\d+)", line)[1]) for line in lines]
 
 
 def test_phases_run_in_turn_on_alternating_devices():

@@ -48,7 +48,7 @@ def test_each_stage_stashes_for_as_long_as_its_backward_pass_is_away(devices):
 
     assert piped.ir().count("= stage(") == 5
     assert "count=12" in piped.lines("loop")[0]
-    stashes = zip(places(piped.lines("stash"), "stage"), piped.types("stash"), strict=True)
+    stashes = zip(places(piped.lines("stash"), "period"), piped.types("stash"), strict=True)
     assert set(stashes) == {(0, "f32[5,4,5]"), (1, "f32[3,4,5]")}
     assert places(piped.lines("copy"), "device") == [devices[s] for s in (1, 2, 1, 0)]
 
@@ -63,7 +63,7 @@ def test_a_tensor_that_skips_stages_is_relayed_through_them():
     model = chain([0, 1, 2, 3], skip=True)
     piped = Run(*model, pipeline())
     assert_same(piped.train(), Run(*model, options(8)).train())
-    assert sorted(places(piped.lines("copy"), "stage")) == [1, 2, 2, 3, 3, 4, 4, 5, 5, 6]
+    assert sorted(places(piped.lines("copy"), "period")) == [1, 2, 2, 3, 3, 4, 4, 5, 5, 6]
 
 
 def test_stages_that_share_a_weight_do_not_send_its_gradient_down_the_pipeline():
@@ -170,7 +170,7 @@ def test_an_automatic_cut_leaves_a_running_statistic_in_one_stage():
     stored = [builder.addInitializedInputTensor(np.ones(5, np.float32)) for _ in range(4)]
     loss = builder.aiGraphcore.l1loss(builder.aiOnnx.batchnormalization([x, *stored], 5)[:1], 1.0)
     run = Run(builder, loss, pipeline(virtualGraphMode=popart.VirtualGraphMode.Auto))
-    lines = [line for line in run.ir().splitlines() if re.search(r"BatchN.*stage=\d+}", line)]
+    lines = [line for line in run.ir().splitlines() if re.search(r"BatchN.*period=\d+}", line)]
     assert set(places(lines, "device")) == {0}
     assert_same(run.train(), Run(builder, loss, options(8)).train())
 

@@ -1,7 +1,7 @@
 # Runs survive kills, full disks, bad numbers and threads. Each file is a target.
 
-load("//bazel:defs.bzl", "benday_test")
 load("//python:defs.bzl", "benday_pytest")
+load("//tools/rules:defs.bzl", "benday_test")
 
 [
     benday_pytest(

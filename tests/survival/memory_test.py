@@ -137,7 +137,7 @@ def test_batch_sizes_of_a_model_that_fixes_its_own():
             z = MatMul(x, w)
             y = Add(z, shift)
         }""",
-        {"w": normal(4, 3), "table": normal(65536)},
+        {"w": normal(4, 3), "table": normal(65535)},
     )
     trainer = make_trainer(model, train=["w"])
     assert_flat(lambda i: trainer.fit([examples(250 - i)], progress=False), 90, 150, 4_000_000)

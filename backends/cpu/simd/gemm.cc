@@ -142,7 +142,8 @@ void MultiplyScattered(const ScatteredStrip& strip,
   const Rows rows = strip.a;
   for (int64_t column = 0; column < strip.n; column += kTileColumns) {
     auto sums = SumTile<kStripRows, kTileVectors, Layout::kScattered>(
-        {.k = strip.k}, nullptr, strip.panels + column * strip.k, 0, prefetcher,
+        {.k = strip.k}, nullptr,
+        strip.panels + column / kTileColumns * strip.panel_step, 0, prefetcher,
         rows);
 #pragma GCC unroll 6
     for (int i = 0; i < kStripRows; ++i) {

@@ -24,6 +24,7 @@ struct ScatteredStrip {
   int64_t k;
   int64_t n;
   const float* panels;
+  int64_t panel_step;
   std::array<const float*, kStripRows> a;
   std::array<float*, kStripRows> c;
 };

@@ -106,12 +106,13 @@ Vec TanhGelu(Vec x) { return x * TanhGeluGate(x); }
 
 Vec TanhGeluGrad(Vec x, Vec dy) {
   const Vec gate = TanhGeluGate(x);
-  const Vec slope = Polynomial(x * x, 3 * kCubic, kLinear);
-  return dy * hn::MulAdd(x * gate * (Splat(1) - gate), slope, gate);
+  const Vec derivative = Polynomial(x * x, 3 * kCubic, kLinear);
+  return dy * hn::MulAdd(x * gate * (Splat(1) - gate), derivative, gate);
 }
 
 template <auto kGelu, auto kGrad>
-void MapWithSlope(const float* x, float* y, float* slope, int64_t count) {
+void MapWithDerivative(const float* x, float* y, float* derivative,
+                       int64_t count) {
   using Both = std::array<Vec, 2>;
   MapVectors(
       count,
@@ -121,15 +122,15 @@ void MapWithSlope(const float* x, float* y, float* slope, int64_t count) {
       },
       [=](int64_t i, auto part, Both both) HWY_ATTR {
         part.Store(both[0], y + i);
-        part.Store(both[1], slope + i);
+        part.Store(both[1], derivative + i);
       });
 }
 
 // The compiler finds what the two formulas have in common.
-void GeluAndSlope(const float* x, bool by_tanh, float* y, float* slope,
-                  int64_t count) {
-  by_tanh ? MapWithSlope<TanhGelu, TanhGeluGrad>(x, y, slope, count)
-          : MapWithSlope<Gelu, GeluGrad>(x, y, slope, count);
+void GeluAndDerivative(const float* x, bool by_tanh, float* y,
+                       float* derivative, int64_t count) {
+  by_tanh ? MapWithDerivative<TanhGelu, TanhGeluGrad>(x, y, derivative, count)
+          : MapWithDerivative<Gelu, GeluGrad>(x, y, derivative, count);
 }
 
 // Squares and cubes are most of the powers in models.
@@ -270,7 +271,7 @@ LaneRoutines MakeLaneRoutines() {
           .round_to_bool = Map<IsNonzero>,
           .round_to_f16 = RoundToHalf<DType::kF16>,
           .round_to_bf16 = RoundToHalf<DType::kBF16>,
-          .gelu_and_slope = GeluAndSlope,
+          .gelu_and_derivative = GeluAndDerivative,
           .fill = Fill,
           .widen = Widen,
           .narrow = Narrow};

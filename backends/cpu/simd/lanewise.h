@@ -38,8 +38,8 @@ struct LaneRoutines {
   LaneFunction round_to_bf16;
 
   // Either result may be `x`.
-  void (*gelu_and_slope)(const float* x, bool by_tanh, float* y, float* slope,
-                         int64_t count);
+  void (*gelu_and_derivative)(const float* x, bool by_tanh, float* y,
+                              float* derivative, int64_t count);
 
   void (*fill)(float value, float* out, int64_t count);
 

@@ -230,12 +230,12 @@ void LayerNormGrad(const float* x, const float* scale, Moments moments,
   Vec gn_sum = Zero();
   ForEachVector(size, [&](int64_t i, auto part) HWY_ATTR {
     const Vec n = part.Keep((part.Load(x + i) - mean) * inverse, Zero());
-    const Vec slope = part.Load(dy + i);
-    const Vec g = slope * part.Load(scale + i);
+    const Vec gradient = part.Load(dy + i);
+    const Vec g = gradient * part.Load(scale + i);
     g_sum += g;
     gn_sum = hn::MulAdd(g, n, gn_sum);
-    part.Store(hn::MulAdd(slope, n, part.Load(dscale + i)), dscale + i);
-    part.Store(slope + part.Load(dbias + i), dbias + i);
+    part.Store(hn::MulAdd(gradient, n, part.Load(dscale + i)), dscale + i);
+    part.Store(gradient + part.Load(dbias + i), dbias + i);
   });
   const Vec count = Splat(static_cast<float>(size));
   const Vec g_mean = hn::SumOfLanes(kTag, g_sum) / count;
@@ -271,9 +271,9 @@ void ClaimMaximum(const float* x, const float* y, float* pending, float* dx,
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
     const Vec value = part.Load(x + i);
     const auto wins = hn::Or(value == part.Load(y + i), hn::IsNaN(value));
-    const Vec slope = part.Load(pending + i);
-    part.Store(part.Load(dx + i) + hn::IfThenElseZero(wins, slope), dx + i);
-    part.Store(hn::IfThenZeroElse(wins, slope), pending + i);
+    const Vec gradient = part.Load(pending + i);
+    part.Store(part.Load(dx + i) + hn::IfThenElseZero(wins, gradient), dx + i);
+    part.Store(hn::IfThenZeroElse(wins, gradient), pending + i);
   });
 }
 

@@ -21,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace benday::cpu::HWY_NAMESPACE {
 
 // The terms of a sum between one prefetch and the next.
-inline constexpr int64_t kBeat = kLineFloats;
+inline constexpr int64_t kTermsPerTurn = kLineFloats;
 
 // Walks through the next strip during each first tile, and else the pieces.
 class Prefetcher {
@@ -38,12 +38,12 @@ class Prefetcher {
     strip_ = row + kStripRows >= product.m || strips.second == nullptr
                  ? strips.after_last
                  : strips.second + row / kStripRows * strips.strip_step;
-    strip_beats_ = strip_ != nullptr ? product.k / kBeat : 0;
+    strip_lines_ = strip_ != nullptr ? product.k / kTermsPerTurn : 0;
   }
 
-  HWY_INLINE void Beat() {
-    if (strip_beats_ > 0) {
-      --strip_beats_;
+  HWY_INLINE void TakeTurn() {
+    if (strip_lines_ > 0) {
+      --strip_lines_;
 #pragma GCC unroll 6
       for (int64_t i = 0; i < kStripRows; ++i) {
         hwy::Prefetch(strip_ + i * row_step_);
@@ -60,7 +60,7 @@ class Prefetcher {
 
  private:
   const float* strip_ = nullptr;
-  int64_t strip_beats_ = 0;
+  int64_t strip_lines_ = 0;
   int64_t row_step_;
   int64_t line_step_;
   const float* const* piece_;
@@ -88,7 +88,8 @@ HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 #endif
 }
 
-// `aside.Beat()` does other work, at an even pace, in the shadow of the sums.
+// `aside.TakeTurn()` does other work, at an even pace, in the shadow of the
+// sums.
 template <int kRows, int kVectors, Layout kLayout, typename Aside>
 HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
                                          const float* b, int64_t panel_stride,
@@ -132,14 +133,14 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
     b += b_step;
   };
   int64_t left = strip.k;
-  for (; left >= kBeat; left -= kBeat) {
-    aside.Beat();
+  for (; left >= kTermsPerTurn; left -= kTermsPerTurn) {
+    aside.TakeTurn();
     if constexpr (kLayout == Layout::kAny) {
 #pragma GCC unroll 4
-      for (int p = 0; p < kBeat; ++p) add_term();
+      for (int p = 0; p < kTermsPerTurn; ++p) add_term();
     } else {
 #pragma GCC unroll 16
-      for (int p = 0; p < kBeat; ++p) add_term();
+      for (int p = 0; p < kTermsPerTurn; ++p) add_term();
     }
   }
 #pragma GCC unroll 1

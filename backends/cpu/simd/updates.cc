@@ -155,7 +155,7 @@ void Update(const UpdateRun& given) {
   }
 }
 
-// Updates each tile during the next one's sums, a little in each beat, where
+// Updates each tile during the next one's sums, a little in each turn, where
 // waiting for its lines and its divisions costs nothing. Meanwhile it claims
 // the next one's lines.
 //
@@ -178,8 +178,8 @@ class TileUpdater {
     done_ = 0;
   }
 
-  HWY_INLINE void Beat() {
-    prefetcher_.Beat();
+  HWY_INLINE void TakeTurn() {
+    prefetcher_.TakeTurn();
     if (done_ < kSteps) Step();
   }
 

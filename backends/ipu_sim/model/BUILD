@@ -1,6 +1,6 @@
 # The cost model: the memory and the time of a program on IPUs.
 
-load("//bazel:defs.bzl", "benday_library", "benday_test")
+load("//tools/rules:defs.bzl", "benday_library", "benday_test")
 
 benday_library(
     name = "model",
@@ -24,10 +24,11 @@ benday_library(
     deps = [
         "//backends/host:report",
         "//backends/host:residence",
-        "//core",
+        "//core:api",
         "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
+        "//patterns/strategy:options",
     ],
 )
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_join.h"
 #include "backends/ipu_sim/model/estimate.h"
+#include "patterns/strategy/strategy.h"
 
 namespace benday::ipu_sim {
 namespace {
@@ -31,14 +32,18 @@ bool HasRole(const Report& report, Role role) {
 
 std::string_view MoreIpus(const Report& report, const Program& program) {
   if (report.devices.size() == 1) return "pipelining over more IPUs";
-  return program.stage_devices.size() > 1
+  return StageDevices(program).size() > 1
              ? "moving layers to another stage of the pipeline"
              : "moving layers to another IPU";
 }
 
 std::string_view Sharding(const Program& program) {
-  return program.sharded.empty() ? "sharding over replicas"
-                                 : "sharding over more replicas";
+  const bool is_whole =
+      std::ranges::none_of(program.graph->parameters(), [](Value parameter) {
+        return parameter.variable() != nullptr &&
+               parameter.variable()->pieces > 1;
+      });
+  return is_whole ? "sharding over replicas" : "sharding over more replicas";
 }
 
 Remedies ForActivations(const Report& report, const Program& program) {

@@ -5,6 +5,7 @@
 namespace benday::ipu_sim {
 namespace {
 
+// The three rates are assumed. Jia et al. 2019 measured the latencies.
 Device Mk1() {
   return {.name = "mk1",
           .tiles = 1216,
@@ -21,7 +22,8 @@ Device Mk1() {
           .host_seconds = 8.81e-6};
 }
 
-// No latencies are published for it, so they are those of Mk1.
+// No latencies are published for it, so they are those of Mk1. The host's rate
+// is Graphcore's figure for a gateway, and that of streaming is assumed.
 Device Mk2() {
   Device device = Mk1();
   device.name = "mk2";

@@ -183,8 +183,8 @@ std::string Pipeline(int64_t parts) {
     absl::SubstituteAndAppend(&stages, R"(
       part$0 = sub(cycle, i64[]{$0})
       q$0 = stage(p$0, part$0) count=$1 graph(i: i64[], p: f32[9999999]) {
-        q = exp(p) {device=$0 stage=$0}
-        return q into p } {device=$0 stage=$0})",
+        q = exp(p) {device=$0 period=$0}
+        return q into p } {device=$0 period=$0})",
                               s, parts);
   }
   return absl::Substitute(R"(graph() {

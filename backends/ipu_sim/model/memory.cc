@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "backends/ipu_sim/model/tile.h"
-#include "core/plugin/optimizer.h"
 
 namespace benday::ipu_sim {
 namespace {
@@ -20,7 +19,8 @@ using host::Residence;
 using Buffer = Residence::Buffer;
 
 // On each tile: the stacks of its threads, the kernel of each kind of op, and
-// for each round its arguments and its exchange code.
+// for each round its arguments and its exchange code. They are assumed, and
+// kept small by the total of PopLibs' smallest benchmark.
 constexpr int64_t kStackBytes = 512;
 constexpr int64_t kKernelBytes = 64;
 constexpr int64_t kRoundBytes = 24;
@@ -157,7 +157,7 @@ class Mapper {
           {buffer->name, buffer->type.ToString(), spread.bytes(), always});
       if (!always) {
         usage.activations += spread.bytes();
-      } else if (WeightOfState(buffer->name).empty()) {
+      } else if (buffer->kind != host::Residence::Buffer::Kind::kSlot) {
         usage.weights += spread.bytes();
       } else {
         usage.optimizer_state += spread.bytes();

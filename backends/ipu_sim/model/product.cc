@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/rounding.h"
-#include "core/plugin/strategy.h"
 #include "ops/convolution/window.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::ipu_sim {
 namespace {

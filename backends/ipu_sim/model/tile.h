@@ -1,5 +1,4 @@
-// What the basic actions of a tile cost. docs/ipu.md gives the source of each
-// constant. All times are in cycles.
+// What the basic actions of a tile cost. All times are in cycles.
 
 #ifndef BENDAY_BACKENDS_IPU_SIM_MODEL_TILE_H_
 #define BENDAY_BACKENDS_IPU_SIM_MODEL_TILE_H_
@@ -14,13 +13,18 @@ namespace benday::ipu_sim {
 
 inline constexpr int kWorkers = 6;
 inline constexpr int kVectorBytes = 8;
-inline constexpr double kExchangeBytesPerCycle = 4;
+inline constexpr double kExchangeBytesPerCycle = 4;  // As PopLibs has it.
 
-inline constexpr double kSyncCycles = 213;    // A barrier, and the latency.
-inline constexpr double kLaunchCycles = 310;  // To start and join the workers.
-inline constexpr double kAccessCycles = 2;    // To load or store a vector.
+// A barrier, and the latency of an exchange: 133 ns on Mk1 (Jia et al. 2019).
+inline constexpr double kSyncCycles = 213;
 
-// To fill the matrix unit with a block of one operand, and drain it.
+// To load or store a vector, from the 8 TB/s that tuned kernels reach on Mk1.
+inline constexpr double kAccessCycles = 2;
+
+// To start and join the workers; and to fill the matrix unit with a block of
+// one operand, and drain it. TessellateIPU's measurements on Bow give their
+// sum, and the second is fitted to PopLibs' benchmarks.
+inline constexpr double kLaunchCycles = 310;
 inline constexpr double kRefillCycles = 20;
 
 // A tensor is not cut into smaller pieces.

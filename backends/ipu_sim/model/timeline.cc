@@ -301,7 +301,7 @@ class Scheduler {
     for (int i = loop + 1; i < After(loop); i = After(i)) {
       const Residence::Step& step = steps_[i];
       if (!step.node->is(op::kStage)) continue;
-      const int first = std::max(step.node->origin().placement.stage, 0);
+      const int first = std::max(step.node->origin().placement.period, 0);
       timeline_.calls[i] = calls * Count(i);
       Block work = Sequence(i + 1, After(i), timeline_.calls[i]);
       work.spans = StageSpans(work, step.device, first);

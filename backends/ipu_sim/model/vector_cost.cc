@@ -14,7 +14,7 @@
 namespace benday::ipu_sim {
 namespace {
 
-// For a vector, of an op that is no single instruction.
+// For a vector, of an op that is no single instruction. Assumed, like the next.
 constexpr double kFunctionCycles = 4;
 
 // One worker loads two numbers, combines them and stores the result.
@@ -26,10 +26,7 @@ bool IsAnyOf(const Node& node, std::initializer_list<op::Key> keys) {
   return std::ranges::find(keys, node.op()) != keys.end();
 }
 
-bool IsReduction(const Node& node) {
-  return IsAnyOf(
-      node, {op::kReduceSum, op::kReduceProd, op::kReduceMax, op::kReduceMin});
-}
+bool IsReduction(const Node& node) { return node.def().reduces; }
 
 double TileBytes(Value value, int64_t tiles) {
   return SpreadOver(tiles, ChipBytes(value.type())).bytes_each;

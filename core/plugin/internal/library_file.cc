@@ -84,7 +84,8 @@ std::optional<std::string> FindFingerprint(const std::string& constants) {
   for (size_t at = constants.find(kStart); at != std::string::npos;
        at = constants.find(kStart, at + 1)) {
     const std::string_view text = constants.c_str() + at;
-    const size_t end = text.find_first_not_of("0123456789", kStart.size());
+    const size_t end =
+        text.find_first_not_of("0123456789abcdef", kStart.size());
     if (end != text.npos && text.substr(end).starts_with(", compiler ")) {
       return std::string(text);
     }

@@ -37,10 +37,10 @@ absl::StatusOr<Tensor> Repeated(const Tensor& scalar, int64_t parts) {
 }  // namespace
 
 absl::StatusOr<BoundTask> BoundTask::Create(std::unique_ptr<CompiledTask> code,
-                                            const Strategy& strategy,
+                                            const Division& division,
                                             const VariableStore& store) {
-  BoundTask task(std::move(code), strategy.parts());
-  if (task.code_->program.replicas != strategy.replicas) {
+  BoundTask task(std::move(code), division.parts());
+  if (task.code_->program.replicas != division.replicas) {
     return Invalid("no plugin replicates programs");
   }
   const Graph& graph = task.graph();
@@ -55,8 +55,11 @@ absl::StatusOr<BoundTask> BoundTask::Create(std::unique_ptr<CompiledTask> code,
       task.inputs_.push_back(parameter.index());
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(const Tensor variable, store.Read(name));
-    if (variable.dtype() != parameter.dtype() ||
+    if (!store.specs().contains(name)) {
+      return Internal("a pass added the variable '", name, "'");
+    }
+    const TensorType& variable = store.HeldType(name);
+    if (variable.dtype != parameter.dtype() ||
         task.layouts_.at(name).PieceSize(variable) != parameter.size()) {
       return Internal("a pass changed the type of '", name, "'");
     }
@@ -142,7 +145,7 @@ absl::StatusOr<TensorMap> BoundTask::BindOutputs() {
       ABSL_ASSIGN_OR_RETURN(output, Tensor::Zeros(OutputType(result)));
     }
     const int64_t stride =
-        IsStepResult(result.name) ? 0 : result.value.type().bytes();
+        IsStepResult(result) ? 0 : result.value.type().bytes();
     for (int replica = 0; replica < replicas_; ++replica) {
       results_[replica * results.size() + index] =
           static_cast<char*>(output.mutable_data()) + replica * stride;
@@ -154,7 +157,7 @@ absl::StatusOr<TensorMap> BoundTask::BindOutputs() {
 // Over all replicas, given what one of them returns.
 TensorType BoundTask::OutputType(const Result& result) const {
   TensorType type = result.value.type();
-  if (replicas_ == 1 || IsStepResult(result.name)) return type;
+  if (replicas_ == 1 || IsStepResult(result)) return type;
   if (parts_ == replicas_) type.shape.insert(type.shape.begin(), 1);
   type.shape[0] *= replicas_;
   return type;

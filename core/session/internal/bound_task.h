@@ -4,7 +4,6 @@
 #define BENDAY_CORE_SESSION_INTERNAL_BOUND_TASK_H_
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -12,7 +11,6 @@
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
-#include "core/plugin/strategy.h"
 #include "core/session/internal/task_compiler.h"
 #include "core/session/internal/variable_store.h"
 
@@ -22,13 +20,11 @@ class BoundTask {
  public:
   // Checks that the passes kept to the store's variables and the inputs.
   static absl::StatusOr<BoundTask> Create(std::unique_ptr<CompiledTask> code,
-                                          const Strategy& strategy,
+                                          const Division& division,
                                           const VariableStore& store);
 
   const CompiledTask& code() const { return *code_; }
-  const std::map<std::string, VariableLayout>& layouts() const {
-    return layouts_;
-  }
+  const VariableLayouts& layouts() const { return layouts_; }
 
   // Whether it was compiled for inputs like these.
   bool Accepts(const TensorMap& inputs) const;
@@ -56,7 +52,7 @@ class BoundTask {
   std::unique_ptr<CompiledTask> code_;
   int64_t parts_;
   int replicas_;
-  std::map<std::string, VariableLayout> layouts_;
+  VariableLayouts layouts_;
 
   // The arguments of a run. Those of variables hold while the store's
   // generation is `bound_in_`.

@@ -4,16 +4,20 @@
 #define BENDAY_CORE_SESSION_INTERNAL_OPTIMIZER_VARIABLES_H_
 
 #include "core/base/status.h"
-#include "core/base/tensor.h"
 #include "core/plugin/optimizer.h"
+#include "core/plugin/pass.h"
 #include "core/plugin/registry.h"
+#include "core/session/internal/variable_store.h"
 
 namespace benday {
 
-// Checks `training`, and returns its state and hyperparameters at their start.
-absl::StatusOr<TensorMap> OptimizerVariables(const Registry& registry,
-                                             const Training& training,
-                                             const TensorMap& weights);
+// Checks `training`, and adds its slots and hyperparameters. Any that the store
+// has already stay: tasks that share an optimizer share them. After an error in
+// `training` the store is as it was.
+absl::Status AddOptimizerVariables(const Registry& registry,
+                                   const Training& training,
+                                   const Division& division,
+                                   VariableStore& store);
 
 }  // namespace benday
 

@@ -46,6 +46,7 @@ struct TaskCompiler {
   const std::vector<std::string>& disabled_passes;
   const VariableStore& store;
   const Task& task;
+  const Division& division;
 };
 
 }  // namespace benday

@@ -4,16 +4,14 @@
 #include <cstdint>
 #include <cstring>
 #include <map>
-#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "core/base/interruption.h"
 #include "core/base/rounding.h"
-#include "core/base/scratch_file.h"
-#include "core/plugin/optimizer.h"
 
 namespace benday {
 namespace {
@@ -31,93 +29,93 @@ void CopySparsely(const void* source, void* zeros, int64_t size) {
   }
 }
 
-absl::StatusOr<Tensor> CloneSparsely(const Tensor& tensor) {
-  ABSL_ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(tensor.type()));
-  CopySparsely(tensor.data(), copy.mutable_data(), tensor.bytes());
-  return copy;
+absl::Status NoSuchVariable(std::string_view name) {
+  return absl::NotFoundError(
+      absl::StrCat("there is no variable named '", name, "'"));
 }
 
 }  // namespace
 
-int64_t VariableLayout::PieceSize(const Tensor& variable) const {
-  return CeilDiv(variable.size(), shards);
+int64_t VariableLayout::PieceSize(const TensorType& variable) const {
+  return CeilDiv(variable.size(), pieces);
 }
 
-int64_t VariableLayout::Bytes(const Tensor& variable) const {
-  return PieceSize(variable) * ByteWidth(variable.dtype()) * shards * copies;
+int64_t VariableLayout::Bytes(const TensorType& variable) const {
+  return PieceSize(variable) * ByteWidth(variable.dtype) * pieces * copies;
 }
 
-std::map<std::string, VariableLayout> LayoutsOf(const Program& program) {
-  std::map<std::string, VariableLayout> layouts;
+VariableLayouts LayoutsOf(const Program& program) {
+  VariableLayouts layouts;
   for (Value parameter : program.graph->parameters()) {
-    if (parameter.kind() != ValueKind::kVariable) continue;
-    const bool sharded = program.sharded.contains(parameter.name());
+    const VariableInfo* info = parameter.variable();
+    if (info == nullptr) continue;
     layouts[parameter.name()] = {
-        .shards = sharded ? program.local_replicas() : 1,
+        .pieces = info->pieces > 1 ? program.local_replicas() : 1,
         .streamed = parameter.type().space == MemorySpace::kStreaming};
   }
   for (const Result& result : program.graph->results()) {
     if (!result.tied_to) continue;
     VariableLayout& layout = layouts[result.tied_to.name()];
     layout.written = true;
-    layout.copies = program.local_replicas() / layout.shards;
+    layout.copies = program.local_replicas() / layout.pieces;
   }
   return layouts;
 }
 
-absl::Status VariableStore::AddWeight(std::string name, Tensor value) {
-  if (tensors_.contains(name)) {
+std::pair<int64_t, int64_t> VariableStore::OffsetAndBytes(
+    const VariableSpec& whole) const {
+  const TensorType& type = whole.type;
+  if (whole.info.pieces == 1) return {0, type.bytes()};
+  const int64_t padded =
+      CeilDiv(type.size(), whole.info.pieces) * ByteWidth(type.dtype);
+  const int64_t offset = std::min(padded * ranks_->rank(), type.bytes());
+  return {offset, std::min(padded, type.bytes() - offset)};
+}
+
+absl::Status VariableStore::Add(const std::string& name, Tensor value,
+                                VariableInfo info) {
+  if (specs_.contains(name)) {
     return Invalid("there already is a variable named '", name, "'");
   }
   if (!value.has_data()) return Invalid("'", name, "' has no values");
-  if (!value.is_exclusive()) {
-    ABSL_ASSIGN_OR_RETURN(value, CloneSparsely(value));
+  VariableSpec spec = {value.type(), std::move(info)};
+  if (spec.info.kind == VariableKind::kFrozen) {
+    // Packing what another keeps too would double it.
+    if (value.is_exclusive()) spec.info.form.reset();
+    spec.read = [this, name] { return Read(name); };
+  } else if (spec.info.pieces > 1 || !value.is_exclusive()) {
+    TensorType held = spec.type;
+    if (spec.info.pieces > 1)
+      held.shape = {CeilDiv(held.size(), spec.info.pieces)};
+    ABSL_ASSIGN_OR_RETURN(Tensor own, Tensor::Zeros(std::move(held)));
+    const auto [offset, bytes] = OffsetAndBytes(spec);
+    CopySparsely(static_cast<const char*>(value.data()) + offset,
+                 own.mutable_data(), bytes);
+    value = std::move(own);
   }
-  weights_.insert(name);
-  tensors_.emplace(std::move(name), std::move(value));
+  ABSL_ASSIGN_OR_RETURN(Buffer buffer, memory_.Upload(value));
+  entries_.emplace(name, Entry{value.type(), std::move(buffer)});
+  specs_.emplace(name, std::move(spec));
   return absl::OkStatus();
 }
 
-std::pair<int64_t, int64_t> VariableStore::OffsetAndBytes(
-    const TensorType& whole) const {
-  const int64_t padded =
-      CeilDiv(whole.size(), ranks_->size()) * ByteWidth(whole.dtype);
-  const int64_t offset = std::min(padded * ranks_->rank(), whole.bytes());
-  return {offset, std::min(padded, whole.bytes() - offset)};
-}
+absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) {
+  const auto found = specs_.find(name);
+  if (found == specs_.end()) return NoSuchVariable(name);
+  const auto& [key, spec] = *found;
+  const Entry& entry = entries_.at(key);
+  // A run that has been interrupted goes on with the memory that it has.
+  if (!IsInInterruption()) ABSL_RETURN_IF_ERROR(SetPacked(key, false));
+  ABSL_ASSIGN_OR_RETURN(Tensor held,
+                        memory_.Download(entry.buffer, entry.type));
+  if (entry.is_packed) return memory_.Unpack(held, spec.info.form.value_or(""));
+  if (spec.info.pieces == 1) return held;
 
-absl::Status VariableStore::KeepOwnPieces(TensorMap& state,
-                                          const Storage& storage) {
-  for (auto& [name, whole] : state) {
-    if (tensors_.contains(name) || WeightOfState(name).empty() ||
-        whole.size() < std::max<int64_t>(storage.min_sharded, 2)) {
-      continue;
-    }
-    const int64_t size = CeilDiv(whole.size(), ranks_->size());
-    ABSL_ASSIGN_OR_RETURN(Tensor piece, Tensor::Zeros({whole.dtype(), {size}}));
-    const auto [offset, bytes] = OffsetAndBytes(whole.type());
-    CopySparsely(static_cast<const char*>(whole.data()) + offset,
-                 piece.mutable_data(), bytes);
-    wholes_[name] = whole.type();
-    whole = std::move(piece);
-  }
-  return absl::OkStatus();
-}
-
-const TensorType& VariableStore::WholeType(std::string_view name) const {
-  const auto whole = wholes_.find(name);
-  return whole != wholes_.end() ? whole->second
-                                : tensors_.find(name)->second.type();
-}
-
-absl::StatusOr<Tensor> VariableStore::ReadWhole(std::string_view name) const {
-  ABSL_ASSIGN_OR_RETURN(Tensor piece, Read(name));
-  if (!wholes_.contains(name)) return piece;
-  absl::StatusOr<Tensor> whole = Tensor::Zeros(WholeType(name));
+  absl::StatusOr<Tensor> whole = Tensor::Zeros(spec.type);
   ABSL_RETURN_IF_ERROR(
       ranks_->Agree(absl::StrCat("gathering '", name, "'"), whole.status()));
-  const auto [offset, bytes] = OffsetAndBytes(whole->type());
-  std::memcpy(static_cast<char*>(whole->mutable_data()) + offset, piece.data(),
+  const auto [offset, bytes] = OffsetAndBytes(spec);
+  std::memcpy(static_cast<char*>(whole->mutable_data()) + offset, held.data(),
               bytes);
   ABSL_RETURN_IF_ERROR(ranks_->Run({Exchange::Kind::kAllGather,
                                     whole->dtype(),
@@ -125,123 +123,152 @@ absl::StatusOr<Tensor> VariableStore::ReadWhole(std::string_view name) const {
   return whole;
 }
 
-absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) const {
-  const auto found = tensors_.find(name);
-  if (found != tensors_.end()) return found->second;
-  return absl::NotFoundError(
-      absl::StrCat("there is no variable named '", name, "'"));
+void VariableStore::NoteWritten(Entry& entry) {
+  if (std::exchange(entry.copies, 1) > 1) ++generation_;
 }
 
 absl::Status VariableStore::Write(std::string_view name, const Tensor& value) {
-  ABSL_ASSIGN_OR_RETURN(Tensor variable, Read(name));
-  const TensorType& type = WholeType(name);
-  if (value.type() != type || !value.has_data()) {
+  const auto found = specs_.find(name);
+  if (found == specs_.end()) return NoSuchVariable(name);
+  const auto& [key, spec] = *found;
+  if (spec.info.kind == VariableKind::kFrozen) {
+    return Invalid("'", name, "' is frozen, and cannot be written");
+  }
+  if (value.type() != spec.type || !value.has_data()) {
     return Invalid(
-        "'", name, "' is ", type.ToString(), ", and cannot take ",
+        "'", name, "' is ", spec.type.ToString(), ", and cannot take ",
         value.has_data() ? value.type().ToString() : "a placeholder");
   }
-  if (const auto room = rooms_.find(name);
-      room != rooms_.end() && std::exchange(room->second.copies, 1) > 1) {
-    ++generation_;
-  }
-  const auto [offset, bytes] = wholes_.contains(name)
-                                   ? OffsetAndBytes(type)
-                                   : std::pair(int64_t{0}, type.bytes());
-  return CopyStreaming(static_cast<const char*>(value.data()) + offset,
-                       variable.mutable_data(), bytes);
+  Entry& entry = entries_.at(key);
+  NoteWritten(entry);
+  const auto [offset, bytes] = OffsetAndBytes(spec);
+  return memory_.Write(static_cast<const char*>(value.data()) + offset,
+                       entry.buffer.Part(0, bytes));
+}
+
+absl::StatusOr<Buffer> VariableStore::Snapshot(const std::string& name) {
+  const Entry& entry = entries_.at(name);
+  ABSL_ASSIGN_OR_RETURN(Buffer copy, memory_.Allocate(entry.type.bytes()));
+  ABSL_RETURN_IF_ERROR(memory_.Copy(entry.First(), copy));
+  return copy;
+}
+
+absl::Status VariableStore::Revert(const std::string& name,
+                                   const Buffer& snapshot) {
+  Entry& entry = entries_.at(name);
+  NoteWritten(entry);
+  return memory_.Copy(snapshot, entry.First());
+}
+
+absl::Status VariableStore::SetPacked(const std::string& name, bool packed) {
+  Entry& entry = entries_.at(name);
+  if (entry.is_packed == packed) return absl::OkStatus();
+  const std::string form = specs_.at(name).info.form.value_or("");
+  if (form.empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const Tensor before,
+                        memory_.Download(entry.buffer, entry.type));
+  ABSL_ASSIGN_OR_RETURN(const Tensor after, packed
+                                                ? memory_.Pack(before, form)
+                                                : memory_.Unpack(before, form));
+  ABSL_ASSIGN_OR_RETURN(entry.buffer, memory_.Upload(after));
+  entry.is_packed = packed;
+  ++generation_;
+  return absl::OkStatus();
 }
 
 absl::Status VariableStore::Stream(const std::set<std::string>& names) {
   std::map<std::string, int64_t> sizes;
   for (const std::string& name : names) {
-    if (!rooms_[name].in_file) sizes[name] = tensors_.at(name).bytes();
+    ABSL_RETURN_IF_ERROR(SetPacked(name, false));
+    const Entry& entry = entries_.at(name);
+    if (!entry.is_streaming) sizes[name] = entry.type.bytes();
   }
-  ABSL_RETURN_IF_ERROR(Move(sizes, /*to_file=*/true));
+  ABSL_RETURN_IF_ERROR(Move(sizes, /*to_streaming=*/true));
+  for (const std::string& name : names) specs_.at(name).info.form = "";
   streamed_ = names;
   return absl::OkStatus();
 }
 
-bool VariableStore::HasFile() const {
-  return std::ranges::any_of(
-      rooms_, [](const auto& entry) { return entry.second.in_file; });
-}
-
 void VariableStore::ReleaseStreamed() const {
-  for (const auto& [name, room] : rooms_) {
-    if (room.in_file) ReleaseStreaming(room.bytes.data(), room.bytes.bytes());
+  if (!has_streaming_) return;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.is_streaming) memory_.Release(entry.buffer);
   }
 }
 
-absl::Status VariableStore::Arrange(
-    const std::map<std::string, VariableLayout>& layouts) {
-  std::map<std::string, int64_t> to_memory;
-  std::map<std::string, int64_t> to_file;
+void VariableStore::SettleForms(const Graph& graph) {
+  for (Value parameter : graph.parameters()) {
+    if (!parameter.is(VariableKind::kFrozen) || parameter.uses().empty())
+      continue;
+    specs_.at(parameter.name()).info.form =
+        parameter.variable()->form.value_or("");
+  }
+}
+
+absl::Status VariableStore::Arrange(const VariableLayouts& layouts) {
+  std::map<std::string, int64_t> to_device;
+  std::map<std::string, int64_t> to_streaming;
   for (const auto& [name, layout] : layouts) {
-    const Tensor& variable = tensors_.at(name);
-    const auto room = rooms_.find(name);
-    const bool moved = room != rooms_.end() && room->second.bytes.has_data();
-    const bool in_file = moved && room->second.in_file;
-    const int64_t held = (moved ? room->second.bytes : variable).bytes();
-    const int64_t needed = layout.Bytes(variable);
-    if (needed > held || (layout.streamed && !in_file && needed > 0)) {
-      (layout.streamed || in_file ? to_file : to_memory)[name] =
-          std::max(needed, held);
+    ABSL_RETURN_IF_ERROR(SetPacked(name, true));
+    const Entry& entry = entries_.at(name);
+    const int64_t needed = layout.Bytes(entry.type);
+    if (needed > entry.buffer.bytes ||
+        (layout.streamed && !entry.is_streaming && needed > 0)) {
+      (layout.streamed || entry.is_streaming ? to_streaming : to_device)[name] =
+          std::max(needed, entry.buffer.bytes);
     }
   }
-  ABSL_RETURN_IF_ERROR(Move(to_memory, /*to_file=*/false));
-  ABSL_RETURN_IF_ERROR(Move(to_file, /*to_file=*/true));
+  ABSL_RETURN_IF_ERROR(Move(to_device, /*to_streaming=*/false));
+  ABSL_RETURN_IF_ERROR(Move(to_streaming, /*to_streaming=*/true));
 
-  for (auto& [name, room] : rooms_) {
-    const auto layout = layouts.find(name);
-    if (layout == layouts.end() || !layout->second.written ||
-        layout->second.copies == room.copies) {
-      continue;
+  for (const auto& [name, layout] : layouts) {
+    Entry& entry = entries_.at(name);
+    if (!layout.written || layout.copies == entry.copies) continue;
+    const int64_t bytes = entry.type.bytes();
+    for (int copy = entry.copies; copy < layout.copies; ++copy) {
+      ABSL_RETURN_IF_ERROR(
+          memory_.Copy(entry.First(), entry.buffer.Part(copy * bytes, bytes)));
     }
-    const Tensor& first = tensors_.at(name);
-    for (int copy = room.copies; copy < layout->second.copies; ++copy) {
-      std::memcpy(Address(name, layout->second, copy), first.data(),
-                  first.bytes());
-    }
-    room.copies = layout->second.copies;
+    entry.copies = layout.copies;
     ++generation_;
   }
   return absl::OkStatus();
 }
 
 void* VariableStore::Address(const std::string& name,
-                             const VariableLayout& layout, int replica) {
-  Tensor& variable = tensors_.at(name);
-  const int places = layout.copies * layout.shards;
-  return static_cast<char*>(variable.mutable_data()) +
-         layout.Bytes(variable) / places * (replica % places);
+                             const VariableLayout& layout, int replica) const {
+  const Entry& entry = entries_.at(name);
+  const int places = layout.copies * layout.pieces;
+  return static_cast<char*>(entry.buffer.start.get()) +
+         layout.Bytes(entry.type) / places * (replica % places);
 }
 
 absl::Status VariableStore::Move(const std::map<std::string, int64_t>& sizes,
-                                 bool to_file) {
+                                 bool to_streaming) {
   if (sizes.empty()) return absl::OkStatus();
-  std::vector<Tensor> buffers;
+  std::vector<Buffer> buffers;
   for (const auto& [name, bytes] : sizes) {
-    const Tensor& variable = tensors_.at(name);
-    if (to_file && bytes == variable.bytes()) {
-      buffers.push_back(variable);
+    const Buffer first = entries_.at(name).First();
+    if (to_streaming && bytes == first.bytes) {
+      buffers.push_back(first);
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(buffers.emplace_back(),
-                          Tensor::Zeros({DType::kU8, {bytes}}));
-    std::memcpy(buffers.back().mutable_data(), variable.data(),
-                variable.bytes());
+    ABSL_ASSIGN_OR_RETURN(buffers.emplace_back(), memory_.Allocate(bytes));
+    ABSL_RETURN_IF_ERROR(
+        memory_.Copy(first, buffers.back().Part(0, first.bytes)));
   }
-  if (to_file) {
-    std::vector<Tensor*> moving;
+  if (to_streaming) {
+    std::vector<Buffer*> moving;
     moving.reserve(buffers.size());
-    for (Tensor& buffer : buffers) moving.push_back(&buffer);
-    ABSL_RETURN_IF_ERROR(MoveToScratchFile(moving));
+    for (Buffer& buffer : buffers) moving.push_back(&buffer);
+    ABSL_RETURN_IF_ERROR(memory_.MoveToStreaming(moving));
+    has_streaming_ = true;
   }
   for (auto buffer = buffers.begin(); const auto& [name, bytes] : sizes) {
-    Tensor& variable = tensors_.at(name);
-    variable = Tensor::Borrow(variable.type(), buffer->data(),
-                              std::make_shared<Tensor>(*buffer));
-    rooms_[name] = {.bytes = *buffer++, .in_file = to_file};
+    Entry& entry = entries_.at(name);
+    entry.buffer = *buffer++;
+    entry.copies = 1;
+    entry.is_streaming = to_streaming;
   }
   ++generation_;
   return absl::OkStatus();

@@ -4,7 +4,6 @@
 #define BENDAY_CORE_SESSION_INTERNAL_VARIABLE_STORE_H_
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -14,92 +13,112 @@
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
+#include "core/ir/variable.h"
 #include "core/plugin/communicator.h"
-#include "core/plugin/strategy.h"
+#include "core/plugin/device_memory.h"
 
 namespace benday {
 
 // How one program wants a variable. Replicas share one that they only read.
 struct VariableLayout {
   // The elements that one replica sees, and the memory for all of them.
-  int64_t PieceSize(const Tensor& variable) const;
-  int64_t Bytes(const Tensor& variable) const;
+  int64_t PieceSize(const TensorType& variable) const;
+  int64_t Bytes(const TensorType& variable) const;
 
   int copies = 1;  // Whole ones, end to end.
-  int shards = 1;  // Padded pieces, end to end. Excludes copies.
+  int pieces = 1;  // Padded ones, end to end. Excludes copies.
   bool written = false;
   bool streamed = false;
 };
 
 // By the name of each variable among the program's parameters.
-std::map<std::string, VariableLayout> LayoutsOf(const Program& program);
+using VariableLayouts = std::map<std::string, VariableLayout>;
+VariableLayouts LayoutsOf(const Program& program);
 
 // In every layout the memory starts with the whole variable, so programs with
 // different layouts can take turns on it, and the host never has to gather. The
-// exception is state that processes shard: for that, "the variable" is this
-// rank's piece, and only WholeType(), ReadWhole() and Write() see the whole.
+// exception is a slot of which each process keeps only a piece.
 class VariableStore {
  public:
-  explicit VariableStore(Communicator* ranks) : ranks_(ranks) {}
+  // Both must outlive it. `ranks` may be null.
+  VariableStore(DeviceMemory& memory, Communicator* ranks)
+      : memory_(memory), ranks_(ranks) {}
+  VariableStore(const VariableStore&) = delete;
+  VariableStore& operator=(const VariableStore&) = delete;
 
-  const TensorMap& tensors() const { return tensors_; }
-  bool IsWeight(const std::string& name) const {
-    return weights_.contains(name);
+  const Variables& specs() const { return specs_; }
+
+  // Of what this process has: the whole, or its piece.
+  const TensorType& HeldType(const std::string& name) const {
+    return entries_.at(name).type;
+  }
+
+  // Equal for variables that share their memory.
+  const void* IdentityOf(const std::string& name) const {
+    return entries_.at(name).buffer.start.get();
   }
 
   // Those that Stream() has moved, which every later program must load.
   const std::set<std::string>& streamed() const { return streamed_; }
 
-  // Whether any is in a scratch file, for that reason or a program's own.
-  bool HasFile() const;
+  // Whether any is in streaming memory, for that reason or a program's own.
+  bool has_streaming() const { return has_streaming_; }
 
   // Changes whenever an earlier Arrange() may no longer hold.
   int64_t generation() const { return generation_; }
 
-  absl::Status AddWeight(std::string name, Tensor value);
+  // With more than one of `info.pieces`, keeps only that of this rank.
+  absl::Status Add(const std::string& name, Tensor value, VariableInfo info);
 
-  // Keeps any that it has already: tasks that share an optimizer share these.
-  void AddState(TensorMap state) { tensors_.merge(state); }
-
-  // Cuts the state that is about to be added, as the pass `shard` will.
-  absl::Status KeepOwnPieces(TensorMap& state, const Storage& storage);
-
-  const TensorType& WholeType(std::string_view name) const;
-  absl::StatusOr<Tensor> ReadWhole(std::string_view name) const;
-
-  absl::StatusOr<Tensor> Read(std::string_view name) const;
+  // Of the whole, in row-major order. A packed weight stays unpacked until a
+  // program next needs it, so that it does not exist twice.
+  absl::StatusOr<Tensor> Read(std::string_view name);
   absl::Status Write(std::string_view name, const Tensor& value);
 
+  // Of what this process has.
+  absl::StatusOr<Buffer> Snapshot(const std::string& name);
+  absl::Status Revert(const std::string& name, const Buffer& snapshot);
+
+  // What is streamed is not packed.
   absl::Status Stream(const std::set<std::string>& names);
   void ReleaseStreamed() const;
 
+  // Takes the forms that a program has chosen for the weights that it reads.
+  void SettleForms(const Graph& graph);
+
   // Readies the variables for a program with these layouts.
-  absl::Status Arrange(const std::map<std::string, VariableLayout>& layouts);
+  absl::Status Arrange(const VariableLayouts& layouts);
 
   // After Arrange().
   void* Address(const std::string& name, const VariableLayout& layout,
-                int replica);
+                int replica) const;
 
  private:
-  // For a variable that has needed more than its own bytes, or a file.
-  struct Room {
-    Tensor bytes;
+  struct Entry {
+    Buffer First() const { return buffer.Part(0, type.bytes()); }
+
+    TensorType type;
+    Buffer buffer;   // May have room for several copies, or for padding.
     int copies = 1;  // How many are up to date.
-    bool in_file = false;
+    bool is_streaming = false;
+    bool is_packed = false;
   };
 
   // Gives each variable new memory of that size.
-  absl::Status Move(const std::map<std::string, int64_t>& sizes, bool to_file);
+  absl::Status Move(const std::map<std::string, int64_t>& sizes,
+                    bool to_streaming);
+  absl::Status SetPacked(const std::string& name, bool packed);
+  void NoteWritten(Entry& entry);
 
   // Where in the whole this rank's piece is, without its padding.
-  std::pair<int64_t, int64_t> OffsetAndBytes(const TensorType& whole) const;
+  std::pair<int64_t, int64_t> OffsetAndBytes(const VariableSpec& whole) const;
 
-  Communicator* ranks_;                                    // Or null.
-  std::map<std::string, TensorType, std::less<>> wholes_;  // Of the pieces.
-  TensorMap tensors_;
-  std::map<std::string, Room, std::less<>> rooms_;
-  std::set<std::string> weights_;
+  DeviceMemory& memory_;
+  Communicator* ranks_;
+  Variables specs_;
+  std::map<std::string, Entry> entries_;
   std::set<std::string> streamed_;
+  bool has_streaming_ = false;
   int64_t generation_ = 0;
 };
 

@@ -50,7 +50,7 @@ Values SiluGrad(OpBuilder b, const Node& node) {
 
 BENDAY_PLUGIN(registry) {
   registry.AddPass(
-      {.name = "fuse_silu", .stage = Stage::kRecognize, .run = Run});
+      {.name = "fuse_silu", .section = Section::kRecognize, .run = Run});
   // Being elementwise, each becomes one loop on cpu, and needs no kernel.
   registry.AddOp({.key = kSilu,
                   .infer = LikeInput,

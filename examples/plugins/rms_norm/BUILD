@@ -1,4 +1,4 @@
-load("@benday//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("@benday//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 package(default_visibility = ["//visibility:public"])
 

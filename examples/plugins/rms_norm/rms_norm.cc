@@ -78,7 +78,10 @@ BENDAY_PLUGIN(registry) {
                   .infer = Infer,
                   .decompose = Formula,
                   .gradient = Gradient,
-                  .may_overwrite = OverwritesFirstInput});
+                  .may_overwrite = OverwritesFirstInput,
+                  .roles = {{InputRole::kData, InputRole::kScale}},
+                  .rowwise = true,
+                  .normalizes = true});
   registry.AddKernel({.backend = "cpu",
                       .op = kRmsNorm,
                       .prepare = Prepare,

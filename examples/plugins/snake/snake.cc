@@ -16,8 +16,11 @@ benday::Values Snake(benday::OpBuilder b, const benday::Node& node) {
 }  // namespace
 
 BENDAY_PLUGIN(registry) {
+  using enum benday::InputRole;
+
   registry.AddOp({.key = "com.example.Snake",
                   .inputs = {2},
                   .attributes = "epsilon:float?",
-                  .decompose = Snake});
+                  .decompose = Snake,
+                  .roles = {{kData, kWeight}}});
 }

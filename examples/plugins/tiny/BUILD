@@ -1,16 +1,16 @@
-load("@benday//bazel:defs.bzl", "benday_plugin", "benday_test")
+load("@benday//tools/rules:defs.bzl", "benday_plugin", "benday_test")
 
 package(default_visibility = ["//visibility:public"])
 
 benday_plugin(
     name = "tiny",
-    deps = ["@benday//api:host_backend"],
+    deps = ["@benday//backends/host:host_backend"],
 )
 
 benday_test(
     name = "tiny_test",
     deps = [
         ":tiny",
-        "@benday//api:backend_conformance",
+        "@benday//backends/conformance",
     ],
 )

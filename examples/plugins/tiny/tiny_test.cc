@@ -1,4 +1,4 @@
-#include "core/testing/backend_conformance.h"
+#include "backends/conformance/conformance.h"
 #include "core/testing/testing.h"
 
 namespace benday {

@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 def _add_shared_arguments(group: argparse._ActionsContainer) -> None:
     group.add_argument("--json", action="store_true", help="print the result as JSON")
     group.add_argument(
-        "--plugin", action="append", default=[], metavar="PATH", help="a library to load first"
+        "--plugin", action="append", default=[], metavar="PATH", help="a plugin to load first"
     )
 
 
@@ -54,6 +54,13 @@ def _parser() -> argparse.ArgumentParser:
         _add_shared_arguments(common)
         command.set_defaults(execute=module.execute)
     listing = commands.add_parser("plugins", help=plugins.__doc__, description=plugins.__doc__)
+    listing.add_argument(
+        "--passes",
+        nargs="?",
+        const="cpu",
+        metavar="DEVICE",
+        help="list a device's passes in their order (default: cpu)",
+    )
     _add_shared_arguments(listing)
     listing.set_defaults(execute=plugins.execute)
     return parser

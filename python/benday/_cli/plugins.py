@@ -1,6 +1,7 @@
 """List what is registered, and by which plugin."""
 
 import argparse
+import itertools
 import shutil
 import textwrap
 from dataclasses import asdict, dataclass, field
@@ -45,7 +46,32 @@ def _print(plugin: _Plugin) -> None:
         print(lines)
 
 
+@dataclass
+class _Pass:
+    name: str
+    section: str
+    after: list[str]
+    before: list[str]
+    required: bool
+    summary: str
+
+
+def _show_passes(device: str, as_json: bool) -> None:
+    passes = [_Pass(*fields) for fields in _native.passes(device.partition(":")[0])]
+    if as_json:
+        print_json({"passes": [asdict(each) for each in passes]})
+        return
+    width = max((len(each.name) for each in passes), default=0)
+    for section, its in itertools.groupby(passes, lambda each: each.section):
+        print(section)
+        for each in its:
+            print(f"  {each.name:{width}}  {each.summary}".rstrip())
+
+
 def execute(args: argparse.Namespace) -> None:
+    if args.passes is not None:
+        _show_passes(args.passes, args.json)
+        return
     plugins = _plugins()
     if args.json:
         print_json({"plugins": [asdict(plugin) for plugin in plugins]})

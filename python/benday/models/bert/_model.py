@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from benday import _checks, _native
 from benday._arrays import Arrays
+from benday._loading import LibraryModel
 from benday.models.bert._config import Config, checked_config
 from benday.models.bert._modes import Layout
 
@@ -19,7 +20,7 @@ def checked_weights(weights: object) -> dict[str, Any] | str | None:
     return _checks.mapping("weights", weights)
 
 
-class Model(_native.Model):
+class Model(LibraryModel):
     """An ONNX model, for any number of trainers, runners and `popart` sessions."""
 
     def __init__(self, model: _native.Model, config: Config, layout: Layout) -> None:
@@ -30,9 +31,6 @@ class Model(_native.Model):
     def copy(self) -> "Model":
         """Cheap: the two share their weights until one is trained."""
         return Model(self, self.config, self.layout)
-
-    def _lend(self, training: bool) -> _native.Model:
-        return _native.Model.copy(self)
 
     def weights(self) -> Arrays:
         """A copy of each, by name."""

@@ -34,7 +34,7 @@ class Layout:
             replicas: Copies of the model. Gradients are averaged over them and the micro-batches.
             batch_serialization: Computes each micro-batch in this many slices.
         """
-        import popart  # Which itself imports benday.
+        import popart  # Only those who call this need it.
 
         if accumulation is None:
             accumulation = 2 * self.stages - 1 if training else 1

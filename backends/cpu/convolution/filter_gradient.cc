@@ -1,0 +1,250 @@
+// dw[filter, (tap, channel)] = dy[window, filter]' patches[window, (tap,
+// channel)], where the patches are copied out of x a cache-sized block at a
+// time.
+
+#include "backends/cpu/convolution/filter_gradient.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "absl/types/span.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/threads.h"
+#include "backends/host/scratch.h"
+#include "core/base/rounding.h"
+#include "core/base/status.h"
+#include "ops/convolution/window.h"
+
+namespace benday::cpu {
+namespace {
+
+// Too short for a call of memcpy to pay.
+template <typename Size>
+void CopyFew(const float* from, Size size, float* to) {
+  constexpr int64_t kQuad = 4;
+  if (size < kQuad) {
+    std::copy_n(from, int64_t{size}, to);
+    return;
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < size; i += kQuad) {
+    const int64_t at = std::min<int64_t>(i, size - kQuad);
+    std::memcpy(to + at, from + at, kQuad * sizeof(float));
+  }
+}
+
+// Copies out what windows see, as rows of (tap, channel), with zeros for
+// padding.
+class Patcher {
+ public:
+  Patcher(const Window& window, int64_t channels, int64_t panel_columns)
+      : channels_(channels), panel_columns_(panel_columns) {
+    std::ranges::copy_backward(window, axes_.end());
+  }
+
+  // The elements of x from a window's first tap to its last, if it is flat.
+  int64_t Reach() const { return axes_[1].span() * axes_[2].size * channels_; }
+
+  // For `rows` windows from `first`, counted over all images, and `count`
+  // columns from `column`.
+  void Copy(const float* x, int64_t first, int64_t rows, int64_t column,
+            int64_t count, float* panels) const {
+    const auto& [depth, height, width] = axes_;
+    // Along the last axis, undilated taps are adjacent in x.
+    const int64_t run = (width.dilation == 1 ? width.kernel : 1) * channels_;
+    for (int64_t row = 0; row < rows;) {
+      const int64_t line = (first + row) / width.count();
+      const int64_t begin = (first + row) % width.count();
+      const int64_t end = std::min(width.count(), begin + rows - row);
+      const int64_t plane = line / height.count();
+      float* panel = panels + row * panel_columns_;
+      int64_t filled = 0;
+      for (int64_t from = column; from < column + count;) {
+        int64_t left = std::min(run - from % run, column + count - from);
+        const int64_t tap = from / channels_;
+        const int64_t z = depth.Position(plane % depth.count(),
+                                         tap / width.kernel / height.kernel);
+        const int64_t y = height.Position(line % height.count(),
+                                          tap / width.kernel % height.kernel);
+        const bool inside =
+            z >= 0 && z < depth.size && y >= 0 && y < height.size;
+        const int64_t pixel =
+            ((plane / depth.count() * depth.size + z) * height.size + y) *
+            width.size;
+        const absl::Span<const float> source(
+            inside ? x + pixel * channels_ : x,
+            inside ? width.size * channels_ : 0);
+        int64_t start = width.Position(begin, tap % width.kernel) * channels_ +
+                        from % channels_;
+        for (from += left; left > 0;) {
+          const int64_t size = std::min(left, panel_columns_ - filled);
+          if (size == kLineFloats) {
+            CopyAlongLine(source, start, end - begin, WholeLine(),
+                          panel + filled);
+          } else {
+            CopyAlongLine(source, start, end - begin, size, panel + filled);
+          }
+          start += size;
+          left -= size;
+          filled += size;
+          if (filled == panel_columns_) {
+            filled = 0;
+            panel += rows * panel_columns_;
+          }
+        }
+      }
+      row += end - begin;
+    }
+  }
+
+ private:
+  using WholeLine = std::integral_constant<int64_t, kLineFloats>;
+
+  // `size` elements for each of `windows` neighbours, the first from `start` in
+  // a line of the image.
+  template <typename Size>
+  void CopyAlongLine(absl::Span<const float> line, int64_t start,
+                     int64_t windows, Size size, float* to) const {
+    const int64_t step = axes_.back().stride * channels_;
+    const int64_t stride = panel_columns_;
+    const int64_t limit = std::ssize(line);
+    for (; windows > 0; --windows, start += step, to += stride) {
+      if (start >= 0 && start + size <= limit) [[likely]] {
+        CopyFew(line.data() + start, size, to);
+        continue;
+      }
+      std::fill_n(to, int64_t{size}, 0.0F);
+      const int64_t low = std::max<int64_t>(-start, 0);
+      const int64_t high = std::min<int64_t>(limit - start, size);
+      if (high > low)
+        CopyFew(line.data() + (start + low), high - low, to + low);
+    }
+  }
+
+  std::array<WindowAxis, kMaxSpatialAxes> axes_;
+  int64_t channels_;
+  int64_t panel_columns_;
+};
+
+class FilterGradient {
+ public:
+  FilterGradient(const Node& node, int threads)
+      : filters_(node.output().dim(0)),
+        channels_(node.output().dim(1)),
+        columns_(node.output().size() / filters_),
+        windows_(node.input(1).size() / filters_),
+        image_size_(node.input(0).size()),
+        // Few filters leave room in the L2 cache for the pixels too.
+        depth_(std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
+        shares_(Shares(threads)),
+        products_(shares_, GemmCycles(filters_, windows_ / shares_, columns_),
+                  threads),
+        gemm_(filters_, depth_, columns_, /*transposed_a=*/true,
+              shares_ == 1 ? threads : 1),
+        patcher_(*WindowOf(node), channels_, gemm_.panel_columns()),
+        rows_(filters_, static_cast<double>(shares_ * columns_), threads),
+        sums_(layout_.Add<float>(filters_ * columns_, shares_)),
+        gemm_scratch_(
+            layout_.Add<float>(gemm_.scratch_size(), products_.parts())) {}
+
+  int64_t scratch_bytes() const { return layout_.bytes(); }
+
+  void Run(const KernelArgs& args) const {
+    products_.Share([&](int part, int64_t begin, int64_t end) {
+      for (int64_t share = begin; share < end; ++share) Sum(args, part, share);
+    });
+    rows_.Share([&](int, int64_t begin, int64_t end) {
+      for (int64_t filter = begin; filter < end; ++filter) Finish(args, filter);
+    });
+  }
+
+ private:
+  // Threads divide the windows if each can afford sums of its own, and
+  // otherwise share each product.
+  int64_t Shares(int threads) const {
+    constexpr int64_t kMaxSums = 1 << 20;
+    constexpr int64_t kMaxEach = 8;
+    const int64_t each =
+        std::min(kMaxSums / (filters_ * columns_), windows_ / depth_) / threads;
+    return threads == 1 || each == 0 ? 1 : std::min(each, kMaxEach) * threads;
+  }
+
+  // Roughly the part of x that these windows are the first to see.
+  Area NewPixels(const float* x, int64_t begin, int64_t end) const {
+    const auto at = [&](int64_t window) {
+      return std::min(image_size_,
+                      window * (image_size_ / windows_) + patcher_.Reach());
+    };
+    return Stretch(x, at(begin), at(end));
+  }
+
+  void Sum(const KernelArgs& args, int part, int64_t share) const {
+    const auto* x = args.in<float>(0);
+    const auto* dy = args.in<float>(1);
+    const int64_t begin = windows_ * share / shares_;
+    const int64_t end = windows_ * (share + 1) / shares_;
+    const int64_t depth = CeilDiv(end - begin, CeilDiv(end - begin, depth_));
+    float* sums = sums_.In(args.scratch, share);
+    for (int64_t first = begin; first < end; first += depth) {
+      const int64_t rows = std::min(depth, end - first);
+      const auto copy = [&](int64_t column, int64_t columns, float* panels) {
+        patcher_.Copy(x, first, rows, column, columns, panels);
+      };
+      const PanelSource patches = copy;
+      const int64_t next = first + rows;
+      const int64_t next_end = std::min(next + depth, windows_);
+      gemm_.Run({.m = filters_,
+                 .k = rows,
+                 .n = columns_,
+                 .a = {dy + first * filters_, filters_, true},
+                 .c = sums,
+                 .c_stride = columns_,
+                 .addend = {first > begin ? sums : nullptr, columns_}},
+                gemm_scratch_.In(args.scratch, part),
+                {.source = &patches,
+                 .later = {NewPixels(x, next, next_end),
+                           Stretch(dy, next * filters_, next_end * filters_)}});
+    }
+  }
+
+  // Adds up the shares of a filter, and puts its taps last.
+  void Finish(const KernelArgs& args, int64_t filter) const {
+    float* total = sums_.In(args.scratch) + filter * columns_;
+    for (int64_t share = 1; share < shares_; ++share) {
+      const float* sums = sums_.In(args.scratch, share) + filter * columns_;
+#pragma omp simd
+      for (int64_t i = 0; i < columns_; ++i) total[i] += sums[i];
+    }
+    const int64_t taps = columns_ / channels_;
+    transpose_(total, channels_, taps, channels_,
+               args.out<float>() + filter * columns_, taps);
+  }
+
+  decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
+  int64_t filters_;
+  int64_t channels_;
+  int64_t columns_;
+  int64_t windows_;  // Of all images.
+  int64_t image_size_;
+  int64_t depth_;  // The most windows in one product.
+  int64_t shares_;
+  Split products_;
+  Gemm gemm_;
+  Patcher patcher_;
+  Split rows_;
+  host::ScratchLayout layout_;
+  host::ScratchArray<float> sums_;
+  host::ScratchArray<float> gemm_scratch_;
+};
+
+}  // namespace
+
+Kernel PrepareFilterGradient(const Node& node, const KernelContext& context) {
+  return KernelOf<FilterGradient>(node, context);
+}
+
+}  // namespace benday::cpu

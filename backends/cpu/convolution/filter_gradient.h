@@ -1,0 +1,20 @@
+// The gradient of a convolution's filters, as matrix products. oneDNN's own
+// reaches little over half of the peak on AVX2 when the channels are last.
+
+#ifndef BENDAY_BACKENDS_CPU_CONVOLUTION_FILTER_GRADIENT_H_
+#define BENDAY_BACKENDS_CPU_CONVOLUTION_FILTER_GRADIENT_H_
+
+#include "core/ir/graph.h"
+#include "core/plugin/backend.h"
+
+namespace benday::cpu {
+
+// For an f32 conv_filter_grad with one group and the channels last.
+Kernel PrepareFilterGradient(const Node& node, const KernelContext& context);
+
+// For one with a single channel and a single filter in each group.
+Kernel PrepareDepthwiseGradient(const Node& node, const KernelContext& context);
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_CONVOLUTION_FILTER_GRADIENT_H_

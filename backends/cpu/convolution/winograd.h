@@ -1,0 +1,19 @@
+// A 3x3 convolution of stride 1, or the gradient of its input, with 16
+// multiplications for each 36 of the direct sum.
+
+#ifndef BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_
+#define BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_
+
+#include "core/ir/graph.h"
+#include "core/plugin/backend.h"
+
+namespace benday::cpu {
+
+// For an f32 conv, packed_conv or conv_input_grad with the channels last.
+bool SuitsWinograd(const Node& node);
+
+Kernel PrepareWinograd(const Node& node, const KernelContext& context);
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_

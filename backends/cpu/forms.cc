@@ -1,0 +1,131 @@
+#include "backends/cpu/forms.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "backends/cpu/simd/gemm.h"
+
+namespace benday::cpu {
+namespace {
+
+// A form, as steps through the weight's row-major elements. The rows of a panel
+// are its terms for each tap in turn.
+struct Walk {
+  Walk(const Shape& shape, std::string_view form) {
+    if (form == kTapPanels) {
+      columns = shape[0];
+      terms = shape[1];
+      taps = term_step = ElementCount(shape) / columns / terms;
+      column_step = terms * taps;
+      return;
+    }
+    const Shape matrix = AsMatrix(shape).value_or(Shape{0, 0});
+    const bool transposed = form == kTransposedPanels;
+    terms = matrix[transposed ? 1 : 0];
+    columns = matrix[transposed ? 0 : 1];
+    (transposed ? column_step : term_step) = matrix[1];
+  }
+
+  int64_t columns;
+  int64_t terms;
+  int64_t taps = 1;
+  int64_t column_step = 1;
+  int64_t term_step = 1;
+};
+
+// Goes through a few terms of all panels at a time, which stay in the cache in
+// both orders.
+template <typename T, bool kPacks>
+void Reorder(const Walk& walk, const T* from, T* to) {
+  constexpr int64_t kTermsAtOnce = 32;
+  const int64_t lanes = GetGemmRoutines().panel_columns;
+  const int64_t step = walk.column_step;
+  const int64_t at_once = step == 1 ? kTermsAtOnce : walk.terms;
+  for (int64_t first = 0; first < walk.terms; first += at_once) {
+    const int64_t last = std::min(first + at_once, walk.terms);
+    for (int64_t column = 0; column < walk.columns; column += lanes) {
+      const int64_t width = std::min(lanes, walk.columns - column);
+      for (int64_t term = first; term < last; ++term) {
+        for (int64_t tap = 0; tap < walk.taps; ++tap) {
+          const int64_t plain = column * step + term * walk.term_step + tap;
+          const int64_t packed = column * walk.taps * walk.terms +
+                                 (tap * walk.terms + term) * width;
+          if (step == 1) {
+            std::copy_n(from + (kPacks ? plain : packed), width,
+                        to + (kPacks ? packed : plain));
+          } else if (kPacks) {
+            for (int64_t j = 0; j < width; ++j)
+              to[packed + j] = from[plain + j * step];
+          } else {
+            for (int64_t j = 0; j < width; ++j)
+              to[plain + j * step] = from[packed + j];
+          }
+        }
+      }
+    }
+  }
+}
+
+template <bool kPacks>
+void Reorder(const Walk& walk, DType dtype, const void* from, void* to) {
+  if (dtype == DType::kF32) {
+    Reorder<float, kPacks>(walk, static_cast<const float*>(from),
+                           static_cast<float*>(to));
+  } else {
+    Reorder<uint16_t, kPacks>(walk, static_cast<const uint16_t*>(from),
+                              static_cast<uint16_t*>(to));
+  }
+}
+
+template <bool kPacks>
+absl::StatusOr<Tensor> Reordered(const Tensor& from, std::string_view form) {
+  if (!HasForm(from.type(), form)) {
+    return Internal(from.type().ToString(), " has no form '", form, "'");
+  }
+  ABSL_ASSIGN_OR_RETURN(Tensor to, Tensor::Zeros(from.type()));
+  Reorder<kPacks>(Walk(from.shape(), form), from.dtype(), from.data(),
+                  to.mutable_data());
+  return to;
+}
+
+}  // namespace
+
+std::optional<Shape> AsMatrix(Shape shape) {
+  std::erase(shape, 1);
+  if (shape.size() != 2) return std::nullopt;
+  return shape;
+}
+
+bool HasForm(const TensorType& type, std::string_view form) {
+  if (type.size() == 0 || !IsFloat(type.dtype) || type.dtype == DType::kF64)
+    return false;
+  if (form == kTapPanels) {
+    return type.dtype == DType::kF32 && type.rank() > 2 &&
+           type.shape[0] % GetGemmRoutines().panel_columns == 0;
+  }
+  return (form == kPanels || form == kTransposedPanels) && AsMatrix(type.shape);
+}
+
+Kernel PrepareUnpack(const Node& node, const KernelContext& /*context*/) {
+  const Value weight = node.input();
+  return {[walk = Walk(weight.shape(), node.attrs().GetString("form")),
+           dtype = weight.dtype()](const KernelArgs& args) {
+    Reorder</*kPacks=*/false>(walk, dtype, args.inputs[0], args.outputs[0]);
+    return absl::OkStatus();
+  }};
+}
+
+absl::StatusOr<Tensor> CpuMemory::Pack(const Tensor& plain,
+                                       std::string_view form) {
+  return Reordered</*kPacks=*/true>(plain, form);
+}
+
+absl::StatusOr<Tensor> CpuMemory::Unpack(const Tensor& packed,
+                                         std::string_view form) {
+  return Reordered</*kPacks=*/false>(packed, form);
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,152 @@
+#include "backends/cpu/gemm/gemm.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/simd/gemm.h"
+#include "backends/cpu/threads.h"
+#include "core/base/fork.h"
+#include "core/base/rounding.h"
+#include "core/base/tensor.h"
+#include "oneapi/dnnl/dnnl.h"
+
+namespace benday::cpu {
+namespace {
+
+// In floats. It stays in the L3 cache from one pass to the next.
+constexpr int64_t kLargestCachedResult = 4 << 20;
+
+// As measured: with so few rows, packing b costs more than it saves, and oneDNN
+// does without. On a tiny product, its call costs more than that.
+bool OneDnnWins(const Product& p) {
+  constexpr int64_t kFew = 16;
+  constexpr int64_t kMinTerms = 1 << 18;
+  return p.m <= kFew && !p.a.transposed && p.factor.data == nullptr &&
+         (p.m + 8) * p.k * p.n >= kMinTerms;
+}
+
+// Writes the terms that the product is added to. Returns whether there are any.
+bool WriteTerms(const Product& p) {
+  if (p.bias == nullptr && (p.addend.data == nullptr || p.addend.data == p.c)) {
+    return p.addend.data != nullptr;
+  }
+  for (int64_t i = 0; i < p.m; ++i) {
+    float* c = p.c + i * p.c_stride;
+    const float* addend = p.addend.From(i, 0).data;
+    if (p.bias != nullptr && addend != nullptr) {
+#pragma omp simd
+      for (int64_t j = 0; j < p.n; ++j) c[j] = p.bias[j] + addend[j];
+    } else {
+      std::copy_n(addend != nullptr ? addend : p.bias, p.n, c);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+double GemmCycles(int64_t m, int64_t k, int64_t n) {
+  // Packing b costs as much as this many more rows would.
+  constexpr double kPackingRows = 16;
+  constexpr double kTermsPerCycle = 24;
+  return (static_cast<double>(m) + kPackingRows) * static_cast<double>(k + 1) *
+         static_cast<double>(n) / kTermsPerCycle;
+}
+
+bool CanHaveEpilogue(int64_t m, int64_t k, int64_t n) {
+  return k <= kMaxDepth || m <= kLargestCachedResult / std::max<int64_t>(n, 1);
+}
+
+Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
+           bool has_epilogue)
+    : routines_(GetGemmRoutines()),
+      threads_(IsWorthThreads(GemmCycles(m, k, n), threads) ? threads : 1),
+      part_scratch_size_(RoundUp(
+          BlockMultiplier::ScratchSize(m, k, n, transposed_a, has_epilogue),
+          kAlignment / sizeof(float))) {}
+
+// The terms of a weight's gradient are rows of both factors. Few long rows are
+// packed faster than many short pieces, each of which is on a page of its own.
+int64_t Gemm::PassDepth(const Product& product) const {
+  constexpr int64_t kShallowest = 256;
+  constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
+  const int64_t size = std::max<int64_t>(product.m * product.n, 1);
+  if (!product.a.transposed || size > kLargestCachedResult) return kMaxDepth;
+  return std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
+                    kShallowest, kMaxDepth);
+}
+
+void Gemm::Run(const Product& product, float* scratch,
+               const ProductHooks& hooks) const {
+  if (hooks.source == nullptr && hooks.epilogue == nullptr &&
+      hooks.stored == nullptr && OneDnnWins(product)) {
+    return RunOneDnn(product, scratch);
+  }
+  RunPasses(product, scratch, hooks);
+}
+
+void Gemm::RunOneDnn(const Product& product, float* scratch) const {
+  constexpr int64_t kColumns = 16;
+  const Split split(CeilDiv(product.n, kColumns),
+                    GemmCycles(product.m, product.k, kColumns), threads_);
+  split.Run([&](int part, int64_t begin, int64_t end) {
+    Product p = product.From(0, begin * kColumns);
+    p.n = std::min(p.n, (end - begin) * kColumns);
+    const ThreadScope scope(1);
+    const ForkDelay delay;  // oneDNN writes its code on first use.
+    const bool adds = WriteTerms(p);
+    if (dnnl_sgemm('N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale,
+                   p.a.data, p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0,
+                   p.c, p.c_stride) == dnnl_success) {
+      return;
+    }
+    // It could not get its working memory. Ours is at hand.
+    p.bias = nullptr;
+    p.addend = {adds ? p.c : nullptr, p.c_stride};
+    Gemm alone = *this;
+    alone.threads_ = 1;
+    alone.RunPasses(p, scratch + part * part_scratch_size_, {});
+  });
+}
+
+void Gemm::RunPasses(const Product& product, float* scratch,
+                     const ProductHooks& hooks) const {
+  const int64_t most = PassDepth(product);
+  if (product.k <= most || hooks.source != nullptr) {
+    return RunPass(product, scratch, hooks);
+  }
+  const int64_t depth =
+      RoundUp(CeilDiv(product.k, CeilDiv(product.k, most)), kLineFloats);
+  Product pass = product;
+  for (int64_t first = 0; first < product.k; first += depth) {
+    pass.k = std::min(depth, product.k - first);
+    pass.a = product.a.From(0, first);
+    pass.b = product.b.From(first, 0);
+    ProductHooks own = first + depth < product.k ? ProductHooks() : hooks;
+    own.stored = hooks.stored;
+    own.first_term = first;
+    RunPass(pass, scratch, own);
+    pass.bias = nullptr;
+    pass.addend = {pass.c, pass.c_stride};
+  }
+}
+
+void Gemm::RunPass(const Product& pass, float* scratch,
+                   const ProductHooks& hooks) const {
+  if (pass.m == 0 || pass.n == 0) return;
+  const Blocking blocking(pass.m, pass.k, pass.n, threads_, panel_columns());
+  const auto multiplier = [&](int part) {
+    return BlockMultiplier(routines_, pass, blocking, hooks,
+                           scratch + part * part_scratch_size_);
+  };
+  if (threads_ == 1) return multiplier(0).Compute(0, blocking.items());
+  const double cycles = GemmCycles(pass.m, pass.k, pass.n);
+  const Split split(blocking.items(),
+                    cycles / static_cast<double>(blocking.items()), threads_);
+  split.Share([&](int part, Claims& claims) {
+    BlockMultiplier mine = multiplier(part);
+    while (claims.Next()) mine.Compute(claims.begin(), claims.end());
+  });
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,120 @@
+#include "backends/cpu/gemm/stored_matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "backends/cpu/forms.h"
+#include "core/base/rounding.h"
+
+namespace benday::cpu {
+namespace {
+
+constexpr int64_t kWidestPanel = 64;
+
+}  // namespace
+
+StoredMatrix::StoredMatrix(int64_t k, int64_t n, DType dtype,
+                           std::string_view form, bool transposed)
+    : k_(k),
+      n_(n),
+      dtype_(dtype),
+      width_(ByteWidth(dtype)),
+      in_panels_(!form.empty()),
+      by_columns_(transposed != (form == kTransposedPanels)) {}
+
+StoredMatrix StoredMatrix::At(const void* data) const {
+  StoredMatrix placed = *this;
+  placed.data_ = data;
+  return placed;
+}
+
+int64_t StoredMatrix::Stride(int64_t term, int64_t column) const {
+  const int64_t length = by_columns_ ? k_ : n_;
+  if (!in_panels_) return length;
+  const int64_t lanes = routines_.panel_columns;
+  return std::min(lanes, length - ((by_columns_ ? term : column) & -lanes));
+}
+
+const void* StoredMatrix::Address(int64_t term, int64_t column) const {
+  const int64_t row = by_columns_ ? column : term;
+  const int64_t along = by_columns_ ? term : column;
+  const int64_t panel = in_panels_ ? along & -routines_.panel_columns : 0;
+  const int64_t offset = panel * (by_columns_ ? n_ : k_) +
+                         row * Stride(term, column) + along - panel;
+  return static_cast<const std::byte*>(data_) + offset * width_;
+}
+
+const float* StoredMatrix::PanelsOf(const MatrixBlock& block) const {
+  if (!in_panels_ || by_columns_ || dtype_ != DType::kF32 ||
+      block.columns % routines_.panel_columns != 0) {
+    return nullptr;
+  }
+  return static_cast<const float*>(Address(block.term, block.column));
+}
+
+void StoredMatrix::PackTile(const MatrixBlock& tile, float* to) const {
+  const void* from = Address(tile.term, tile.column);
+  const int64_t stride = Stride(tile.term, tile.column);
+  if (dtype_ == DType::kF32) {
+    return routines_.pack_b(
+        {static_cast<const float*>(from), stride, by_columns_}, tile.depth,
+        tile.columns, to);
+  }
+  std::array<float, kWidestPanel * kWidestPanel> wide;
+  const int64_t rows = by_columns_ ? tile.columns : tile.depth;
+  const int64_t length = by_columns_ ? tile.depth : tile.columns;
+  const int64_t at_once = stride == length ? rows : 1;
+  for (int64_t row = 0; row < rows; row += at_once) {
+    widen_(dtype_, static_cast<const std::byte*>(from) + row * stride * width_,
+           wide.data() + row * length, at_once * length);
+  }
+  routines_.pack_b({wide.data(), length, by_columns_}, tile.depth, tile.columns,
+                   to);
+}
+
+void StoredMatrix::Pack(const MatrixBlock& block, float* panels) const {
+  const int64_t lanes = routines_.panel_columns;
+  int64_t done = 0;  // Of the columns.
+  for (; in_panels_ && !by_columns_ && done + lanes <= block.columns;
+       done += lanes) {
+    widen_(dtype_, Address(block.term, block.column + done),
+           panels + done * block.depth, block.depth * lanes);
+  }
+  const int64_t most = in_panels_ && by_columns_ ? lanes : kWidestPanel;
+  const int64_t end = block.term + block.depth;
+  for (int64_t term = block.term; term < end;) {
+    const int64_t depth = std::min(RoundUp(term + 1, most), end) - term;
+    for (int64_t at = done; at < block.columns; at += lanes) {
+      PackTile(
+          {term, depth, block.column + at, std::min(lanes, block.columns - at)},
+          panels + at * block.depth + (term - block.term) * lanes);
+    }
+    term += depth;
+  }
+}
+
+Area StoredMatrix::Shares(const MatrixBlock& block, int64_t begin, int64_t end,
+                          int64_t count) const {
+  const auto floats = [&](int64_t elements) {
+    return elements * width_ / int64_t{sizeof(float)};
+  };
+  const auto* start =
+      static_cast<const float*>(Address(block.term, block.column));
+  const int64_t rows = by_columns_ ? block.columns : block.depth;
+  const int64_t length = by_columns_ ? block.depth : block.columns;
+  if (!in_panels_) {
+    return Area{start, floats(by_columns_ ? k_ : n_), rows, floats(length)}
+        .Shares(begin, end, count);
+  }
+  // There may be only a few panels, so a share has some rows of each.
+  const int64_t lanes = routines_.panel_columns;
+  const int64_t first = rows * begin / count;
+  return {start + floats(first * lanes),
+          floats((by_columns_ ? n_ : k_) * lanes), length / lanes,
+          floats((rows * end / count - first) * lanes)};
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,404 @@
+// Attention and its gradient, one head and one block of queries at a time. The
+// gradient recomputes the block's probabilities, unless they were kept.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "absl/types/span.h"
+#include "backends/cpu/attention_ops.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels/halves.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/rows.h"
+#include "backends/cpu/threads.h"
+#include "backends/host/random.h"
+#include "backends/host/scratch.h"
+#include "backends/host/strided.h"
+#include "core/base/rounding.h"
+#include "core/base/status.h"
+#include "ops/vocabulary.h"
+
+namespace benday::cpu {
+namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+// As many queries as keep their scores in the L2 cache, but enough to repay
+// packing the keys.
+int64_t BlockRows(int64_t queries, int64_t keys) {
+  constexpr int64_t kScores = 32 << 10;
+  constexpr int64_t kFewest = 48;
+  const int64_t most = std::max(kScores / keys, kFewest);
+  return CeilDiv(queries, CeilDiv(queries, most));
+}
+
+// Where a tensor of [B,tokens,H,width] lies among a node's inputs or outputs.
+struct Place {
+  int index;
+  int64_t width;
+  int64_t stride;  // From one token to the next.
+  int64_t offset = 0;
+  bool has_keys = false;  // Rather than queries.
+};
+
+struct Geometry {
+  explicit Geometry(const Node& node)
+      : packed(HasPackedParts(node)),
+        is_gradient(IsAttentionGrad(node)),
+        keeps(node.attrs().GetBool("keeps")),
+        batches(node.input(0).dim(0)),
+        queries(node.input(0).dim(1)),
+        heads(node.input(0).dim(-2)),
+        keys(node.input(packed ? 0 : 1).dim(1)),
+        mask(MaskInput(node)),
+        key(mask + 1),
+        q(PartOf(node, 0)),
+        k(PartOf(node, 1)),
+        v(PartOf(node, 2)),
+        y{is_gradient ? key + 1 : 0, v.width, heads * v.width} {}
+
+  Place PartOf(const Node& node, int part) const {
+    const int index = packed ? 0 : part;
+    const int64_t width = node.input(index).dim(-1);
+    return {index, width, (packed ? 3 : 1) * heads * width,
+            packed ? part * heads * width : 0, part > 0};
+  }
+
+  bool packed;
+  bool is_gradient;
+  bool keeps;
+  int64_t batches;
+  int64_t queries;
+  int64_t heads;
+  int64_t keys;
+  int mask;  // Inputs.
+  int key;
+
+  // Their gradients have the same places among the outputs.
+  Place q;
+  Place k;
+  Place v;
+  Place y;  // The output, or the input that is its gradient.
+};
+
+class Attention {
+ public:
+  Attention(const Node& node, int threads)
+      : g_(node),
+        block_rows_(BlockRows(g_.queries, g_.keys)),
+        blocks_(CeilDiv(g_.queries, block_rows_)),
+        stride_(ScoreStride(g_.keys)),
+        scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
+        ratio_(node.attrs().GetFloat("ratio")),
+        stream_(node.attrs().GetInt("stream")),
+        offset_(node.attrs().GetInt("offset")),
+        hides_(node.attrs().GetBool("hides")),
+        zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
+        has_mask_(node.input(g_.mask).scalar() != 0.0),
+        mask_has_rows_(node.input(g_.mask).dim(3) == g_.keys),
+        mask_stride_(node.input(g_.mask).dim(2) == 1 ? 0 : g_.keys),
+        mask_(host::Strided::Broadcast(
+            node.input(g_.mask).shape(),
+            {g_.batches, g_.heads, g_.queries, g_.keys})),
+        gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
+              /*threads=*/1),
+        split_(SplitTasks(threads)),
+        gemm_scratch_(layout_.Add<float>(gemm_.scratch_size(), split_.parts())),
+        probabilities_(
+            layout_.Add<float>(block_rows_ * stride_, split_.parts())),
+        d_scores_(layout_.Add<float>(g_.is_gradient ? block_rows_ * stride_ : 0,
+                                     split_.parts())) {}
+
+  int64_t scratch_bytes() const { return layout_.bytes(); }
+
+  void Run(const KernelArgs& args) const {
+    // The blocks of a head add to the same dk and dv, so one thread has them.
+    const int64_t blocks_per_task = g_.is_gradient ? blocks_ : 1;
+    const int64_t last = g_.batches * g_.heads * blocks_ - 1;
+    split_.Share([&](int part, int64_t begin, int64_t end) {
+      for (int64_t i = begin * blocks_per_task; i < end * blocks_per_task;
+           ++i) {
+        const Block block = BlockAt(args, part, i);
+        const Block next = BlockAt(args, part, std::min(i + 1, last));
+        g_.is_gradient ? Backward(block, next) : Forward(block, next);
+      }
+    });
+  }
+
+ private:
+  struct Block {
+    const KernelArgs& args;
+    int part;
+    int64_t batch;
+    int64_t head;
+    int64_t first;  // Query.
+    int64_t rows;
+  };
+
+  using Areas = absl::Span<const Area>;
+
+  int64_t LongestSide() const {
+    return std::max({block_rows_, g_.keys, g_.q.width, g_.v.width});
+  }
+
+  Split SplitTasks(int threads) const {
+    constexpr int64_t kSoftmaxAsDepth = 32;
+    const double cycles = GemmCycles(
+        block_rows_, g_.q.width + g_.v.width + kSoftmaxAsDepth, g_.keys);
+    const int64_t heads = g_.batches * g_.heads;
+    if (!g_.is_gradient) return {heads * blocks_, cycles, threads};
+    return {heads, 2.5 * cycles * static_cast<double>(blocks_), threads};
+  }
+
+  Block BlockAt(const KernelArgs& args, int part, int64_t index) const {
+    const int64_t first = index % blocks_ * block_rows_;
+    return {args,
+            part,
+            index / blocks_ / g_.heads,
+            index / blocks_ % g_.heads,
+            first,
+            std::min(block_rows_, g_.queries - first)};
+  }
+
+  // Of the block's queries, or of all the keys of its head.
+  int64_t OffsetOf(const Block& block, const Place& place) const {
+    const int64_t token = place.has_keys
+                              ? block.batch * g_.keys
+                              : block.batch * g_.queries + block.first;
+    return token * place.stride + place.offset + block.head * place.width;
+  }
+  Matrix In(const Block& block, const Place& place) const {
+    return {block.args.in<float>(place.index) + OffsetOf(block, place),
+            place.stride};
+  }
+  float* Out(const Block& block, const Place& place) const {
+    return block.args.out<float>(place.index) + OffsetOf(block, place);
+  }
+
+  // What the block is the first to touch. A head's rows are short and far
+  // apart, so the processor does not foresee them.
+  Area Cold(const Block& block, const Place& place, const float* data) const {
+    if (place.has_keys && block.first > 0) return {};
+    return {data, place.stride, place.has_keys ? g_.keys : block.rows,
+            place.width};
+  }
+  Area ColdIn(const Block& block, const Place& place) const {
+    return Cold(block, place, In(block, place).data);
+  }
+  Area ColdOut(const Block& block, const Place& place) const {
+    return Cold(block, place, Out(block, place));
+  }
+
+  // The index in [B,H,S,T] of the first score of one of the block's rows.
+  int64_t FirstScore(const Block& block, int64_t row) const {
+    return ((block.batch * g_.heads + block.head) * g_.queries + block.first +
+            row) *
+           g_.keys;
+  }
+
+  void Multiply(const Block& block, const Product& product, Areas later) const {
+    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part),
+              {.later = later});
+  }
+
+  // What to add to the scores. A mask without rows is spread out in `scores`.
+  Matrix Mask(const Block& block, float* scores) const {
+    if (!has_mask_) return {};
+    const float* mask = block.args.in<float>(g_.mask);
+    if (mask_has_rows_) {
+      return {mask + mask_.OffsetOf(FirstScore(block, 0)), mask_stride_};
+    }
+    for (int64_t row = 0; row < block.rows; ++row) {
+      std::fill_n(scores + row * stride_, g_.keys,
+                  mask[mask_.OffsetOf(FirstScore(block, row))]);
+    }
+    return {scores, stride_};
+  }
+
+  int64_t KeptOffset(const Block& block) const {
+    return FirstScore(block, 0) / g_.keys * stride_;
+  }
+
+  // The block's kept probabilities, if any.
+  Area Kept(const Block& block) const {
+    if (!g_.keeps) return {};
+    const float* all = g_.is_gradient ? block.args.in<float>(g_.key + 2)
+                                      : block.args.out<float>(1);
+    return Stretch(all, KeptOffset(block),
+                   KeptOffset(block) + block.rows * stride_);
+  }
+
+  float* Scores(const Block& block) const {
+    return probabilities_.In(block.args.scratch, block.part);
+  }
+
+  void ComputeScores(const Block& block, Areas later) const {
+    float* scores = Scores(block);
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.q.width,
+              .n = g_.keys,
+              .a = In(block, g_.q),
+              .b = In(block, g_.k).Transposed(),
+              .c = scores,
+              .c_stride = stride_,
+              .scale = scale_,
+              .addend = Mask(block, scores)},
+             later);
+  }
+
+  // A softmax and its gradient spread anything that is not finite over its
+  // whole row. So the first column tells whether a block needs more care.
+  bool IsSpoilt(const Block& block, const float* rows) const {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      if (!std::isfinite(rows[row * stride_])) return true;
+    }
+    return false;
+  }
+
+  void FillHidden(const Block& block, float value, float* rows) const {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float* mask = block.args.in<float>(g_.mask) +
+                          mask_.OffsetOf(FirstScore(block, row));
+      for (int64_t key = 0; key < g_.keys; ++key) {
+        if (mask[mask_has_rows_ ? key : 0] == kHidden) {
+          rows[row * stride_ + key] = value;
+        }
+      }
+    }
+  }
+
+  // Before dropout. Adding -inf hides a score as well, unless that is NaN or
+  // +inf, so the sum is tried first.
+  const float* Probabilities(const Block& block, Areas later) const {
+    float* scores = Scores(block);
+    float* p = g_.keeps ? block.args.out<float>(1) + KeptOffset(block) : scores;
+    const RowBlock all = {block.rows, g_.keys, stride_};
+    ComputeScores(block, later);
+    rows_.softmax(scores, p, all, zero_masked_rows_);
+    if (hides_ && IsSpoilt(block, p)) {
+      ComputeScores(block, {});
+      FillHidden(block, kHidden, scores);
+      rows_.softmax(scores, p, all, zero_masked_rows_);
+    }
+    for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
+      float* first = p + row * stride_;
+      if (std::isnan(*first)) std::fill_n(first, g_.keys, 0.0F);
+    }
+    return p;
+  }
+
+  // Returns `from` if there is no dropout, and else `to`.
+  const float* Drop(const Block& block, const float* from, float* to) const {
+    if (ratio_ == 0) return from;
+    const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_,
+                    from + row * stride_, to + row * stride_, g_.keys);
+    }
+    return to;
+  }
+
+  // The block's rows of an output are scale * scores * an input's key rows.
+  void WeighKeyRows(const Block& block, const float* scores, float scale,
+                    const Place& input, const Place& output,
+                    Areas later) const {
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.keys,
+              .n = input.width,
+              .a = {scores, stride_},
+              .b = In(block, input),
+              .c = Out(block, output),
+              .c_stride = output.stride,
+              .scale = scale},
+             later);
+  }
+
+  // The head's rows of an output gain scale * scores' * an input's query rows.
+  void AddToKeyRows(const Block& block, const float* scores, float scale,
+                    const Place& input, const Place& output,
+                    Areas later) const {
+    float* sum = Out(block, output);
+    Multiply(block,
+             {.m = g_.keys,
+              .k = block.rows,
+              .n = input.width,
+              .a = Matrix{scores, stride_}.Transposed(),
+              .b = In(block, input),
+              .c = sum,
+              .c_stride = output.stride,
+              .scale = scale,
+              .addend = {block.first > 0 ? sum : nullptr, output.stride}},
+             later);
+  }
+
+  void Forward(const Block& block, const Block& next) const {
+    const float* p = Probabilities(block, {ColdIn(block, g_.v), Kept(block)});
+    WeighKeyRows(block, Drop(block, p, Scores(block)), 1, g_.v, g_.y,
+                 {ColdIn(next, g_.q), ColdIn(next, g_.k), ColdOut(next, g_.y)});
+  }
+
+  // Each product fetches what a later one is the first to touch.
+  void Backward(const Block& block, const Block& next) const {
+    const float* p = g_.keeps ? Kept(block).data : Probabilities(block, {});
+    float* d_scores = d_scores_.In(block.args.scratch, block.part);
+    Multiply(block,
+             {.m = block.rows,
+              .k = g_.v.width,
+              .n = g_.keys,
+              .a = In(block, g_.y),
+              .b = In(block, g_.v).Transposed(),
+              .c = d_scores,
+              .c_stride = stride_},
+             {Kept(block), ColdOut(block, g_.v)});
+    Drop(block, d_scores, d_scores);
+    rows_.softmax_grad(p, d_scores, d_scores, {block.rows, g_.keys, stride_});
+    if (hides_ && IsSpoilt(block, d_scores)) FillHidden(block, 0, d_scores);
+    AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.v,
+                 {ColdIn(block, g_.k), ColdOut(block, g_.q)});
+    WeighKeyRows(block, d_scores, scale_, g_.k, g_.q,
+                 {ColdIn(block, g_.q), ColdOut(block, g_.k)});
+    AddToKeyRows(block, d_scores, scale_, g_.q, g_.k,
+                 {ColdIn(next, g_.y), ColdIn(next, g_.v),
+                  g_.keeps ? Area() : ColdIn(next, g_.q),
+                  g_.keeps ? Area() : ColdIn(next, g_.k)});
+  }
+
+  RowRoutines rows_ = GetRowRoutines();
+  Geometry g_;
+  int64_t block_rows_;
+  int64_t blocks_;
+  int64_t stride_;  // Of the scores.
+  float scale_;
+  double ratio_;
+  int64_t stream_;
+  int64_t offset_;
+  bool hides_;
+  bool zero_masked_rows_;
+  bool has_mask_;
+  bool mask_has_rows_;
+  int64_t mask_stride_;
+  host::Strided mask_;
+  Gemm gemm_;
+  Split split_;
+  host::ScratchLayout layout_;
+  host::ScratchArray<float> gemm_scratch_;
+  host::ScratchArray<float> probabilities_;
+  host::ScratchArray<float> d_scores_;
+};
+
+}  // namespace
+
+void AddAttentionKernels(Registry& registry) {
+  for (const op::Key key : {op::kAttention, op::kAttentionGrad}) {
+    AddWideningKernel(registry, key, KernelOf<Attention>, HasF32Elements);
+  }
+  for (const op::Key key : {kAttention, kAttentionGrad}) {
+    AddKernel(registry, key, KernelOf<Attention>);
+  }
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,189 @@
+// Kernels that treat each row of a tensor on its own, while it is in cache.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/kernels/halves.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/rows.h"
+#include "backends/cpu/threads.h"
+#include "backends/host/random.h"
+#include "backends/host/scratch.h"
+#include "core/base/rounding.h"
+#include "core/base/status.h"
+#include "ops/vocabulary.h"
+
+namespace benday::cpu {
+namespace {
+
+Split SplitRows(Value x, const KernelContext& context) {
+  constexpr double kCyclesPerRow = 80;
+  constexpr double kCyclesPerElement = 1;
+  return {x.size() / x.dim(-1),
+          kCyclesPerRow + kCyclesPerElement * static_cast<double>(x.dim(-1)),
+          context.threads};
+}
+
+struct Row {
+  const float* In(int input) const {
+    return args.in<float>(input) + index * size;
+  }
+  float* Out() const { return args.out<float>() + index * size; }
+
+  const RowRoutines& routines;
+  const KernelArgs& args;
+  int64_t index;
+  int64_t size;
+};
+
+// Calls `body` on each row of the first input.
+template <typename Body>
+Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
+  return {[body, routines = GetRowRoutines(), size = node.input().dim(-1),
+           split = SplitRows(node.input(), context)](const KernelArgs& args) {
+    split.Share([&](int, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) body(Row{routines, args, i, size});
+    });
+    return absl::OkStatus();
+  }};
+}
+
+Kernel PrepareSoftmax(const Node& node, const KernelContext& context) {
+  return ForEachRow(node, context, [](const Row& row) {
+    row.routines.softmax(row.In(0), row.Out(), {1, row.size},
+                         /*zero_if_masked=*/false);
+  });
+}
+
+Kernel PrepareSoftmaxGrad(const Node& node, const KernelContext& context) {
+  return ForEachRow(node, context, [](const Row& row) {
+    row.routines.softmax_grad(row.In(0), row.In(1), row.Out(), {1, row.size});
+  });
+}
+
+Kernel PrepareLogSoftmax(const Node& node, const KernelContext& context) {
+  return ForEachRow(node, context, [](const Row& row) {
+    row.routines.log_softmax(row.In(0), row.Out(), row.size);
+  });
+}
+
+// Negative if the row is ignored.
+int64_t LabelOf(const Row& row) {
+  const int64_t label = row.args.in<int64_t>(1)[row.index];
+  return label < row.size ? label : -1;
+}
+
+Kernel PrepareCrossEntropy(const Node& node, const KernelContext& context) {
+  return ForEachRow(node, context, [](const Row& row) {
+    const int64_t label = LabelOf(row);
+    row.args.out<float>()[row.index] =
+        label < 0 ? 0 : row.routines.cross_entropy(row.In(0), label, row.size);
+  });
+}
+
+Kernel PrepareCrossEntropyGrad(const Node& node, const KernelContext& context) {
+  return ForEachRow(node, context, [](const Row& row) {
+    const int64_t label = LabelOf(row);
+    if (label < 0) {
+      std::fill_n(row.Out(), row.size, 0.0F);
+      return;
+    }
+    row.routines.cross_entropy_grad(row.In(0), label,
+                                    row.args.in<float>(2)[row.index], row.Out(),
+                                    row.size);
+  });
+}
+
+Kernel PrepareLayerNorm(const Node& node, const KernelContext& context) {
+  const auto epsilon = static_cast<float>(node.attrs().GetFloat("epsilon"));
+  return ForEachRow(node, context, [epsilon](const Row& row) {
+    const Moments moments = row.routines.layer_norm(
+        row.In(0), row.args.in<float>(1), row.args.in<float>(2), epsilon,
+        row.Out(), row.size);
+    row.args.out<float>(1)[row.index] = moments.mean;
+    row.args.out<float>(2)[row.index] = moments.inverse_deviation;
+  });
+}
+
+// Each chunk of rows has its own sums for dscale and dbias, which keeps their
+// chains short and their bits the same on any number of threads.
+Kernel PrepareLayerNormGrad(const Node& node, const KernelContext& context) {
+  constexpr int64_t kChunk = 32;
+  constexpr double kCyclesPerElement = 1.5;
+  const int64_t size = node.input().dim(-1);
+  const int64_t rows = node.input().size() / size;
+  const int64_t chunks = CeilDiv(rows, kChunk);
+  const Split split(chunks,
+                    kCyclesPerElement * static_cast<double>(kChunk * size),
+                    context.threads);
+  host::ScratchLayout layout;
+  const auto partials = layout.Add<float>(chunks * 2 * size);
+  const auto run = [=, routines = GetRowRoutines()](const KernelArgs& args) {
+    float* sums = partials.In(args.scratch);
+    split.Share([&](int, int64_t begin, int64_t end) {
+      for (int64_t i = begin * kChunk; i < std::min(rows, end * kChunk); ++i) {
+        const Row row = {routines, args, i, size};
+        float* mine = sums + i / kChunk * 2 * size;
+        if (i % kChunk == 0) std::fill_n(mine, 2 * size, 0.0F);
+        routines.layer_norm_grad(row.In(0), args.in<float>(1),
+                                 {args.in<float>(2)[i], args.in<float>(3)[i]},
+                                 row.In(4), row.Out(), mine, mine + size, size);
+      }
+    });
+    routines.sum.columns(sums, nullptr, 2 * size, chunks, size,
+                         args.out<float>(1));
+    routines.sum.columns(sums + size, nullptr, 2 * size, chunks, size,
+                         args.out<float>(2));
+    return absl::OkStatus();
+  };
+  return {run, layout.bytes()};
+}
+
+constexpr double kCyclesPerDraw = 1;
+
+Kernel PrepareRandom(const Node& node, const KernelContext& context) {
+  const Split split(node.output().size(), kCyclesPerDraw, context.threads);
+  return {[split, random = GetRowRoutines().random,
+           offset = node.attrs().GetInt("offset"),
+           number = node.attrs().GetInt("stream")](const KernelArgs& args) {
+    const host::RandomStream stream(*args.in<int64_t>(), number);
+    split.Share([&](int, int64_t begin, int64_t end) {
+      random(stream, offset + begin, args.out<float>() + begin, end - begin);
+    });
+    return absl::OkStatus();
+  }};
+}
+
+Kernel PrepareDropout(const Node& node, const KernelContext& context) {
+  const Split split(node.output().size(), kCyclesPerDraw, context.threads);
+  return {[split, dropout = GetRowRoutines().dropout,
+           ratio = node.attrs().GetFloat("ratio"),
+           offset = node.attrs().GetInt("offset"),
+           number = node.attrs().GetInt("stream")](const KernelArgs& args) {
+    const host::RandomStream stream(*args.in<int64_t>(1), number);
+    split.Share([&](int, int64_t begin, int64_t end) {
+      dropout(stream, offset + begin, ratio, args.in<float>() + begin,
+              args.out<float>() + begin, end - begin);
+    });
+    return absl::OkStatus();
+  }};
+}
+
+}  // namespace
+
+void AddRowKernels(Registry& registry) {
+  const auto add = [&](op::Key key, auto prepare) {
+    AddWideningKernel(registry, key, prepare, HasF32Elements);
+  };
+  add(op::kSoftmax, PrepareSoftmax);
+  add(op::kSoftmaxGrad, PrepareSoftmaxGrad);
+  add(op::kLogSoftmax, PrepareLogSoftmax);
+  add(op::kCrossEntropy, PrepareCrossEntropy);
+  add(op::kCrossEntropyGrad, PrepareCrossEntropyGrad);
+  add(op::kLayerNorm, PrepareLayerNorm);
+  add(op::kLayerNormGrad, PrepareLayerNormGrad);
+  add(op::kRandom, PrepareRandom);
+  add(op::kDropout, PrepareDropout);
+}
+
+}  // namespace benday::cpu

@@ -1,0 +1,74 @@
+// The cpu backend's own ops, which its passes make and its kernels run.
+
+#ifndef BENDAY_BACKENDS_CPU_OPS_H_
+#define BENDAY_BACKENDS_CPU_OPS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "core/base/dtype.h"
+#include "core/ir/graph.h"
+#include "ops/vocabulary.h"
+
+namespace benday::cpu {
+
+inline constexpr char kBackend[] = "cpu";
+
+// fused(x...) {region}: the region's results, in one pass over memory. Its
+// nodes are elementwise, and its results have one size.
+inline constexpr std::string_view kFused = "cpu.fused";
+
+// matmul_add(a, b, term...), with matmul's attributes: the product plus a row,
+// a tensor of its own size, or one of each. May overwrite that tensor.
+// With the attribute `form`, b is one matrix of floats or halves that is stored
+// in that form, and the terms may be left out.
+inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
+
+// matmul_mul(a, b, factor), with matmul's attributes: the product times a
+// tensor of its own size, which it may overwrite. It takes `form` too.
+inline constexpr std::string_view kMatMulMul = "cpu.matmul_mul";
+
+// Whether a product may become one.
+bool TakesFactor(const Node& product);
+
+// gelu_and_derivative(x) -> y, dy/dx, with gelu's attribute, for f32.
+inline constexpr std::string_view kGeluAndDerivative =
+    "cpu.gelu_and_derivative";
+
+// matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
+// attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
+// is the product of two matrices and is never stored. With the flag `watched`
+// it has a last output as below.
+inline constexpr std::string_view kMatMulUpdate = "cpu.matmul_update";
+
+// watched_update(w, gradient, state..., scalars...) update="KEY": that update,
+// for f32, and then an f32 scalar that is NaN if it wrote what is not finite,
+// else 0. It looks at the second moment if there is one, and otherwise at the
+// weight.
+inline constexpr std::string_view kWatchedUpdate = "cpu.watched_update";
+
+// sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
+inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
+
+// unpack(w) form="panels": in row-major order, a frozen weight that is stored
+// in one of the forms of forms.h.
+inline constexpr std::string_view kUnpack = "cpu.unpack";
+
+// packed_conv(x, w), with conv's attributes: for filters in kTapPanels.
+inline constexpr std::string_view kPackedConv = "cpu.packed_conv";
+
+inline bool IsF32(const Node& node) {
+  return node.output().dtype() == DType::kF32;
+}
+
+// Leaves the corner cases of empty inputs to the fallbacks.
+inline bool HasF32Elements(const Node& node) {
+  return IsF32(node) && std::ranges::none_of(node.inputs(), [](Value input) {
+           return input.size() == 0;
+         });
+}
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_OPS_H_

@@ -1,0 +1,175 @@
+// Moves the channels of images to the last axis, where the kernels for
+// convolutions and pools need them. The transposes back are pushed on through
+// whatever does not care, so they cancel, and a network keeps one layout from
+// its first convolution to its last, in both directions.
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+
+#include "backends/cpu/passes/passes.h"
+#include "core/ir/op.h"
+#include "core/ir/rewrite.h"
+#include "core/plugin/pass.h"
+#include "ops/convolution/window.h"
+#include "ops/op_builder.h"
+
+namespace benday::cpu {
+namespace {
+
+// For a list with an entry for each axis.
+Ints MovedLast(Ints by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
+  return by_axis;
+}
+
+int64_t MovedAxis(int64_t axis, int rank) {
+  if (axis == 0) return 0;
+  return axis == 1 ? rank - 1 : axis - 1;
+}
+
+// Such a convolution is a product of some of the pixels with the filters.
+bool IsPointwise(const Node& node) {
+  return node.attrs().GetInt("groups") == 1 &&
+         std::ranges::all_of(*WindowOf(node), [](const WindowAxis& axis) {
+           return axis.kernel == 1 && axis.before == 0 && axis.after == 0;
+         });
+}
+
+Value AsProduct(OpBuilder b, const Node& node, const Values& inputs,
+                const Shape& shape) {
+  const Window window = *WindowOf(node);
+  const Shape image = ConvShapesOf(node).x;
+  Shape seen = Field(window, &WindowAxis::count);
+  seen.insert(seen.begin(), image[0]);
+  seen.push_back(image[1]);
+  Ints steps = Field(window, &WindowAxis::stride);
+  steps.insert(steps.begin(), 1);
+  steps.push_back(1);
+  const Ints starts(steps.size());
+  const bool sees_all = seen == MovedLast(image);
+
+  const auto pixels = [&](Value x) {
+    return b.Reshape(x, {x.size() / x.dim(-1), x.dim(-1)});
+  };
+  Value first = inputs[0];
+  if (!sees_all && !node.is(op::kConvInputGrad)) {
+    first = b.Slice(first, starts, seen, steps);
+  }
+  const Value second = inputs[1];
+  if (node.is(op::kConvFilterGrad)) {
+    return b.Reshape(b.MatMul(pixels(second), pixels(first), true), shape);
+  }
+  const Value filters = b.Reshape(second, {second.dim(0), second.dim(1)});
+  const Value product =
+      b.MatMul(pixels(first), filters, false, node.is(op::kConv));
+  if (sees_all || node.is(op::kConv)) return b.Reshape(product, shape);
+  return b.Unslice(b.Reshape(product, seen), starts, shape, steps);
+}
+
+class Layouts {
+ public:
+  Value Convert(OpBuilder b, const Node& node) {
+    const bool pools = node.is(op::kMaxPool) || node.is(op::kMaxPoolGrad);
+    const bool convolves = node.is(op::kConv) || node.is(op::kConvInputGrad) ||
+                           node.is(op::kConvFilterGrad);
+    if (!pools && !convolves) return Follow(b, node);
+    const Value y = node.output();
+    if (HasChannelsLast(node) || y.dtype() == DType::kF64 || y.size() == 0 ||
+        node.input(0).size() == 0 || node.input(1).size() == 0) {
+      return {};
+    }
+    const bool gives_filters = node.is(op::kConvFilterGrad);
+    Values inputs;
+    for (Value input : node.inputs()) {
+      const bool is_image = inputs.empty() || pools || gives_filters;
+      inputs.push_back(is_image ? Enter(b, input, y.rank()) : input);
+    }
+    const Shape shape = gives_filters ? y.shape() : MovedLast(y.shape());
+    Attributes attrs = node.attrs();
+    attrs.Set("channels_last", 1);
+    if (attrs.Has("shape")) attrs.Set("shape", shape);
+    const Value result = convolves && IsPointwise(node)
+                             ? AsProduct(b, node, inputs, shape)
+                             : b.Emit(node.op(), inputs, attrs);
+    return gives_filters ? result : Leave(b, result);
+  }
+
+ private:
+  bool IsLeaving(Value value) const {
+    return leaving_.contains(value.producer());
+  }
+
+  Value Enter(OpBuilder b, Value x, int rank) const {
+    if (IsLeaving(x) && x.rank() == rank) return x.producer()->input();
+    Shape shape = x.shape();
+    shape.insert(shape.begin(), rank - x.rank(), 1);
+    return b.MoveAxis(b.Reshape(x, shape), 1, rank - 1);
+  }
+
+  Value Leave(OpBuilder b, Value x) {
+    const Value y = b.MoveAxis(x, x.rank() - 1, 1);
+    if (y) leaving_.insert(y.producer());
+    return y;
+  }
+
+  // Runs a node that reads a converted image in that image's layout.
+  Value Follow(OpBuilder b, const Node& node) {
+    const int rank = node.output().rank();
+    const auto is_image = [&](Value input) {
+      return IsLeaving(input) && input.rank() == rank &&
+             (!node.def().elementwise || input.size() == node.output().size());
+    };
+    if (node.output_count() != 1 || !node.regions().empty() ||
+        std::ranges::none_of(node.inputs(), is_image)) {
+      return {};
+    }
+    Attributes attrs = node.attrs();
+    if (node.is(op::kReduceSum) || node.is(op::kReduceMax)) {
+      Ints axes = attrs.GetInts("axes");
+      for (int64_t& axis : axes) axis = MovedAxis(axis, rank);
+      std::ranges::sort(axes);
+      // What is left is small, and its readers may be updates.
+      return b.MoveAxis(b.Reduce(node.op(), Enter(b, node.input(), rank), axes),
+                        rank - 1, 1);
+    }
+    if (node.is(op::kConcat)) {
+      attrs.Set("axis", MovedAxis(attrs.GetInt("axis"), rank));
+    } else if (node.is(op::kSlice) || node.is(op::kUnslice)) {
+      for (const auto& [name, unused] : node.attrs()) {
+        attrs.Set(name, MovedLast(attrs.GetInts(name)));
+      }
+    } else if (!node.def().elementwise) {
+      return {};
+    }
+    Values inputs = node.inputs();
+    for (Value& input : inputs) {
+      if (input.rank() > 0) input = Enter(b, input, rank);
+    }
+    return Leave(b, b.Emit(node.op(), inputs, attrs));
+  }
+
+  std::set<const Node*> leaving_;  // The transposes back to channels first.
+};
+
+absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
+  Layouts layouts;
+  const RewriteRule rule = {.replace = [&](Builder& b, const Node& node) {
+    return layouts.Convert(b, node);
+  }};
+  return Rewrite(context.registry, *program.graph, {rule});
+}
+
+}  // namespace
+
+void AddChannelsLast(Registry& registry) {
+  // Before lowering, which would decompose the pools.
+  registry.AddPass({.name = "cpu_channels_last",
+                    .section = Section::kLower,
+                    .before = {"lower?"},
+                    .run = Run,
+                    .backend = kBackend,
+                    .summary = "Moves the channels of images last"});
+}
+
+}  // namespace benday::cpu

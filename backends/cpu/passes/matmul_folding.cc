@@ -1,0 +1,171 @@
+// Folds the addition of a bias, a residual or another gradient into the product
+// that it follows, where it costs no pass over memory.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "backends/cpu/forms.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/passes/passes.h"
+#include "core/base/status.h"
+#include "core/ir/op.h"
+#include "core/ir/rewrite.h"
+#include "core/plugin/pass.h"
+#include "ops/op_builder.h"
+
+namespace benday::cpu {
+namespace {
+
+constexpr int kFirstTerm = 2;
+
+bool IsRow(Value term, int64_t columns) {
+  return term.size() == columns && term.dim(-1) == columns;
+}
+
+bool IsRightFactor(const Node& node) {
+  const Value b = node.input(1);
+  if (!node.attrs().Has("form")) return b.dtype() == DType::kF32;
+  const std::string form = node.attrs().GetString("form");
+  return HasForm(b.type(), kPanels) && b.size() == b.dim(-2) * b.dim(-1) &&
+         (form.empty() || form == kPanels || form == kTransposedPanels);
+}
+
+Value PlainProduct(OpBuilder b, const Node& node) {
+  Value right = node.input(1);
+  if (const std::string form = node.attrs().GetString("form"); !form.empty()) {
+    right = b.Emit(kUnpack, right, {{"form", form}});
+  }
+  Attributes attrs = node.attrs();
+  attrs.Erase("form");
+  return b.Emit(op::kMatMul, {node.input(0), b.Widen(right)}, attrs);
+}
+
+absl::StatusOr<TensorType> ProductType(const Node& node) {
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  const int a_inner = node.attrs().GetBool("transpose_a") ? -2 : -1;
+  const int b_inner = node.attrs().GetBool("transpose_b") ? -1 : -2;
+  std::optional<Shape> shape;
+  if (a.rank() >= 2 && b.rank() >= 2 && a.dim(a_inner) == b.dim(b_inner)) {
+    shape = BroadcastShapes({a.shape().begin(), a.shape().end() - 2},
+                            {b.shape().begin(), b.shape().end() - 2});
+  }
+  if (!shape || a.dtype() != DType::kF32 || !IsRightFactor(node)) {
+    return Invalid("cannot multiply ", a.type().ToString(), " by ",
+                   b.type().ToString());
+  }
+  shape->push_back(a.dim(-3 - a_inner));
+  shape->push_back(b.dim(-3 - b_inner));
+  return TensorType{DType::kF32, *shape};
+}
+
+// Terms are stated in one way: in the product's shape, or else as a vector.
+absl::StatusOr<Types> Infer(const Node& node) {
+  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
+  const TensorType row = {product.dtype, {product.shape.back()}};
+  int rows = 0;
+  int wholes = 0;
+  for (int i = kFirstTerm; i < node.input_count(); ++i) {
+    const TensorType& term = node.input(i).type();
+    if (term != product && term != row) {
+      return Invalid("cannot add ", term.ToString(), " to ",
+                     product.ToString());
+    }
+    ++(term.size() == product.size() ? wholes : rows);
+  }
+  if (rows > 1 || wholes > 1) return Invalid("two terms have the same size");
+  return Types{product};
+}
+
+Value Decomposed(OpBuilder b, const Node& node) {
+  Value sum = PlainProduct(b, node);
+  for (int i = kFirstTerm; i < node.input_count(); ++i) {
+    sum = b.Add(sum, node.input(i));
+  }
+  return sum;
+}
+
+absl::StatusOr<Types> InferMul(const Node& node) {
+  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
+  if (node.input(kFirstTerm).type() != product || !TakesFactor(node)) {
+    return Invalid("takes sums of at most ", kMaxDepth,
+                   " terms, and a factor of ", product.ToString());
+  }
+  return Types{product};
+}
+
+Value DecomposedMul(OpBuilder b, const Node& node) {
+  return b.Mul(PlainProduct(b, node), node.input(kFirstTerm));
+}
+
+Value FoldInto(OpBuilder b, const Node& add, int input) {
+  const Node* product = SourceOf(add, input, op::kMatMul, /*sole=*/true);
+  if (product == nullptr) {
+    product = SourceOf(add, input, kMatMulAdd, /*sole=*/true);
+  }
+  if (product == nullptr) return {};
+  const Value result = product->output();
+  const Value term = add.input(1 - input);
+  const bool whole = term.size() == result.size();
+  if (add.output().size() != result.size() ||
+      !(whole || IsRow(term, result.dim(-1)))) {
+    return {};
+  }
+  Values inputs = product->inputs();
+  for (int i = kFirstTerm; i < product->input_count(); ++i) {
+    if (inputs[i].size() == term.size()) return {};
+  }
+  inputs.push_back(
+      b.Reshape(term, whole ? result.shape() : Shape{term.size()}));
+  b.builder().set_origin(product->origin());
+  return b.Reshape(b.Emit(kMatMulAdd, inputs, product->attrs()),
+                   add.output().shape());
+}
+
+Value FoldAdd(OpBuilder b, const Node& add) {
+  if (!IsF32(add) || add.output().size() == 0) return {};
+  const Value folded = FoldInto(b, add, 1);
+  return folded ? folded : FoldInto(b, add, 0);
+}
+
+absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
+  return Rewrite(context.registry, *program.graph, {{op::kAdd, FoldAdd}});
+}
+
+}  // namespace
+
+// A first pass over the result would overwrite the factor.
+bool TakesFactor(const Node& product) {
+  return !product.attrs().GetBool("transpose_a") &&
+         product.input(0).dim(-1) <= kMaxDepth;
+}
+
+void AddMatMulFolding(Registry& registry) {
+  const auto is_term = [](const Node&, int, int input) {
+    return input >= kFirstTerm;
+  };
+  registry.AddOp(
+      {.key = std::string(kMatMulMul),
+       .inputs = {kFirstTerm + 1},
+       .attributes = "transpose_a:int? transpose_b:int? form:string?",
+       .infer = InferMul,
+       .decompose = DecomposedMul,
+       .may_overwrite = is_term});
+  registry.AddOp(
+      {.key = std::string(kMatMulAdd),
+       .inputs = {kFirstTerm, kFirstTerm + 2},
+       .attributes = "transpose_a:int? transpose_b:int? form:string?",
+       .infer = Infer,
+       .decompose = Decomposed,
+       .may_overwrite = is_term});
+  registry.AddPass(
+      {.name = "cpu_fold_adds",
+       .section = Section::kBackend,
+       .before = {"cpu_fold_updates"},
+       .run = Run,
+       .backend = kBackend,
+       .summary = "Merges a product with the additions that follow"});
+}
+
+}  // namespace benday::cpu

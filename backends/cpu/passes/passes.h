@@ -1,0 +1,58 @@
+// The cpu backend's passes, and what they share.
+
+#ifndef BENDAY_BACKENDS_CPU_PASSES_PASSES_H_
+#define BENDAY_BACKENDS_CPU_PASSES_PASSES_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "backends/cpu/ops.h"  // IWYU pragma: export
+#include "core/plugin/registry.h"
+
+namespace benday::cpu {
+
+// From this size, an activation is worth computing again for the backward pass,
+// if that is cheap. It would have left the caches by then.
+inline constexpr int64_t kLargeActivationBytes = 8 << 20;
+
+// The producer of an input, through any reshapes, if it is an `op`. With
+// `sole`, nothing else may read what lies between.
+inline const Node* SourceOf(const Node& node, int input, std::string_view op,
+                            bool sole) {
+  for (const Node* user = &node; !sole || user->input(input).has_one_use();
+       input = 0) {
+    const Node* reshape = user->ProducerOf(input, op::kReshape);
+    if (reshape == nullptr) return user->ProducerOf(input, op);
+    user = reshape;
+  }
+  return nullptr;
+}
+
+inline Value BeforeReshapes(Value value) {
+  while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
+    value = value.producer()->input();
+  }
+  return value;
+}
+
+// The pass that gives convolutions the layout that their kernels need.
+void AddChannelsLast(Registry& registry);
+
+// The pass that drops large outputs of GELU until the backward pass needs them.
+void AddGeluRepeating(Registry& registry);
+
+// The passes that make the ops of attention_ops.h.
+void AddAttentionKeeping(Registry& registry);
+void AddAttentionPacking(Registry& registry);
+
+// Each adds an op of ops.h, and the passes that make it.
+void AddFusion(Registry& registry);
+void AddGeluDerivatives(Registry& registry);
+void AddMatMulFolding(Registry& registry);
+void AddSumFolding(Registry& registry);
+void AddUpdateFolding(Registry& registry);
+void AddWeightPacking(Registry& registry);
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_PASSES_PASSES_H_

@@ -1,0 +1,104 @@
+#include "frontend/trainer/model_with_loss.h"
+
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/model/model_builder.h"
+#include "frontend/heads/classifier.h"
+#include "frontend/model_queries.h"
+#include "frontend/weights/constant_weights.h"
+
+namespace benday {
+namespace {
+
+absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
+                                         const std::string& output) {
+  if (output.empty()) {
+    // A classifier may give the class first, which has no gradient.
+    for (const ValueInfo& info : graph.outputs) {
+      if (IsFloat(info.dtype.value_or(DType::kF32))) return info.name;
+    }
+    return graph.outputs.empty() ? std::string() : graph.outputs[0].name;
+  }
+  if (HasTensor(graph, output)) return output;
+  return Invalid("the model has no output '", output, "'; it has ",
+                 ListNames(NamesOf(graph.outputs)));
+}
+
+template <typename T>
+std::vector<T> After(const std::vector<T>& all, const std::vector<T>& first) {
+  return {all.begin() + std::ssize(first), all.end()};
+}
+
+absl::StatusOr<LossTensors> AddLoss(ModelBuilder& builder, Loss& loss,
+                                    const std::string& output,
+                                    const std::vector<std::string>& outputs) {
+  if (const auto* name = std::get_if<std::string>(&loss))
+    return LossTensors{*name};
+  if (const auto* stock = std::get_if<StockLoss>(&loss)) {
+    return AddStockLoss(builder, *stock, output);
+  }
+  LossTensors tensors;
+  if (auto* gradients = std::get_if<OutputGradients>(&loss)) {
+    ABSL_ASSIGN_OR_RETURN(tensors.loss,
+                          AddOutputGradients(builder, *gradients, outputs));
+    return tensors;
+  }
+  ABSL_ASSIGN_OR_RETURN(tensors.loss,
+                        std::get<LossFunction>(loss)(builder, outputs));
+  if (!HasTensor(builder.model().graph, tensors.loss)) {
+    return Invalid("the loss function returned '", tensors.loss,
+                   "', which is no tensor of the model");
+  }
+  loss = tensors.loss;
+  return tensors;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelWithLoss> ModelWithLoss::Create(const Registry& registry,
+                                                    Model model,
+                                                    TrainerOptions& options,
+                                                    bool appends) {
+  ModelWithLoss result;
+  std::string& output = result.output;
+  ABSL_ASSIGN_OR_RETURN(output, ChooseOutput(model.graph, options.output));
+  Loss& loss = options.loss;
+  ABSL_ASSIGN_OR_RETURN(loss, ResolveLoss(model.graph, loss));
+  result.is_stock = std::holds_alternative<StockLoss>(loss);
+  if (std::holds_alternative<std::string>(loss) &&
+      (options.num_classes || !options.output.empty())) {
+    return Invalid("the loss is a tensor of the model, so neither output nor ",
+                   "num_classes can apply to it");
+  }
+  if (options.num_classes) {
+    if (result.is_stock && !appends) result.before_classifier = model;
+    // Its old last layer may be among them.
+    if (!appends) StoreConstantWeights(registry, model.graph, {output}, {});
+    ABSL_ASSIGN_OR_RETURN(
+        output,
+        AddClassifier(registry, model, output,
+                      {*options.num_classes, options.kept_classes,
+                       options.session.seed, ActivationFor(loss), appends}));
+  } else if (!options.kept_classes.empty()) {
+    return Invalid("kept_classes needs num_classes");
+  }
+  std::vector<std::string> outputs = NamesOf(model.graph.outputs);
+  if (!options.output.empty()) outputs = {output};
+
+  ModelBuilder builder(model);
+  ABSL_ASSIGN_OR_RETURN(result.loss, AddLoss(builder, loss, output, outputs));
+  ABSL_ASSIGN_OR_RETURN(const Model whole, std::move(builder).Build());
+  result.added = {
+      .graph = {.inputs = After(whole.graph.inputs, model.graph.inputs),
+                .initializers =
+                    After(whole.graph.initializers, model.graph.initializers),
+                .nodes = After(whole.graph.nodes, model.graph.nodes)},
+      .opsets = whole.opsets};
+  result.model = std::move(model);
+  return result;
+}
+
+}  // namespace benday
