@@ -45,6 +45,7 @@ filegroup(
         "//patterns:cut_headers",
         "//patterns:matchers_headers",
         "//patterns:step_headers",
+        "//patterns/padding:vocabulary_headers",
         "//patterns/replicate:vocabulary_headers",
         "//patterns/serialize_matmul:vocabulary_headers",
         "//patterns/strategy:options_headers",

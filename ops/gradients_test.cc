@@ -35,13 +35,18 @@ void AddElementwiseCases(std::vector<Case>& cases) {
        {"add", "sub", "mul", "div", "rem", "max", "min", "atan2"}) {
     cases.push_back({pair, absl::StrCat("y = ", op, "(x, z)")});
   }
-  cases.insert(cases.end(), {{pair, positive + "y = pow(p, z)"},
-                             {x, "y = pow(x, f64[3]{0,1,4})"},
-                             {x, "y = max(x, x)"},
-                             {x, "y = gelu(x) tanh=1"},
-                             {x, R"(y = cast(x) to="f64")"},
-                             {x, "y = dropout(x, i64[]{3}) ratio=0.4 stream=1"},
-                             {pair, "c = less(x, z) y = select(c, x, z)"}});
+  cases.insert(
+      cases.end(),
+      {{pair, positive + "y = pow(p, z)"},
+       {x, "y = pow(x, f64[3]{0,1,4})"},
+       {x, "y = max(x, x)"},
+       {x, "y = gelu(x) tanh=1"},
+       {x, R"(y = cast(x) to="f64")"},
+       {x, "y = dropout(x, i64[]{3}) ratio=0.4 stream=1"},
+       {"x: f64[2,3]",
+        "y = dropout_rows(x, i64[]{3}, i64[2]{4,1}) of=5 ratio=0.4 stream=1"},
+       {"x: f64[3,2]", "y = move_rows(x, i64[2]{2,0}, i64[3]{1,2,0})"},
+       {pair, "c = less(x, z) y = select(c, x, z)"}});
 }
 
 void AddMovementCases(std::vector<Case>& cases) {
@@ -206,7 +211,7 @@ TEST(GradientsTest, OnlyPrimitivesWithoutADerivativeLackARule) {
   const std::set<std::string> expected = {
       "and", "check_range", "equal", "iota", "less", "less_equal", "not", "or",
       "random", "shift_left", "shift_right", "top_indices", "window_argmax",
-      "xor", "unpack_nibbles",
+      "xor", "order_rows", "unpack_nibbles",
       // Strategies add these after the backward pass.
       "all_gather", "replica_index", "restore", "shard", "stage", "stash",
       "zeros", "agree", "finish_exchange", "start_exchange", "term"};

@@ -10,6 +10,7 @@ benday_library(
         "//patterns/memory",
         "//patterns/offload",
         "//patterns/outline",
+        "//patterns/padding",
         "//patterns/pipeline",
         "//patterns/place",
         "//patterns/recognize",

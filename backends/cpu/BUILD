@@ -24,6 +24,7 @@ benday_plugin(
         "//backends/host:kernel_support",
         "//ops/convolution:window",
         "//optimizers:vocabulary",
+        "//patterns/padding:vocabulary",
         "//third_party:onednn",
         "//third_party:openmp",
     ],

@@ -48,6 +48,18 @@ struct PassContext {
   const Training* training = nullptr;  // Null for inference.
   MemorySavings savings;
   Extensions options;  // The task's.
+
+  // For sizes that the values of the inputs decide, such as how many tokens are
+  // no padding. `counter` takes some of the program's inputs, by name, and
+  // gives i64 scalars, which it should round up to a few values. Returns the
+  // largest of each over the parts of the inputs at hand, or nothing if they
+  // cannot be counted, as placeholders cannot. The program then runs only on
+  // inputs with the same outcome, so each run first evaluates `counter` on the
+  // host.
+  //
+  // A compilation may call this once, and must give the same counter for all
+  // inputs of one signature. It is null outside a session.
+  std::function<Ints(Region counter)> fix_extents;
 };
 
 // Among a pass's constraints: all others of its section, where their own

@@ -16,6 +16,7 @@
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"
+#include "core/session/internal/count_extents.h"
 #include "core/session/internal/fits_machine.h"
 #include "core/session/internal/optimizer_variables.h"
 #include "core/session/internal/program_cache.h"
@@ -246,7 +247,10 @@ class Session::Impl {
 
   absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
                                           const TensorMap& inputs) {
-    if (Compiled* known = cache_.Find(task, inputs)) return known;
+    const auto count = [&](const Graph& counter) {
+      return CountExtents(registry_, counter, inputs, divisions_[task].parts());
+    };
+    if (Compiled* known = cache_.Find(task, inputs, count)) return known;
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task).Compile(inputs));
     ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));

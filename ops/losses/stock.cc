@@ -108,9 +108,13 @@ Values CrossEntropyOfIndices(OpBuilder b, Value logits, Value indices,
   Value labels = b.Select(
       real, CheckedLabels(b, b.Reshape(indices, real.shape()), logits.dim(1)),
       b.IntScalar(kIgnoredLabel));
-  Value count = CountTrue(b, IsCounted(b, labels));
+  const Value counted = IsCounted(b, labels);
+  Value count = CountTrue(b, counted);
+  // No class equals an ignored label. Saying so shows passes that nothing reads
+  // the scores of such a row.
+  const Value right = b.And(counted, b.Equal(BestClass(b, logits), labels));
   return {Mean(b, b.Emit(op::kCrossEntropy, {logits, labels}), count), count,
-          CountTrue(b, b.Equal(BestClass(b, logits), labels))};
+          CountTrue(b, right)};
 }
 
 Values CrossEntropyOfProbabilities(OpBuilder b, Value logits, Value wanted,

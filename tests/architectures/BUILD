@@ -11,6 +11,8 @@ benday_pytest(
 
 benday_pytest(name = "external_data_test")
 
+benday_pytest(name = "padding_test")
+
 benday_pytest(
     name = "renamed_weights_test",
     data = ["exporters.py"],

@@ -80,6 +80,8 @@ Cases Elementwise() {
         R"(h = cast(x) to="bf16" y = add(h, h))",
         "a = mul(x, z) b = tanh(a) c = sub(b, x) y = mul(c, a)",
         "y = dropout(x, i64[]{5}) ratio=0.3 stream=2",
+        "i = iota() size=$0 r = mul(i, i64[]{2}) "
+        "y = dropout_rows(x, i64[]{5}, r) of=999 ratio=0.3 stream=2 offset=7",
         "y = random(i64[]{5}) stream=2 shape=[$0,$1]"}) {
     Expand(cases, GraphOf("x: f32[$0,$1], z: f32[$0,1]", node), Matrices());
   }
@@ -284,6 +286,7 @@ Cases Winograd() {
          {{2, 13, 10, 35, 33, 1, 13, 10},
           {3, 12, 15, 32, 83, 0, 11, 14},
           {1, 14, 12, 40, 32, 3, 16, 14},
+          {2, 41, 40, 32, 34, 1, 41, 40},
           {2, 7, 8, 70, 99, 1, 7, 8}});
   return cases;
 }

@@ -12,6 +12,7 @@
 #include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
+#include "patterns/padding/vocabulary.h"
 
 namespace benday::cpu {
 namespace {
@@ -169,6 +170,27 @@ Kernel PrepareDropout(const Node& node, const KernelContext& context) {
   }};
 }
 
+Kernel PrepareDropoutRows(const Node& node, const KernelContext& context) {
+  const int64_t rows = node.output().dim(0);
+  const int64_t size = node.output().size() / std::max<int64_t>(rows, 1);
+  const Split split(rows, kCyclesPerDraw * static_cast<double>(size),
+                    context.threads);
+  return {[split, size, dropout = GetRowRoutines().dropout,
+           ratio = node.attrs().GetFloat("ratio"),
+           offset = node.attrs().GetInt("offset"),
+           number = node.attrs().GetInt("stream")](const KernelArgs& args) {
+    const host::RandomStream stream(*args.in<int64_t>(1), number);
+    split.Share([&](int, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        dropout(stream, offset + args.in<int64_t>(2)[i] * size, ratio,
+                args.in<float>() + i * size, args.out<float>() + i * size,
+                size);
+      }
+    });
+    return absl::OkStatus();
+  }};
+}
+
 }  // namespace
 
 void AddRowKernels(Registry& registry) {
@@ -184,6 +206,7 @@ void AddRowKernels(Registry& registry) {
   add(op::kLayerNormGrad, PrepareLayerNormGrad);
   add(op::kRandom, PrepareRandom);
   add(op::kDropout, PrepareDropout);
+  add(op::kDropoutRows, PrepareDropoutRows);
 }
 
 }  // namespace benday::cpu

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
 #include <utility>
 #include <variant>
@@ -48,17 +49,24 @@ int64_t BytesOf(const CompiledTask& code, const Model& model) {
       bytes += input.bytes();
     }
   }
+  if (code.counter != nullptr) bytes += code.counter->HeldBytes(counted);
   return bytes + code.program.graph->HeldBytes(counted);
 }
 
 }  // namespace
 
-Compiled* ProgramCache::Find(Session::TaskId task, const TensorMap& inputs) {
+Compiled* ProgramCache::Find(Session::TaskId task, const TensorMap& inputs,
+                             absl::FunctionRef<Ints(const Graph&)> count) {
+  std::optional<Ints> extents;  // Programs of one signature count alike.
   for (const Entry& entry : std::ranges::equal_range(
            entries_, HashOf(task, inputs), {}, &Entry::hash)) {
-    if (entry.compiled->task == task && entry.compiled->bound.Accepts(inputs)) {
-      return entry.compiled.get();
+    const BoundTask& bound = entry.compiled->bound;
+    if (entry.compiled->task != task || !bound.Accepts(inputs)) continue;
+    if (const Region& counter = bound.code().counter) {
+      if (!extents) extents = count(*counter);
+      if (*extents != bound.code().extents) continue;
     }
+    return entry.compiled.get();
   }
   return nullptr;
 }

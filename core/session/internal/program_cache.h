@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/tensor.h"
 #include "core/model/model.h"
 #include "core/session/internal/bound_task.h"
@@ -31,7 +32,9 @@ class ProgramCache {
   explicit ProgramCache(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // Null if there is none. Pointers hold until the next Add() or Clear().
-  Compiled* Find(Session::TaskId task, const TensorMap& inputs);
+  // `count` evaluates a program's counter on the inputs.
+  Compiled* Find(Session::TaskId task, const TensorMap& inputs,
+                 absl::FunctionRef<Ints(const Graph&)> count);
 
   // What the program shares with its `model` costs nothing.
   Compiled* Add(Compiled compiled, const Model& model);

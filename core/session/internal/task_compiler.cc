@@ -11,6 +11,7 @@
 
 #include "core/model/import.h"
 #include "core/plugin/pipeline.h"
+#include "core/session/internal/count_extents.h"
 
 namespace benday {
 namespace {
@@ -109,9 +110,16 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
   for (const auto& [name, tensor] : inputs) {
     compiled->signature.emplace(name, Tensor::Placeholder(tensor.type()));
   }
-  const PassContext context = {registry, backend,
-                               training ? &*training : nullptr, savings,
-                               task.options};
+  const auto fix_extents = [&](Region counter) {
+    if (compiled->counter != nullptr) return Ints();
+    compiled->extents =
+        CountExtents(registry, *counter, inputs, division.parts());
+    compiled->counter = std::move(counter);
+    return compiled->extents;
+  };
+  const PassContext context = {
+      registry, backend,      training ? &*training : nullptr,
+      savings,  task.options, fix_extents};
   ABSL_RETURN_IF_ERROR(RunPipeline(compiled->program, backend_name, context,
                                    {disabled_passes, std::string(stop_after)}));
   return compiled;

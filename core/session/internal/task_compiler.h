@@ -21,6 +21,8 @@ namespace benday {
 // One task, compiled for one input signature.
 struct CompiledTask {
   TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
+  Region counter;       // What a pass has made of the inputs' values, or null.
+  Ints extents;         // Its results.
   Program program;
   std::unique_ptr<Executable> executable;
   MemorySavings savings;  // What met the task's memory budget.

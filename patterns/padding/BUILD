@@ -1,0 +1,17 @@
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
+
+benday_public_library(
+    name = "vocabulary",
+    hdrs = ["vocabulary.h"],
+    deps = ["//ops:vocabulary"],
+)
+
+benday_plugin(
+    name = "padding",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":vocabulary",
+        "//patterns:matchers",
+        "//patterns/strategy:options",
+    ],
+)
