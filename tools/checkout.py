@@ -47,7 +47,6 @@ def compiler_flags() -> list[str]:
     return [
         *["-std=c++20", "-I.", "-DNDEBUG", "-DONNX_ML=1", "-DONNX_NAMESPACE=onnx", "-nostdinc++"],
         "-DHWY_COMPILE_ONLY_STATIC",  # The sources are the same for each instruction set.
-        "-D__malloc__(...)=",  # In GCC's omp.h, with arguments that Clang does not know.
         f"--sysroot={build / target / 'sysroot'}",
         f"-idirafter{gcc}",
         *[f"-isystem{folder}" for folder in system],

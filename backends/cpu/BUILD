@@ -14,9 +14,9 @@ benday_plugin(
     ),
     copts = [
         "-O2",
-        "-fopenmp",
+        "-fopenmp-simd",
     ],
-    linkopts = ["-ldl"],
+    linkopts = ["-pthread"],
     visibility = ["//visibility:public"],
     deps = [
         ":simd",
@@ -26,7 +26,6 @@ benday_plugin(
         "//optimizers:vocabulary",
         "//patterns/padding:vocabulary",
         "//third_party:onednn",
-        "//third_party:openmp",
     ],
 )
 

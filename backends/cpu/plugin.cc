@@ -3,11 +3,8 @@
 #include "core/plugin/plugin.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <cstdlib>
 #include <memory>
-#include <string>
-#include <utility>
 
 #include "backends/cpu/attention_ops.h"
 #include "backends/cpu/forms.h"
@@ -22,37 +19,11 @@
 namespace benday::cpu {
 namespace {
 
-class CpuExecutable final : public Executable {
- public:
-  CpuExecutable(std::unique_ptr<Executable> kernels, int threads)
-      : kernels_(std::move(kernels)), threads_(threads) {}
-
-  int64_t arena_bytes() const override { return kernels_->arena_bytes(); }
-  int64_t streaming_arena_bytes() const override {
-    return kernels_->streaming_arena_bytes();
-  }
-  int64_t held_bytes() const override { return kernels_->held_bytes(); }
-
-  absl::Status Run(const RunArgs& args) override {
-    const ThreadScope scope(threads_);
-    return kernels_->Run(args);
-  }
-
-  absl::StatusOr<std::string> Report() const override {
-    return kernels_->Report();
-  }
-
- private:
-  std::unique_ptr<Executable> kernels_;
-  int threads_;
-};
-
 class CpuBackend final : public host::HostBackend {
  public:
   CpuBackend(const Registry& registry, KernelContext context, bool measures)
       : HostBackend(registry, {kBackend, host::kReferenceBackend}, context,
-                    measures),
-        threads_(context.threads) {}
+                    measures) {}
 
   DeviceMemory& memory() override { return memory_; }
 
@@ -62,16 +33,7 @@ class CpuBackend final : public host::HostBackend {
            (node.def().elementwise && node.def().decompose != nullptr);
   }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(
-      const Program& program) override {
-    const ThreadScope scope(threads_);
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Executable> kernels,
-                          HostBackend::Compile(program));
-    return std::make_unique<CpuExecutable>(std::move(kernels), threads_);
-  }
-
  private:
-  int threads_;
   CpuMemory memory_;
 };
 

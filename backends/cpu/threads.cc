@@ -1,8 +1,5 @@
 #include "backends/cpu/threads.h"
 
-#include <dlfcn.h>
-#include <omp.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -15,6 +12,7 @@
 #include <fstream>
 #include <set>
 #include <string>
+#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "core/base/control_groups.h"
@@ -22,24 +20,10 @@
 namespace benday::cpu {
 namespace {
 
-// In a child that would wait for ever on its parent's threads.
-bool has_lost_team = false;
-
-// LLVM's and Intel's runtimes keep their threads through a pause. They start
-// afresh in a child unless they are told not to, as scikit-learn tells them.
-bool SurvivesForks() {
-  const char* setting = std::getenv("KMP_INIT_AT_FORK");
-  bool restarts = setting == nullptr;
-  return restarts || (absl::SimpleAtob(setting, &restarts) && restarts) ||
-         dlsym(RTLD_DEFAULT, "kmp_get_blocktime") == nullptr;
-}
-
 int PhysicalCores() {
   cpu_set_t allowed;
-  // With OMP_PROC_BIND, OpenMP has narrowed this thread's mask to one place.
-  if (omp_get_proc_bind() != omp_proc_bind_false ||
-      sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
-    return omp_get_num_procs();
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
   }
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
@@ -69,37 +53,6 @@ int DefaultThreads() {
     return std::min(count, CPU_SETSIZE);
   }
   return std::min(PhysicalCores(), QuotaInCores());
-}
-
-int GrantedThreads(int wanted) {
-  if (wanted == 1 || !CanStartTeam()) return 1;
-  const ThreadScope scope(wanted);
-  int granted = 0;
-#pragma omp parallel num_threads(wanted) reduction(+ : granted)
-  ++granted;
-  return granted;
-}
-
-// A team within a team competes with its siblings for the thread limit.
-bool CanStartTeam() {
-  return !has_lost_team && omp_in_parallel() == 0 &&
-         omp_get_max_active_levels() > 0;
-}
-
-ThreadScope::ThreadScope(int threads)
-    : previous_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
-  // A forked child would wait for ever on threads that only its parent has.
-  // Both start new ones when they need them.
-  [[maybe_unused]] static const int kEndsTeamBeforeFork =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr,
-                     [] { has_lost_team |= !SurvivesForks(); });
-  omp_set_num_threads(threads);
-  if (was_dynamic_ != 0) omp_set_dynamic(0);
-}
-
-ThreadScope::~ThreadScope() {
-  omp_set_num_threads(previous_);
-  if (was_dynamic_ != 0) omp_set_dynamic(1);
 }
 
 bool IsWorthThreads(double cycles, int threads) {
@@ -133,7 +86,7 @@ bool Claims::Next() {
 }
 
 Split::Split(int64_t count, double cycles_per_item, int threads)
-    : count_(count), threads_(threads) {
+    : count_(count) {
   if (IsWorthThreads(static_cast<double>(count) * cycles_per_item, threads)) {
     parts_ = static_cast<int>(std::min<int64_t>(count, threads));
     constexpr double kCyclesPerClaim = 10'000;
@@ -166,14 +119,9 @@ void Split::Share(absl::FunctionRef<void(int, Claims&)> work) const {
   });
 }
 
-// The team is always the whole one: a smaller team would make OpenMP end its
-// spare threads, and the next kernel start them again.
 void Split::RunInParallel(Body body) const {
-#pragma omp parallel num_threads(has_lost_team ? 1 : threads_)
-  for (int part = omp_get_thread_num(); part < parts_;
-       part += omp_get_num_threads()) {
-    body(part, Start(part), Start(part + 1));
-  }
+  RunOnTeam(parts_,
+            [&](int part) { body(part, Start(part), Start(part + 1)); });
 }
 
 }  // namespace benday::cpu

@@ -1,4 +1,4 @@
-// How kernels share their work among OpenMP's threads.
+// How kernels share their work among threads.
 
 #ifndef BENDAY_BACKENDS_CPU_THREADS_H_
 #define BENDAY_BACKENDS_CPU_THREADS_H_
@@ -6,40 +6,17 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "backends/cpu/team.h"  // IWYU pragma: export
 
 namespace benday::cpu {
 
 // The rough cost of reading or writing a byte that is in cache.
 inline constexpr double kCyclesPerByte = 0.06;
 
-// OpenMP ends the process if it cannot start a thread.
-inline constexpr int kMaxThreads = 1024;
-
 // OMP_NUM_THREADS if that is set. Otherwise the cores that the calling thread
 // may run on, counting hyperthreads once, and within any quota of its control
 // groups.
 int DefaultThreads();
-
-// How many of `wanted` threads OpenMP gives this one within a ThreadScope. It
-// starts a team to see.
-int GrantedThreads(int wanted);
-
-// Whether this thread is sure to get such a team again. It is quick.
-bool CanStartTeam();
-
-// Sets the calling thread's OpenMP team size, which oneDNN follows, and keeps
-// OpenMP from adapting it to the load. It restores both afterwards.
-class ThreadScope {
- public:
-  explicit ThreadScope(int threads);
-  ThreadScope(const ThreadScope&) = delete;
-  ThreadScope& operator=(const ThreadScope&) = delete;
-  ~ThreadScope();
-
- private:
-  int previous_;
-  int was_dynamic_;
-};
 
 // Whether work of roughly this many cycles repays waking the other threads.
 bool IsWorthThreads(double cycles, int threads);
@@ -77,7 +54,7 @@ class Claims {
 
 // Divides items 0 to count - 1 into consecutive parts, one for each thread, or
 // into one part if they are too little work. The parts depend on the arguments
-// alone, and not on how many threads OpenMP grants.
+// alone, and not on which threads come to run them.
 class Split {
  public:
   Split(int64_t count, double cycles_per_item, int threads);
@@ -102,7 +79,6 @@ class Split {
   void RunInParallel(Body body) const;
 
   int64_t count_;
-  int threads_;
   int parts_ = 1;
   int64_t grain_ = 1;  // The fewest items that are worth a claim.
 };

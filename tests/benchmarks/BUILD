@@ -43,5 +43,6 @@ benday_binary(
     ],
 ) for script in [
     "peers",
+    "sharing",
     "steps",
 ]]

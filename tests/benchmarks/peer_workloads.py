@@ -23,6 +23,12 @@ class WithLoss(nn.Module):
         return scores if labels is None else functional.cross_entropy(scores, labels)
 
 
+class WithMask(WithLoss):
+    def forward(self, x, mask, labels=None):
+        scores = self.network(x, attention_mask=mask).logits
+        return scores if labels is None else functional.cross_entropy(scores, labels)
+
+
 class AttentionBlock(nn.Module):
     def __init__(self):
         super().__init__()
@@ -58,6 +64,17 @@ def bert(depth, width):
     return labelled(network, torch.randint(config.vocab_size, (8, 128)), 2, ADAMW)
 
 
+def ragged():
+    model, _, optimizer = bert(6, 384)
+    lengths = torch.linspace(16, 128, 16).round()
+    batch = {
+        "x": torch.randint(model.network.config.vocab_size, (16, 128)),
+        "mask": (torch.arange(128) < lengths[:, None]).long(),
+        "labels": torch.randint(2, (16,)),
+    }
+    return WithMask(model.network), batch, optimizer
+
+
 def resnet18():
     import transformers
 
@@ -70,7 +87,7 @@ def resnet18():
 def build(name):
     """The model, a batch and the optimizer, the same each time."""
     torch.manual_seed(0)
-    others = {"mlp": mlp, "attention": attention, "resnet18": resnet18}
+    others = {"mlp": mlp, "attention": attention, "bert-ragged": ragged, "resnet18": resnet18}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}
     if custom := re.fullmatch(r"bert-(\d+)x(\d+)", name):
         sizes[name] = int(custom[1]), int(custom[2])

@@ -15,10 +15,14 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
-WORKLOADS = ["mlp", "attention", "bert-mini", "bert-base", "resnet18"]
+WORKLOADS = ["mlp", "attention", "bert-mini", "bert-base", "bert-ragged", "resnet18"]
+
+# Without these, PyTorch's heap gives its pages back in each step, and faults them in again.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def in_new_process(function, *arguments):
@@ -77,13 +81,18 @@ def make_step(contender, name, path, optimizer, options):
     import torch
 
     torch.set_num_threads(options.threads)
-    model = peer_workloads.build(name)[0].train()
+    layout = torch.channels_last if "channels_last" in contender else torch.contiguous_format
+    model = peer_workloads.build(name)[0].train().to(memory_format=layout)
     updater = getattr(torch.optim, kind)(model.parameters(), fused=True, **settings)
     loss_of = torch.compile(model) if contender == "torch.compile" else model
 
+    def tensor(array):
+        x = torch.from_numpy(array)
+        return x.contiguous(memory_format=layout) if x.dim() == 4 else x
+
     def step(batch):
         updater.zero_grad()
-        loss = loss_of(*map(torch.from_numpy, batch.values()))
+        loss = loss_of(*map(tensor, batch.values()))
         loss.backward()
         updater.step()
         return loss.item()
@@ -107,12 +116,15 @@ def run(contender, name, folder, options):
 
 def compare(name, folder, options):
     peers = ["onnxruntime"] if options.inference else ["torch"]
+    if name == "resnet18" and not options.inference:
+        peers.append("torch.channels_last")  # Which is the faster depends on the processor.
     contenders = ["benday", *peers, *["torch.compile"] * options.compile]
     in_new_process(export, name, folder, options)
     runs = {contender: [] for contender in contenders}
     for _ in range(options.rounds):
         for contender in contenders:
-            runs[contender].append(in_new_process(run, contender, name, folder, options))
+            with mock.patch.dict(os.environ, KEEP_PAGES if "torch" in contender else {}):
+                runs[contender].append(in_new_process(run, contender, name, folder, options))
         contenders.reverse()
 
     ours = runs.pop("benday")
@@ -120,7 +132,7 @@ def compare(name, folder, options):
         expected = theirs[0][2]
         if np.abs(ours[0][2] - expected).max() > 5e-3 * np.abs(expected).max():
             sys.exit(f"{name}: {contender} gives {expected}, but Benday {ours[0][2]}")
-    line = [f"{name:10}"]
+    line = [f"{name:12}"]
     for column, (unit, scale) in enumerate([("ms", 1e3), ("MB", 1e-6)]):
         mine = np.array([each[column] for each in ours])
         series = {who: np.array([each[column] for each in runs[who]]) for who in runs}

@@ -10,7 +10,7 @@ VARIABLES = {
     name: value
     for name, value in os.environ.items()
     if name not in ("PYTHONPATH", "LD_LIBRARY_PATH", "BENDAY_PLUGIN_PATH")
-} | {"OMP_WAIT_POLICY": "passive"}
+}
 
 
 def attempt(*command, cwd=None, **variables):

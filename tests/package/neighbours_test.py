@@ -50,7 +50,7 @@ def pypi(installed):
 
 @pytest.fixture(scope="module")
 def conda_forge(wheel, tmp_path_factory):
-    """Its builds share Abseil's name and version with the wheel, and use another OpenMP."""
+    """Its builds share Abseil's name and version with the wheel, and use another oneDNN."""
     if "cp311" not in wheel.name:
         pytest.skip("the test environment's packages are for Python 3.11")
     beside = Installation(

@@ -1,15 +1,12 @@
-"""Kernels are right when OpenMP grants fewer threads than they ask for."""
+"""Kernels give the same bits, and the right ones, however many of their threads come."""
 
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import PATIENCE, normal, parse
+from support import PATIENCE, assert_same_bits, normal, parse
 from torch.nn import functional
 
 WEIGHTS = {
@@ -36,23 +33,21 @@ MODEL = parse(
     WEIGHTS | {"shape": np.int64([0, 32, 144])},
 )
 
-# In a nested run, the first thread of a team calls a trainer that was compiled outside it.
+# No thread can be started with a stack of 2^60 bytes, and on one core they all come late.
 PROGRAM = """
-import ctypes, sys, benday, numpy as np
+import ctypes, os, sys, benday, numpy as np
 trainer = benday.Trainer("model.onnx", loss="mse", optimizer=benday.optim.SGD(0.1), threads=4)
-batch = dict(np.load("batch.npz"))
-save = lambda: np.savez("gradients.npz", **trainer.gradients(batch))
-if sys.argv[2] == "nested":
-    trainer.gradients(batch)
-    omp = ctypes.CDLL(sys.argv[1])
-    body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: omp.omp_get_thread_num() or save())
-    omp.GOMP_parallel(body, None, 2, 0)
-else:
-    save()
+if sys.argv[1] == "none":
+    libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+    assert libc.pthread_attr_init(attributes) == 0
+    assert libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(1 << 60)) == 0
+    assert libc.pthread_setattr_default_np(attributes) == 0
+if sys.argv[1] == "late":
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+before = len(os.listdir("/proc/self/task"))
+np.savez(sys.argv[1], **trainer.gradients(dict(np.load("batch.npz"))))
+assert len(os.listdir("/proc/self/task")) - before == (0 if sys.argv[1] == "none" else 3)
 """
-
-RUNTIMES = set(re.findall(r"/\S*/libg?omp[.-]\S*", Path("/proc/self/maps").read_text()))
-LIMITS = ["OMP_THREAD_LIMIT=1", "OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"]
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +65,14 @@ def expected():
     return {name: leaf.grad.numpy() for name, leaf in w.items()}
 
 
-@pytest.mark.parametrize("runtime", sorted(RUNTIMES), ids=os.path.basename)
-@pytest.mark.parametrize("limit", [*LIMITS, "nested"])
-def test_gradients(runtime, limit, expected, tmp_path):
+def test_gradients(expected, tmp_path):
     (tmp_path / "model.onnx").write_bytes(MODEL)
     np.savez(tmp_path / "batch.npz", **BATCH)
-    variables = {"LD_PRELOAD": runtime, "OMP_WAIT_POLICY": "passive"}
-    if limit in LIMITS:
-        variables.update([limit.split("=")])
-    command = [sys.executable, "-Bc", PROGRAM, runtime, limit]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | variables, timeout=PATIENCE, check=True)
-    actual = np.load(tmp_path / "gradients.npz")
+    results = []
+    for helpers in ["all", "late", "none"]:
+        command = [sys.executable, "-Bc", PROGRAM, helpers]
+        subprocess.run(command, cwd=tmp_path, timeout=PATIENCE, check=True)
+        results.append(dict(np.load(tmp_path / f"{helpers}.npz")))
+        assert_same_bits(results[-1], results[0])
     for name, gradient in expected.items():
-        np.testing.assert_allclose(actual[name], gradient, atol=1e-3 * np.abs(gradient).max())
+        np.testing.assert_allclose(results[0][name], gradient, atol=1e-3 * np.abs(gradient).max())

@@ -1,7 +1,5 @@
 """A forked child has copies that work, or that say why they cannot."""
 
-import os
-import re
 import subprocess
 import sys
 import threading
@@ -37,19 +35,10 @@ os.wait()
 print(trainer.step(batch))
 """
 
-# Other packages bring their own, and whichever is loaded first serves all.
-RUNTIMES = set(re.findall(r"/\S*/libg?omp[.-]\S*", Path("/proc/self/maps").read_text()))
 
-
-@pytest.mark.parametrize("runtime", sorted(RUNTIMES), ids=os.path.basename)
-@pytest.mark.parametrize("restarts", ["TRUE", "FALSE"])
-def test_child_and_parent_make_the_same_step(runtime, restarts):
-    output = subprocess.check_output(
-        [sys.executable, "-Bc", PROGRAM],
-        cwd=Path(__file__).parent,
-        env=os.environ | {"LD_PRELOAD": runtime, "KMP_INIT_AT_FORK": restarts},
-        timeout=PATIENCE,
-    )
+def test_child_and_parent_make_the_same_step():
+    command = [sys.executable, "-Bc", PROGRAM]
+    output = subprocess.check_output(command, cwd=Path(__file__).parent, timeout=PATIENCE)
     child, parent = output.split()
     assert child == parent
 

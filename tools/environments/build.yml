@@ -4,7 +4,8 @@ channels:
 dependencies:
   - gxx_linux-64=15.3.0
   - sysroot_linux-64=2.28
-  - onednn=3.13.4=omp*
+  - onednn=3.13.4=threadpool*
+  - patchelf=0.19.2
   - libonnx=1.22.0
   - libprotobuf=7.35.1
   - libabseil=20260526.0

@@ -8,7 +8,7 @@ def _files(attributes):
         for name in ["srcs", "hdrs", "textual_hdrs"]
         for target in getattr(attributes, name, [])
         for file in target.files.to_list()
-        if file.is_source
+        if file.is_source and file.extension in ["cc", "h"]
     ]
 
 def _visit(target, ctx):

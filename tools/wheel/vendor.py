@@ -27,8 +27,8 @@ MPI = "libmpi.so.40"
 LIBGCC, PRIVATE_LIBGCC, HIGHWAY = "libgcc_s.so.1", "libgcc_s-benday.so.1", "libhwy.so.1"
 OURS = re.compile(r"libbenday(_\w+)?\.so")
 # An outside plugin asks for these by name, and must get the copy that the core uses. Abseil's names
-# hold its version, and one OpenMP runtime for the process keeps two pools from competing.
-SHARED = re.compile(r"libabsl_|libgomp\.")
+# hold its version.
+SHARED = re.compile(r"libabsl_")
 # These hold no state, and a plugin's linker may take them from libbenday.so.
 STRING_MEMBER = re.compile(r"_ZNK?St7__cxx1112basic_stringIc")
 

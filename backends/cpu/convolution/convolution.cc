@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,13 +18,13 @@
 #include "backends/cpu/forms.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/threads.h"
+#include "backends/cpu/onednn_threads.h"
 #include "backends/host/scratch.h"
 #include "core/base/fork.h"
 #include "core/base/status.h"
-#include "core/base/tensor.h"
 #include "oneapi/dnnl/dnnl.hpp"
 #include "oneapi/dnnl/dnnl_debug.h"
+#include "oneapi/dnnl/dnnl_threadpool.hpp"
 #include "ops/convolution/window.h"
 
 namespace benday::cpu {
@@ -108,9 +107,9 @@ dnnl::primitive_desc Describe(const Node& node) {
 class Call {
  public:
   Call(const dnnl::primitive_desc_base& desc, std::vector<int> roles,
-       host::ScratchLayout& layout)
+       OneDnnThreads& threads, host::ScratchLayout& layout)
       : primitive_(desc.get()),
-        stream_(Engine()),
+        stream_(dnnl::threadpool_interop::make_stream(Engine(), &threads)),
         scratch_(layout.Add<std::byte>(
             static_cast<int64_t>(desc.scratchpad_desc().get_size()))) {
     roles.push_back(DNNL_ARG_SCRATCHPAD);
@@ -152,11 +151,13 @@ std::vector<int> RolesOf(const Node& node) {
   return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
 }
 
-// For the team size at the time, and no other.
+// A primitive divides its work when it is made, by oneDNN's maximum
+// concurrency.
 class Convolution {
  public:
-  explicit Convolution(const Node& node)
-      : gives_filters_(node.is(op::kConvFilterGrad)),
+  Convolution(const Node& node, int threads)
+      : threads_(threads),
+        gives_filters_(node.is(op::kConvFilterGrad)),
         desc_(Describe(node)),
         packed_desc_(gives_filters_ ? desc_.diff_weights_desc()
                                     : desc_.weights_desc()),
@@ -167,8 +168,10 @@ class Convolution {
                 Engine(), gives_filters_ ? packed_desc_ : PlainFilters(node),
                 Engine(), gives_filters_ ? PlainFilters(node) : packed_desc_,
                 WithOurScratch()),
-            {DNNL_ARG_FROM, DNNL_ARG_TO}, layout_),
-        convolve_(desc_, RolesOf(node), layout_) {}
+            {DNNL_ARG_FROM, DNNL_ARG_TO}, threads_, layout_),
+        convolve_(desc_, RolesOf(node), threads_, layout_) {}
+  Convolution(const Convolution&) = delete;
+  Convolution& operator=(const Convolution&) = delete;
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
@@ -185,6 +188,7 @@ class Convolution {
   }
 
  private:
+  OneDnnThreads threads_;
   bool gives_filters_;
   host::ScratchLayout layout_;
   dnnl::primitive_desc desc_;
@@ -194,59 +198,6 @@ class Convolution {
   Call convolve_;
 };
 
-absl::StatusOr<Convolution> MakeConvolution(const Node& node, int threads) {
-  const ThreadScope scope(threads);
-  const ForkDelay delay;  // oneDNN's cache has locks.
-  try {
-    return Convolution(node);
-  } catch (const dnnl::error& error) {
-    return Internal("oneDNN: ", error.what());
-  }
-}
-
-// A primitive divides its work when it is made, and leaves undone the share of
-// any thread that does not come. So it is made for the team that OpenMP grants,
-// and a caller that cannot have a team gets one for a single thread.
-class TeamConvolution {
- public:
-  TeamConvolution(const Node& node, int team, Convolution code)
-      : team_(team), code_(std::move(code)) {
-    Values inputs;
-    for (Value input : node.inputs()) {
-      inputs.push_back(
-          graph_.AddParameter(absl::StrCat(inputs.size()), input.type()));
-    }
-    graph_.AddNode(Node(node.def(), inputs, node.attrs(), {}, {}),
-                   {node.output().type()});
-  }
-
-  absl::Status Run(const KernelArgs& args) {
-    if (team_ > 1 && !CanStartTeam()) return RunAlone(args);
-    const ThreadScope scope(team_);
-    return code_.Run(args);
-  }
-
- private:
-  absl::Status RunAlone(KernelArgs args) {
-    if (!alone_) {
-      ABSL_ASSIGN_OR_RETURN(Convolution code,
-                            MakeConvolution(*graph_.first_node(), 1));
-      ABSL_ASSIGN_OR_RETURN(
-          scratch_, Tensor::Zeros({DType::kU8, {code.scratch_bytes()}}));
-      alone_ = std::move(code);
-    }
-    args.scratch = scratch_.mutable_data();
-    const ThreadScope scope(1);
-    return alone_->Run(args);
-  }
-
-  int team_;
-  Convolution code_;
-  Graph graph_;  // Has a copy of the node, which may not outlive Prepare().
-  std::optional<Convolution> alone_;
-  Tensor scratch_;  // Of that.
-};
-
 // Null where oneDNN's kernel is the one to use.
 decltype(&PrepareFilterGradient) OwnKernel(const Node& node) {
   if (!node.is(op::kConvFilterGrad)) {
@@ -254,6 +205,7 @@ decltype(&PrepareFilterGradient) OwnKernel(const Node& node) {
     return SuitsTapProducts(node) ? PrepareTapProducts : nullptr;
   }
   const int64_t groups = node.attrs().GetInt("groups");
+  if (SuitsWinograd(node)) return PrepareWinogradGradient;
   if (groups == 1) return PrepareFilterGradient;
   const bool depthwise =
       node.output().dim(0) == groups && node.output().dim(1) == 1;
@@ -294,13 +246,16 @@ absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
   if (const auto own = OwnKernel(node)) return own(node, context);
   // As measured: the code that oneDNN writes, and its tables.
   constexpr int64_t kHeldBytes = 200'000;
-  const int team = GrantedThreads(context.threads);
-  ABSL_ASSIGN_OR_RETURN(Convolution code, MakeConvolution(node, team));
-  const int64_t scratch_bytes = code.scratch_bytes();
-  const auto kernel =
-      std::make_shared<TeamConvolution>(node, team, std::move(code));
-  return Kernel{[kernel](const KernelArgs& args) { return kernel->Run(args); },
-                scratch_bytes, kHeldBytes};
+  const ForkDelay delay;  // oneDNN's cache has locks.
+  ABSL_RETURN_IF_ERROR(
+      ToStatus(dnnl_threadpool_interop_set_max_concurrency(context.threads)));
+  try {
+    const auto code = std::make_shared<Convolution>(node, context.threads);
+    return Kernel{[code](const KernelArgs& args) { return code->Run(args); },
+                  code->scratch_bytes(), kHeldBytes};
+  } catch (const dnnl::error& error) {
+    return Internal("oneDNN: ", error.what());
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/convolution/winograd_tiles.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/winograd.h"
@@ -16,17 +17,7 @@
 namespace benday::cpu {
 namespace {
 
-constexpr int64_t kTaps = 9;
 constexpr int64_t kWidestPanel = 64;
-
-int64_t TilesOf(Value images) {
-  return images.dim(0) * CeilDiv(images.dim(1), 2) * CeilDiv(images.dim(2), 2);
-}
-
-// An odd number of cache lines, so that the points use different sets.
-int64_t Spread(int64_t floats) {
-  return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats;
-}
 
 // Each point is a product of [tiles, channels] by [channels, filters].
 // Whichever of the two factors is smaller is transformed first, and kept whole.
@@ -41,7 +32,8 @@ class Winograd {
         result_(node.output().shape()),
         depth_(source_[3]),
         columns_(result_[3]),
-        tiles_(TilesOf(node.output())),
+        squares_(result_),
+        tiles_(squares_.count()),
         keeps_filters_(columns_ <= tiles_),
         height_(BandHeight(threads)),
         width_(BlockWidth()),
@@ -98,14 +90,6 @@ class Winograd {
   }
 
  private:
-  // The image, row and column of a tile's first result.
-  std::array<int64_t, 3> CornerOf(int64_t tile) const {
-    const int64_t across = CeilDiv(result_[2], 2);
-    const int64_t down = CeilDiv(result_[1], 2);
-    const int64_t row = tile / across;
-    return {row / down, row % down * 2, tile % across * 2};
-  }
-
   int64_t BandHeight(int threads) const {
     constexpr int64_t kMostTiles = 36;  // Their points stay in the L2 cache.
     const int64_t bands =
@@ -121,21 +105,16 @@ class Winograd {
   void TransformBand(const KernelArgs& args, int64_t band,
                      int64_t place) const {
     float* points = band_points_.In(args.scratch, place);
-    std::array<const float*, kPoints> pixels;
     const int64_t count = std::min(height_, tiles_ - band * height_);
     for (int64_t i = 0; i < RoundUp(count, kStripRows); ++i) {
-      const auto [image, row, column] = CornerOf(band * height_ + i);
-      for (int64_t p = 0; p < kPoints; ++p) {
-        const int64_t y = row + p / 4 - top_;
-        const int64_t x = column + p % 4 - left_;
-        const bool inside =
-            i < count && y >= 0 && y < source_[1] && x >= 0 && x < source_[2];
-        pixels[p] =
-            inside ? args.in<float>(0) +
-                         ((image * source_[1] + y) * source_[2] + x) * depth_
-                   : zeros_.data();
-      }
-      winograd_.tile(pixels, depth_, points + i * tile_stride_, band_step_);
+      // Spare rows of the last strip repeat a tile.
+      Tiles::Corner corner =
+          squares_.CornerOf(band * height_ + std::min(i, count - 1));
+      corner.row -= top_;
+      corner.column -= left_;
+      winograd_.tile(
+          SquareAt<4>(corner, args.in<float>(0), source_, zeros_.data()),
+          depth_, points + i * tile_stride_, band_step_);
     }
   }
 
@@ -215,20 +194,11 @@ class Winograd {
                      prefetches);
     }
 
-    std::array<float*, 4> pixels;
     for (int64_t i = 0; i < rows; ++i) {
-      const auto [image, row, column] = CornerOf(band * height_ + i);
-      for (int64_t p = 0; p < 4; ++p) {
-        const int64_t y = row + p / 2;
-        const int64_t x = column + p % 2;
-        pixels[p] =
-            y < result_[1] && x < result_[2]
-                ? args.out<float>() +
-                      ((image * result_[1] + y) * result_[2] + x) * columns_ +
-                      block * width_
-                : sums + kPoints * sum_step_;
-      }
-      winograd_.results(sums + i * width_, sum_step_, count, pixels);
+      winograd_.results(sums + i * width_, sum_step_, count,
+                        SquareAt<2>(squares_.CornerOf(band * height_ + i),
+                                    args.out<float>() + block * width_, result_,
+                                    sums + kPoints * sum_step_));
     }
   }
 
@@ -242,7 +212,8 @@ class Winograd {
   int64_t left_ = 0;
   int64_t depth_;    // The channels that are read.
   int64_t columns_;  // Those that are written.
-  int64_t tiles_;
+  Tiles squares_;
+  int64_t tiles_;  // How many.
   bool keeps_filters_;
   int64_t height_;  // Of a band, in tiles.
   int64_t width_;   // Of a block.
@@ -270,14 +241,15 @@ bool SuitsWinograd(const Node& node) {
   // Transforming the filters costs as much as this many more tiles would.
   constexpr int64_t kTilesOfOverhead = 6;
   const Value x = node.input(0);
-  const Value y = node.output();
+  const Value y = node.is(op::kConvFilterGrad) ? node.input(1) : node.output();
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   return x.rank() == 4 && node.attrs().GetInt("groups") == 1 &&
          std::ranges::all_of(*WindowOf(node), is_plain) &&
          std::min(x.dim(-1), y.dim(-1)) >= kFewestChannels &&
-         kPoints * (RoundUp(TilesOf(y), kStripRows) + kTilesOfOverhead) <
+         kPoints * (RoundUp(Tiles(y.shape()).count(), kStripRows) +
+                    kTilesOfOverhead) <
              kTaps * (y.size() / y.dim(-1));
 }
 

@@ -1,4 +1,4 @@
-// A 3x3 convolution of stride 1, or the gradient of its input, with 16
+// A 3x3 convolution of stride 1, or either of its gradients, with 16
 // multiplications for each 36 of the direct sum.
 
 #ifndef BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_
@@ -9,10 +9,13 @@
 
 namespace benday::cpu {
 
-// For an f32 conv, packed_conv or conv_input_grad with the channels last.
+// For an f32 conv, packed_conv or gradient with the channels last.
 bool SuitsWinograd(const Node& node);
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context);
+
+// For conv_filter_grad.
+Kernel PrepareWinogradGradient(const Node& node, const KernelContext& context);
 
 }  // namespace benday::cpu
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backends/cpu/onednn_threads.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/threads.h"
 #include "core/base/fork.h"
 #include "core/base/rounding.h"
 #include "core/base/tensor.h"
-#include "oneapi/dnnl/dnnl.h"
+#include "oneapi/dnnl/dnnl_threadpool.h"
 
 namespace benday::cpu {
 namespace {
@@ -92,12 +93,13 @@ void Gemm::RunOneDnn(const Product& product, float* scratch) const {
   split.Run([&](int part, int64_t begin, int64_t end) {
     Product p = product.From(0, begin * kColumns);
     p.n = std::min(p.n, (end - begin) * kColumns);
-    const ThreadScope scope(1);
+    OneDnnThreads one_thread(1);
     const ForkDelay delay;  // oneDNN writes its code on first use.
     const bool adds = WriteTerms(p);
-    if (dnnl_sgemm('N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale,
-                   p.a.data, p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0,
-                   p.c, p.c_stride) == dnnl_success) {
+    if (dnnl_threadpool_interop_sgemm(
+            'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale, p.a.data,
+            p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0, p.c, p.c_stride,
+            &one_thread) == dnnl_success) {
       return;
     }
     // It could not get its working memory. Ours is at hand.

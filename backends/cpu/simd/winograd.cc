@@ -37,6 +37,16 @@ HWY_INLINE Line<2> OfProducts(Line<4> m) {
   return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
 }
 
+HWY_INLINE Line<4> OfResultGradients(Line<2> y) {
+  return {y[0], y[0] + y[1], y[0] - y[1], hn::Neg(y[1])};
+}
+
+HWY_INLINE Line<3> OfPointGradients(Line<4> u) {
+  const Vec half = Splat(0.5F);
+  const Vec inner = (u[1] + u[2]) * half;
+  return {u[0] + inner, (u[1] - u[2]) * half, inner + u[3]};
+}
+
 // Applies one along both axes of a square. `load` and `store` take row-major
 // positions.
 template <size_t kFrom, size_t kTo, Line<kTo> (*kTransform)(Line<kFrom>),
@@ -97,9 +107,32 @@ void Results(const float* points, int64_t step, int64_t channels,
   });
 }
 
+void ResultGradients(const std::array<const float*, 4>& pixels,
+                     int64_t channels, float* points, int64_t step) {
+  ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
+    TransformSquare<2, 4, OfResultGradients>(
+        [&](int64_t pixel) HWY_ATTR { return part.Load(pixels[pixel] + i); },
+        [&](int64_t point, Vec x)
+            HWY_ATTR { part.Store(x, points + point * step + i); });
+  });
+}
+
+void FilterGradients(const float* points, int64_t step, int64_t channels,
+                     float* taps, int64_t tap_step) {
+  ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
+    TransformSquare<4, 3, OfPointGradients>(
+        [&](int64_t point)
+            HWY_ATTR { return part.Load(points + point * step + i); },
+        [&](int64_t tap, Vec x)
+            HWY_ATTR { part.Store(x, taps + tap * tap_step + i); });
+  });
+}
+
 }  // namespace
 
-WinogradRoutines MakeWinogradRoutines() { return {Filters, Tile, Results}; }
+WinogradRoutines MakeWinogradRoutines() {
+  return {Filters, Tile, Results, ResultGradients, FilterGradients};
+}
 
 }  // namespace benday::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

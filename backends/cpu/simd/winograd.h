@@ -29,6 +29,12 @@ struct WinogradRoutines {
 
   void (*results)(const float* points, int64_t step, int64_t channels,
                   const std::array<float*, 4>& pixels);
+
+  // The transposes of `results` and of `filters`, for the filters' gradient.
+  void (*result_gradients)(const std::array<const float*, 4>& pixels,
+                           int64_t channels, float* points, int64_t step);
+  void (*filter_gradients)(const float* points, int64_t step, int64_t channels,
+                           float* taps, int64_t tap_step);
 };
 
 // For the best instruction set that this machine has.
