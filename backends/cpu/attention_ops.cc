@@ -126,7 +126,7 @@ void AddAttentionOps(Registry& registry) {
                     .inputs = {3, 7},
                     .attributes = "scale:float ratio:float? stream:int? "
                                   "offset:int? zero_masked_rows:int? "
-                                  "hides:int? keeps:int?",
+                                  "hides:int? trims:int? keeps:int?",
                     .infer = Infer,
                     .decompose = Decomposed});
   }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
-    "zero_masked_rows:int?";
+    "zero_masked_rows:int? trims:int?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 

@@ -14,14 +14,10 @@
 #include "absl/strings/str_cat.h"
 #include "core/ir/op.h"
 #include "patterns/matchers.h"
+#include "patterns/padding/vocabulary.h"
 
 namespace benday::padding {
 namespace {
-
-// A key whose mask is this far below that of another gets a probability of
-// exactly zero, unless the scores themselves differ by as much. It is the mask
-// of the first BERT; later models have the lowest float, or an infinity.
-constexpr double kHidingGap = 10'000;
 
 Value WithoutBroadcast(Value value) {
   const Node* node = value.producer();
@@ -207,7 +203,8 @@ class Walk {
               x.dtype() == DType::kF32 ? std::numeric_limits<float>::lowest()
                                        : std::numeric_limits<double>::lowest());
           const Value nearest = b_.ReduceMax(b_.Sub(x, highest), {1, 2});
-          return b_.Reshape(b_.Not(b_.LessEqual(nearest, -kHidingGap)), view);
+          return b_.Reshape(b_.Not(b_.LessEqual(nearest, -op::kHidingGap)),
+                            view);
         });
     probe_.MarkAsKeys(keys);
     return keys;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/rounding.h"
+#include "core/ir/rewrite.h"
 #include "patterns/padding/needs.h"
 #include "patterns/padding/packer.h"
 #include "patterns/padding/padding.h"
@@ -134,6 +135,13 @@ absl::StatusOr<Region> MakeCounter(const Registry& registry, const Graph& probe,
   return counter;
 }
 
+Value LetAttentionTrim(OpBuilder b, const Node& attention) {
+  if (attention.attrs().GetBool(op::kTrims)) return {};
+  Attributes attrs = attention.attrs();
+  attrs.Set(op::kTrims, 1);
+  return b.Emit(op::kAttention, attention.inputs(), attrs);
+}
+
 }  // namespace
 
 absl::StatusOr<bool> SkipPadding(Program& program, const PassContext& context) {
@@ -181,6 +189,9 @@ absl::StatusOr<bool> SkipPadding(Program& program, const PassContext& context) {
   std::erase_if(sets, is_whole);
   PackRows(b, sets, needs, probe);
   ABSL_RETURN_IF_ERROR(b.status());
+  ABSL_RETURN_IF_ERROR(
+      Rewrite(context.registry, graph, {{op::kAttention, LetAttentionTrim}})
+          .status());
   return true;
 }
 

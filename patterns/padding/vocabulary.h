@@ -24,6 +24,15 @@ inline constexpr Key kMoveRows = "move_rows";
 // overwrite x.
 inline constexpr Key kDropoutRows = "dropout_rows";
 
+// A key whose mask is this far below that of another gets a probability of
+// exactly zero, unless the scores themselves differ by as much. It is the mask
+// of the first BERT; later models have the lowest float, or an infinity.
+inline constexpr double kHidingGap = 10'000;
+
+// A flag of attention and its gradient. It lets a kernel leave out such keys,
+// and queries whose dy is zero, although a NaN of theirs would have spread.
+inline constexpr char kTrims[] = "trims";
+
 }  // namespace benday::op
 
 #endif  // BENDAY_PATTERNS_PADDING_VOCABULARY_H_

@@ -19,6 +19,7 @@
 #include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
+#include "patterns/padding/vocabulary.h"
 
 namespace benday::cpu {
 namespace {
@@ -96,6 +97,7 @@ class Attention {
         offset_(node.attrs().GetInt("offset")),
         hides_(node.attrs().GetBool("hides")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
+        trims_(node.attrs().GetBool(op::kTrims)),
         has_mask_(node.input(g_.mask).scalar() != 0.0),
         mask_has_rows_(node.input(g_.mask).dim(3) == g_.keys),
         mask_stride_(node.input(g_.mask).dim(2) == 1 ? 0 : g_.keys),
@@ -120,7 +122,8 @@ class Attention {
     split_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t i = begin * blocks_per_task; i < end * blocks_per_task;
            ++i) {
-        const Block block = BlockAt(args, part, i);
+        Block block = BlockAt(args, part, i);
+        if (trims_) Trim(block);
         const Block next = BlockAt(args, part, std::min(i + 1, last));
         g_.is_gradient ? Backward(block, next) : Forward(block, next);
       }
@@ -135,6 +138,7 @@ class Attention {
     int64_t head;
     int64_t first;  // Query.
     int64_t rows;
+    int64_t keys;  // The first so many.
   };
 
   using Areas = absl::Span<const Area>;
@@ -159,7 +163,8 @@ class Attention {
             index / blocks_ / g_.heads,
             index / blocks_ % g_.heads,
             first,
-            std::min(block_rows_, g_.queries - first)};
+            std::min(block_rows_, g_.queries - first),
+            g_.keys};
   }
 
   // Of the block's queries, or of all the keys of its head.
@@ -196,6 +201,42 @@ class Attention {
     return ((block.batch * g_.heads + block.head) * g_.queries + block.first +
             row) *
            g_.keys;
+  }
+
+  // Drops the last keys if no query sees them, and the last queries if they
+  // have no gradient. What the block then leaves unwritten is zero.
+  void Trim(Block& block) const {
+    if (has_mask_ && mask_has_rows_) block.keys = VisibleKeys(block);
+    if (!g_.is_gradient) return;
+    const auto clear = [&](const Place& place, int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        std::fill_n(Out(block, place) + row * place.stride, place.width, 0.0F);
+      }
+    };
+    const auto is_zero = [&](int64_t row) {
+      const float* dy = In(block, g_.y).From(row, 0).data;
+      return std::all_of(dy, dy + g_.y.width, [](float x) { return x == 0; });
+    };
+    const int64_t rows = block.rows;
+    while (block.rows > 1 && is_zero(block.rows - 1)) --block.rows;
+    clear(g_.q, block.rows, rows);
+    if (block.first > 0) return;
+    clear(g_.k, block.keys, g_.keys);
+    clear(g_.v, block.keys, g_.keys);
+  }
+
+  // Comparing with the first key spares a search for the highest.
+  int64_t VisibleKeys(const Block& block) const {
+    const Matrix mask = Mask(block, nullptr);
+    int64_t visible = 1;
+    for (int64_t row = mask.stride == 0 ? 1 : block.rows; row-- > 0;) {
+      const float* terms = mask.From(row, 0).data;
+      int64_t end = g_.keys;
+      while (end > visible && terms[end - 1] - terms[0] <= -op::kHidingGap)
+        --end;
+      visible = end;
+    }
+    return visible;
   }
 
   void Multiply(const Block& block, const Product& product, Areas later) const {
@@ -239,7 +280,7 @@ class Attention {
     Multiply(block,
              {.m = block.rows,
               .k = g_.q.width,
-              .n = g_.keys,
+              .n = block.keys,
               .a = In(block, g_.q),
               .b = In(block, g_.k).Transposed(),
               .c = scores,
@@ -262,7 +303,7 @@ class Attention {
     for (int64_t row = 0; row < block.rows; ++row) {
       const float* mask = block.args.in<float>(g_.mask) +
                           mask_.OffsetOf(FirstScore(block, row));
-      for (int64_t key = 0; key < g_.keys; ++key) {
+      for (int64_t key = 0; key < block.keys; ++key) {
         if (mask[mask_has_rows_ ? key : 0] == kHidden) {
           rows[row * stride_ + key] = value;
         }
@@ -275,7 +316,7 @@ class Attention {
   const float* Probabilities(const Block& block, Areas later) const {
     float* scores = Scores(block);
     float* p = g_.keeps ? block.args.out<float>(1) + KeptOffset(block) : scores;
-    const RowBlock all = {block.rows, g_.keys, stride_};
+    const RowBlock all = {block.rows, block.keys, stride_};
     ComputeScores(block, later);
     rows_.softmax(scores, p, all, zero_masked_rows_);
     if (hides_ && IsSpoilt(block, p)) {
@@ -285,7 +326,7 @@ class Attention {
     }
     for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
       float* first = p + row * stride_;
-      if (std::isnan(*first)) std::fill_n(first, g_.keys, 0.0F);
+      if (std::isnan(*first)) std::fill_n(first, block.keys, 0.0F);
     }
     return p;
   }
@@ -296,7 +337,7 @@ class Attention {
     const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
     for (int64_t row = 0; row < block.rows; ++row) {
       rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_,
-                    from + row * stride_, to + row * stride_, g_.keys);
+                    from + row * stride_, to + row * stride_, block.keys);
     }
     return to;
   }
@@ -307,7 +348,7 @@ class Attention {
                     Areas later) const {
     Multiply(block,
              {.m = block.rows,
-              .k = g_.keys,
+              .k = block.keys,
               .n = input.width,
               .a = {scores, stride_},
               .b = In(block, input),
@@ -323,7 +364,7 @@ class Attention {
                     Areas later) const {
     float* sum = Out(block, output);
     Multiply(block,
-             {.m = g_.keys,
+             {.m = block.keys,
               .k = block.rows,
               .n = input.width,
               .a = Matrix{scores, stride_}.Transposed(),
@@ -348,14 +389,15 @@ class Attention {
     Multiply(block,
              {.m = block.rows,
               .k = g_.v.width,
-              .n = g_.keys,
+              .n = block.keys,
               .a = In(block, g_.y),
               .b = In(block, g_.v).Transposed(),
               .c = d_scores,
               .c_stride = stride_},
              {Kept(block), ColdOut(block, g_.v)});
     Drop(block, d_scores, d_scores);
-    rows_.softmax_grad(p, d_scores, d_scores, {block.rows, g_.keys, stride_});
+    rows_.softmax_grad(p, d_scores, d_scores,
+                       {block.rows, block.keys, stride_});
     if (hides_ && IsSpoilt(block, d_scores)) FillHidden(block, 0, d_scores);
     AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.v,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
@@ -378,6 +420,7 @@ class Attention {
   int64_t offset_;
   bool hides_;
   bool zero_masked_rows_;
+  bool trims_;
   bool has_mask_;
   bool mask_has_rows_;
   int64_t mask_stride_;

@@ -80,8 +80,8 @@ Cases Elementwise() {
         R"(h = cast(x) to="bf16" y = add(h, h))",
         "a = mul(x, z) b = tanh(a) c = sub(b, x) y = mul(c, a)",
         "y = dropout(x, i64[]{5}) ratio=0.3 stream=2",
-        "i = iota() size=$0 r = mul(i, i64[]{2}) "
-        "y = dropout_rows(x, i64[]{5}, r) of=999 ratio=0.3 stream=2 offset=7",
+        R"(i = iota() size=$0 r = mul(i, i64[]{2})
+           y = dropout_rows(x, i64[]{5}, r) of=999 ratio=0.3 stream=2 offset=7)",
         "y = random(i64[]{5}) stream=2 shape=[$0,$1]"}) {
     Expand(cases, GraphOf("x: f32[$0,$1], z: f32[$0,1]", node), Matrices());
   }
@@ -210,6 +210,23 @@ Cases Attention() {
          {1, 37, 16, 16},
          {13, 21, 5, 9},
          {101, 701, 3, 2}});
+  }
+  // Padding, and a causal mask, of queries whose second half has no gradient.
+  for (const char* hidden : {"less(ends, j)", "less(i, j)"}) {
+    Expand(cases,
+           GraphOf("q: f32[2,$0,3,5], k: f32[2,$1,3,5], v: f32[2,$1,3,9], "
+                   "raw: f32[2,$0,3,9]",
+                   absl::StrFormat(
+                       R"(s = iota() size=$0 i = reshape(s) shape=[1,1,$0,1]
+        j = iota() size=$1 ends = reshape(i64[2]{0,$2}) shape=[2,1,1,1]
+        hide = %s m = select(hide, f32[]{-10000}, f32[]{0})
+        rows = reshape(s) shape=[$0,1,1] late = less(i64[]{$2}, rows)
+        dy = select(late, f32[]{0}, raw)
+        y = attention(q, k, v, m, i64[]{3}) scale=0.4 ratio=0.2 trims=1
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, dy) scale=0.4 ratio=0.2 trims=1)",
+                       hidden),
+                   "y, dq, dk, dv"),
+           {{13, 21, 6}, {101, 701, 40}});
   }
   Expand(cases,
          GraphOf("x: f32[2,$0,3,2,$1], dy: f32[2,$0,2,$1], m: f32[2,1,1,$0]",
