@@ -40,6 +40,7 @@ benday_public_library(
         "base/rounding.h",
         "base/scratch_file.h",
         "base/status.h",
+        "base/string_elements.h",
         "base/tensor.h",
         "base/tensor_type.h",
         "ir/alias_analysis.h",

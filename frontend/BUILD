@@ -14,6 +14,7 @@ benday_library(
         "//ops/convolution:window",
         "//ops/graphcore:vocabulary",
         "//ops/losses:vocabulary",
+        "//patterns/precision:options",
         "//patterns/strategy:options",
         "//third_party:crc32c",
     ],

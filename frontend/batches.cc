@@ -126,6 +126,21 @@ absl::StatusOr<Batches> Split(const BatchAxis& axis, TensorMap data,
       .batch_size = size};
 }
 
+absl::crc32c_t Extended(absl::crc32c_t crc, const Tensor& tensor, int64_t first,
+                        int64_t count) {
+  if (tensor.dtype() != DType::kString) {
+    const int64_t width = ByteWidth(tensor.dtype());
+    return absl::ExtendCrc32c(
+        crc, {static_cast<const char*>(tensor.data()) + (first * width),
+              static_cast<size_t>(count * width)});
+  }
+  for (int64_t i = first; i < first + count; ++i) {
+    crc = absl::ExtendCrc32cByZeroes(
+        absl::ExtendCrc32c(crc, tensor.StringAt(i)), 1);
+  }
+  return crc;
+}
+
 }  // namespace
 
 uint64_t DigestRows(const TensorMap& batch) {
@@ -140,13 +155,12 @@ uint64_t DigestRows(const TensorMap& batch) {
       const bool has_rows =
           !tensor.shape().empty() && tensor.shape()[0] == rows;
       if (!has_rows && row > 0) continue;
-      const int64_t bytes = has_rows ? tensor.bytes() / rows : tensor.bytes();
-      const std::string_view elements(
-          static_cast<const char*>(tensor.data()) + row * bytes, bytes);
+      const int64_t count = has_rows ? tensor.size() / rows : tensor.size();
       if (has_rows) {
-        crc = absl::ExtendCrc32c(crc, elements);
+        crc = Extended(crc, tensor, row * count, count);
       } else {
-        sum += static_cast<uint32_t>(absl::ComputeCrc32c(elements));
+        sum += static_cast<uint32_t>(
+            Extended(absl::crc32c_t{0}, tensor, 0, count));
       }
     }
     // A CRC is linear, so sums of bare ones would miss labels that swap rows.

@@ -18,9 +18,31 @@ bool IsOneOf(std::string_view word, Words words) {
   return std::ranges::find(words, word) != words.end();
 }
 
-bool IsOp(const ModelNode* node, Words op_types) {
-  return node != nullptr && node->domain.empty() && !node->inputs.empty() &&
+namespace {
+
+bool IsOpOf(std::string_view domain, const ModelNode* node, Words op_types) {
+  return node != nullptr && node->domain == domain && !node->inputs.empty() &&
          !node->outputs.empty() && IsOneOf(node->op_type, op_types);
+}
+
+}  // namespace
+
+bool IsOp(const ModelNode* node, Words op_types) {
+  return IsOpOf("", node, op_types);
+}
+
+bool IsMicrosoftOp(const ModelNode* node, Words op_types) {
+  return IsOpOf("com.microsoft", node, op_types);
+}
+
+bool IsMlOp(const ModelNode* node, Words op_types) {
+  return IsOpOf("ai.onnx.ml", node, op_types);
+}
+
+std::string ScoresBehind(const ModelGraph& graph, const std::string& output) {
+  const ModelNode* node =
+      graph.FindProducer(TraceBack(graph, output, {"Identity"}));
+  return IsMlOp(node, {"ZipMap"}) ? node->inputs[0] : output;
 }
 
 bool MatchesPattern(const std::string& name, const std::string& pattern) {

@@ -24,6 +24,13 @@ bool IsOneOf(std::string_view word, Words words);
 // Whether `node` is not null, and is one of these ops of ONNX's own.
 bool IsOp(const ModelNode* node, Words op_types);
 
+// Likewise for ONNX Runtime's own ops, and for those of ai.onnx.ml.
+bool IsMicrosoftOp(const ModelNode* node, Words op_types);
+bool IsMlOp(const ModelNode* node, Words op_types);
+
+// What a ZipMap reads, if it gives `output`. Otherwise `output`.
+std::string ScoresBehind(const ModelGraph& graph, const std::string& output);
+
 // Whether `name` is `pattern`, or matches it as a glob.
 bool MatchesPattern(const std::string& name, const std::string& pattern);
 

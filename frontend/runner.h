@@ -13,6 +13,7 @@
 #include "core/model/model.h"
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
+#include "patterns/precision/precision.h"  // IWYU pragma: export
 
 namespace benday {
 
@@ -27,12 +28,13 @@ class Runner {
                                        SessionOptions options = {
                                            .device = kDefaultDevice});
 
-  // Every output of the model. They belong to the caller.
+  // Every output of the model. They belong to the caller. For those that are no
+  // tensors, see ContainerName().
   absl::StatusOr<TensorMap> Run(const TensorMap& inputs) {
     return session_->Run(task_, inputs);
   }
 
-  // As in Session. These run nothing, so `inputs` may be placeholders.
+  // As in Session.
   absl::StatusOr<MemoryPlan> Plan(const TensorMap& inputs) {
     return session_->Plan(task_, inputs);
   }

@@ -16,6 +16,7 @@
 #include "frontend/weights/initializer_traits.h"
 #include "frontend/weights/initializer_uses.h"
 #include "frontend/weights/module_paths.h"
+#include "frontend/weights/quantization.h"
 #include "frontend/weights/shared_weights.h"
 
 namespace benday {
@@ -68,11 +69,13 @@ absl::StatusOr<std::vector<size_t>> Match(
 }
 
 absl::Status TrainOnly(const ModelGraph& graph,
+                       const Quantization& quantization,
                        const std::vector<std::string>& patterns,
                        std::vector<WeightChoice>& choices) {
   const std::vector<std::string> statistics = RunningStatistics(graph);
   const auto can_train = [&](const WeightChoice& choice) {
     return IsFloat(choice.type.dtype) && choice.copy_of.empty() &&
+           !quantization.fixed.contains(choice.name) &&
            std::ranges::count(statistics, choice.name) == 0;
   };
   std::set<size_t> picked;
@@ -115,11 +118,17 @@ absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
     const std::vector<std::string>& roots, const WeightSelection& selection) {
   InitializerUses all_uses = FindInitializerUses(registry, graph, roots);
   std::vector<Verdict> verdicts = JudgeInitializers(graph, all_uses);
+  const Quantization quantization(registry, graph);
   const ModulePaths modules(graph);
   std::vector<WeightChoice> choices;
   for (const Initializer& initializer : graph.initializers) {
     const Uses& uses = all_uses[initializer.name];
     auto& [trains, reason] = verdicts[choices.size()];
+    if (const auto fixed = quantization.fixed.find(initializer.name);
+        fixed != quantization.fixed.end()) {
+      trains = false;
+      reason = fixed->second;
+    }
     choices.push_back({initializer.name, initializer.tensor.type(), trains,
                        std::move(reason),
                        trains ? NoteOnSharing(initializer.tensor, uses) : "",
@@ -130,7 +139,8 @@ absl::StatusOr<std::vector<WeightChoice>> ChooseWeights(
   FindTies(graph, choices);
 
   if (selection.train) {
-    ABSL_RETURN_IF_ERROR(TrainOnly(graph, *selection.train, choices));
+    ABSL_RETURN_IF_ERROR(
+        TrainOnly(graph, quantization, *selection.train, choices));
   }
   for (const std::string& pattern : selection.freeze) {
     ABSL_ASSIGN_OR_RETURN(std::vector<size_t> matches,

@@ -103,6 +103,9 @@ class Trainer {
   virtual Schedule schedule() const = 0;
   virtual double learning_rate() const = 0;  // Of the next step.
 
+  // Whether the Precision among the session's options rounds on its device.
+  virtual bool rounds_to_bfloat16() const = 0;
+
   virtual int64_t steps() const = 0;  // The updates made so far.
 
   // What a batch holds, and what the model gives.

@@ -29,6 +29,7 @@ benday_library(
         "//ops/convolution",
         "//ops/ordering",
         "//ops/primitives",
+        "//ops/quantized",
     ],
 )
 

@@ -211,7 +211,8 @@ TEST(GradientsTest, OnlyPrimitivesWithoutADerivativeLackARule) {
   const std::set<std::string> expected = {
       "and", "check_range", "equal", "iota", "less", "less_equal", "not", "or",
       "random", "shift_left", "shift_right", "top_indices", "window_argmax",
-      "xor", "order_rows", "unpack_nibbles",
+      "xor", "order_rows", "unpack_bits", "dequantize", "find", "nonzero",
+      "suppress", "unique",
       // Strategies add these after the backward pass.
       "all_gather", "replica_index", "restore", "shard", "stage", "stash",
       "zeros", "agree", "finish_exchange", "start_exchange", "term"};

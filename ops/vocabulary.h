@@ -49,6 +49,9 @@ inline constexpr Key kPow = "pow";
 inline constexpr Key kMax = "max";
 inline constexpr Key kMin = "min";
 
+// With the flag `through`, floor, round, max and min pass the gradient to their
+// first operand unchanged, as a quantiser's must.
+
 // Logical on bool, and bitwise on integers.
 inline constexpr Key kNot = "not";
 inline constexpr Key kAnd = "and";
@@ -115,9 +118,8 @@ inline constexpr Key kGather = "gather";
 // that is out of range does nothing. May overwrite x.
 inline constexpr Key kScatter = "scatter";
 
-// unpack_nibbles(x: u8) to="i4" shape=[..]: the 4-bit integers that x has two
-// of in each byte, the low half first.
-inline constexpr Key kUnpackNibbles = "unpack_nibbles";
+// unpack_bits(x: u8) to="i4" shape=[..]: as Tensor::Unpacked().
+inline constexpr Key kUnpackBits = "unpack_bits";
 
 // iota() size=N: the i64 vector 0, 1, ..., N - 1.
 inline constexpr Key kIota = "iota";

@@ -13,6 +13,7 @@ benday_library(
         "//patterns/padding",
         "//patterns/pipeline",
         "//patterns/place",
+        "//patterns/precision",
         "//patterns/recognize",
         "//patterns/recompute",
         "//patterns/replicate",

@@ -23,6 +23,7 @@ benday_plugin(
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
         "//ops/convolution:window",
+        "//ops/quantized:vocabulary",
         "//optimizers:vocabulary",
         "//patterns/padding:vocabulary",
         "//third_party:onednn",

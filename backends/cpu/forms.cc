@@ -1,7 +1,10 @@
 #include "backends/cpu/forms.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <numeric>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -80,15 +83,57 @@ void Reorder(const Walk& walk, DType dtype, const void* from, void* to) {
   }
 }
 
-template <bool kPacks>
-absl::StatusOr<Tensor> Reordered(const Tensor& from, std::string_view form) {
-  if (!HasForm(from.type(), form)) {
-    return Internal(from.type().ToString(), " has no form '", form, "'");
+// Transposes a matrix of `cell` bytes for each element, a cycle at a time.
+void TransposeCells(std::byte* cells, int64_t rows, int64_t columns,
+                    int64_t cell) {
+  std::vector<bool> is_placed(rows * columns);
+  std::vector<std::byte> first(cell);
+  for (int64_t start = 0; start < rows * columns; ++start) {
+    if (is_placed[start]) continue;
+    std::memcpy(first.data(), cells + (start * cell), cell);
+    for (int64_t to = start; !is_placed[to];) {
+      const int64_t from = (to % rows * columns) + (to / rows);
+      std::memcpy(cells + (to * cell),
+                  from == start ? first.data() : cells + (from * cell), cell);
+      is_placed[to] = true;
+      to = from;
+    }
   }
-  ABSL_ASSIGN_OR_RETURN(Tensor to, Tensor::Zeros(from.type()));
-  Reorder<kPacks>(Walk(from.shape(), form), from.dtype(), from.data(),
-                  to.mutable_data());
-  return to;
+}
+
+// Fresh pages cost several times what copying does. So bands of the weight pass
+// through a small buffer: of whole panels where those are adjacent, and else of
+// some terms, whose pieces of panels then change places.
+template <bool kPacks>
+absl::Status ReorderInPlace(std::byte* weight, const TensorType& type,
+                            std::string_view form) {
+  if (!HasForm(type, form))
+    return Internal(type.ToString(), " has no form '", form, "'");
+  constexpr int64_t kMostTerms = 64;
+  constexpr int64_t kFewestTerms = 8;
+  const int64_t lanes = GetGemmRoutines().panel_columns;
+  const int64_t width = ByteWidth(type.dtype);
+  const Walk whole(type.shape, form);
+  Walk band = whole;
+  if (whole.column_step > 1) {
+    band.columns = std::min(lanes, whole.columns);
+  } else if (whole.columns % lanes == 0 && whole.terms % kFewestTerms == 0) {
+    band.terms = std::gcd(whole.terms, kMostTerms);
+  }
+  const int64_t bytes = band.columns * band.terms * band.taps * width;
+  ABSL_ASSIGN_OR_RETURN(Tensor buffer, Tensor::Zeros({DType::kU8, {bytes}}));
+  const int64_t bands = whole.terms / band.terms;
+  const int64_t panels = whole.columns / lanes;
+  const int64_t cell = band.terms * lanes * width;
+  if (bands > 1 && !kPacks) TransposeCells(weight, panels, bands, cell);
+  for (int64_t at = 0; at < type.bytes(); at += bytes) {
+    const int64_t size = std::min(bytes, type.bytes() - at);
+    band.columns = size / width / band.terms / band.taps;
+    std::memcpy(buffer.mutable_data(), weight + at, size);
+    Reorder<kPacks>(band, type.dtype, buffer.data(), weight + at);
+  }
+  if (bands > 1 && kPacks) TransposeCells(weight, bands, panels, cell);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -118,14 +163,16 @@ Kernel PrepareUnpack(const Node& node, const KernelContext& /*context*/) {
   }};
 }
 
-absl::StatusOr<Tensor> CpuMemory::Pack(const Tensor& plain,
-                                       std::string_view form) {
-  return Reordered</*kPacks=*/true>(plain, form);
+absl::Status CpuMemory::Pack(const Buffer& weight, const TensorType& type,
+                             std::string_view form) {
+  return ReorderInPlace</*kPacks=*/true>(
+      static_cast<std::byte*>(weight.start.get()), type, form);
 }
 
-absl::StatusOr<Tensor> CpuMemory::Unpack(const Tensor& packed,
-                                         std::string_view form) {
-  return Reordered</*kPacks=*/false>(packed, form);
+absl::Status CpuMemory::Unpack(const Buffer& weight, const TensorType& type,
+                               std::string_view form) {
+  return ReorderInPlace</*kPacks=*/false>(
+      static_cast<std::byte*>(weight.start.get()), type, form);
 }
 
 }  // namespace benday::cpu

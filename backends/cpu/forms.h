@@ -35,10 +35,10 @@ Kernel PrepareUnpack(const Node& node, const KernelContext& context);
 
 class CpuMemory final : public host::HostMemory {
  public:
-  absl::StatusOr<Tensor> Pack(const Tensor& plain,
-                              std::string_view form) override;
-  absl::StatusOr<Tensor> Unpack(const Tensor& packed,
-                                std::string_view form) override;
+  absl::Status Pack(const Buffer& weight, const TensorType& type,
+                    std::string_view form) override;
+  absl::Status Unpack(const Buffer& weight, const TensorType& type,
+                      std::string_view form) override;
 };
 
 }  // namespace benday::cpu

@@ -9,6 +9,7 @@
 
 #include "core/base/dtype.h"
 #include "core/ir/graph.h"
+#include "core/ir/op.h"
 #include "ops/vocabulary.h"
 
 namespace benday::cpu {
@@ -29,7 +30,41 @@ inline constexpr std::string_view kMatMulAdd = "cpu.matmul_add";
 // tensor of its own size, which it may overwrite. It takes `form` too.
 inline constexpr std::string_view kMatMulMul = "cpu.matmul_mul";
 
-// Whether a product may become one.
+// coded_matmul(a, codes, scales, zeros, term...) multiplies=0 transpose_b=0,
+// with dequantize's attributes: matmul_add, or with the flag matmul_mul, whose
+// b is what that gives.
+inline constexpr std::string_view kCodedMatMul = "cpu.coded_matmul";
+
+// onednn_matmul(a, b, term...) multiplies=0: likewise, for factors that are
+// both f32 or both bf16. onednn_conv(x, z) of="conv": that convolution or
+// gradient, with its attributes, for such operands. Their sums and results are
+// f32.
+inline constexpr std::string_view kOneDnnMatMul = "cpu.onednn_matmul";
+inline constexpr std::string_view kOneDnnConv = "cpu.onednn_conv";
+
+// Which inputs of such a product are which terms. It lacks those that are 0.
+struct Terms {
+  explicit Terms(const Node& product) {
+    const int first = product.is(kCodedMatMul) ? 4 : 2;
+    const bool multiplies =
+        product.is(kMatMulMul) || product.attrs().GetBool("multiplies");
+    for (int i = first; i < product.input_count(); ++i) {
+      const bool is_whole = product.input(i).size() == product.output().size();
+      (multiplies ? factor : (is_whole ? addend : bias)) = i;
+    }
+  }
+
+  int bias = 0;
+  int addend = 0;
+  int factor = 0;
+};
+
+// The type of a product of these types under `attrs`, if `terms` suit it.
+absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
+                                   const Attributes& attrs,
+                                   const Values& terms);
+
+// Whether a product may become a matmul_mul.
 bool TakesFactor(const Node& product);
 
 // gelu_and_derivative(x) -> y, dy/dx, with gelu's attribute, for f32.

@@ -8,6 +8,7 @@ benday_plugin(
         "//backends/host:kernel_support",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
+        "//ops/quantized:vocabulary",
     ],
 )
 

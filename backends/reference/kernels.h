@@ -33,7 +33,9 @@ void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);
 void AddMovementKernels(Registry& registry);
 void AddOrderingKernels(Registry& registry);
+void AddQuantizedKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);
+void AddSelectionKernels(Registry& registry);
 void AddTransferKernels(Registry& registry);
 
 void AddEvaluator(Registry& registry);

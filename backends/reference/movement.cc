@@ -119,12 +119,10 @@ Kernel PrepareScatter(const Node& node) {
                    [&]<typename T>(T) { return PrepareScatterOn<T>(node); });
 }
 
-Kernel PrepareUnpackNibbles(const Node& node) {
-  return {[size = node.output().size()](const KernelArgs& args) {
-    const auto* pairs = args.in<uint8_t>();
-    auto* nibbles = args.out<uint8_t>();
-    for (int64_t i = 0; i < size; ++i)
-      nibbles[i] = (pairs[i / 2] >> (i % 2 * 4)) & 0xF;
+Kernel PrepareUnpackBits(const Node& node) {
+  return {[bits = BitWidth(node.output().dtype()),
+           size = node.output().size()](const KernelArgs& args) {
+    UnpackBits(args.in<uint8_t>(), bits, size, args.out<uint8_t>());
     return absl::OkStatus();
   }};
 }
@@ -132,7 +130,7 @@ Kernel PrepareUnpackNibbles(const Node& node) {
 }  // namespace
 
 void AddMovementKernels(Registry& registry) {
-  AddKernel(registry, op::kUnpackNibbles, PrepareUnpackNibbles);
+  AddKernel(registry, op::kUnpackBits, PrepareUnpackBits);
   AddKernel(registry, op::kUpdateSlice, PrepareUpdateSlice);
   AddKernel(registry, op::kBroadcast, PrepareRead<host::BroadcastSource>);
   AddKernel(registry, op::kTranspose, PrepareRead<host::TransposeSource>);

@@ -33,7 +33,9 @@ void AddAll(Registry& registry) {
   AddElementwiseKernels(registry);
   AddMovementKernels(registry);
   AddOrderingKernels(registry);
+  AddQuantizedKernels(registry);
   AddReductionKernels(registry);
+  AddSelectionKernels(registry);
 }
 
 }  // namespace

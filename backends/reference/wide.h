@@ -1,6 +1,7 @@
 // Arithmetic for all element types in three *wide* ones: double, int64_t, and
-// uint64_t (which also serves for bool). A kernel loads its operands as the
-// wide type, computes, and stores, which rounds floats once and wraps integers.
+// uint64_t (which also serves for bool and strings). A kernel loads its
+// operands as the wide type, computes, and stores, which rounds floats once and
+// wraps integers.
 
 #ifndef BENDAY_BACKENDS_REFERENCE_WIDE_H_
 #define BENDAY_BACKENDS_REFERENCE_WIDE_H_
@@ -23,7 +24,8 @@ namespace benday::reference {
 template <typename Visitor>
 decltype(auto) VisitWide(DType dtype, const Visitor& visit) {
   if (IsFloat(dtype) || IsStorageOnly(dtype)) return visit(double{});
-  if (dtype == DType::kBool || IsUnsigned(dtype)) return visit(uint64_t{});
+  if (dtype == DType::kBool || dtype == DType::kString || IsUnsigned(dtype))
+    return visit(uint64_t{});
   return visit(int64_t{});
 }
 

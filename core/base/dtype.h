@@ -26,25 +26,31 @@ enum class DType : uint8_t {
   kF64,
 
   // For storage only: they are cast and moved, but have no arithmetic. Each
-  // element takes a byte in memory, of which a 4-bit integer uses the low half.
+  // element takes a byte in memory, of which a narrower one uses the low bits.
   kF8E4M3FN,
   kF8E4M3FNUZ,
   kF8E5M2,
   kF8E5M2FNUZ,
   kF8E8M0,
+  kF4E2M1,
   kI4,
   kU4,
+  kI2,
+  kU2,
+
+  kString,  // See string_elements.h.
 };
 
 using Half = _Float16;
 using BFloat16 = __bf16;
 
-int64_t ByteWidth(DType dtype);
+int64_t ByteWidth(DType dtype);  // In memory.
+int BitWidth(DType dtype);       // In a file, which packs narrow elements.
 bool IsFloat(DType dtype);
 bool IsInteger(DType dtype);  // Signed or not; bool is no integer.
 bool IsUnsigned(DType dtype);
-bool IsStorageOnly(DType dtype);  // Then it is none of the above.
-bool IsFourBit(DType dtype);
+bool IsStorageOnly(DType dtype);    // Then it is none of the above.
+bool IsNarrowInteger(DType dtype);  // Of 2 or 4 bits, and so storage-only.
 
 // The short name that the text IR uses, such as "f32", and its inverse.
 std::string_view DTypeName(DType dtype);
@@ -59,7 +65,7 @@ std::optional<DType> DTypeFromOnnx(int64_t code);
 int OnnxCode(DType dtype);
 
 // Calls `visit(T{})`, where T is the C++ type that holds `dtype`, or for a
-// storage-only type its bits.
+// storage-only type or a string its bits.
 template <typename Visitor>
 decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
   switch (dtype) {
@@ -79,14 +85,18 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kF8E5M2:
     case DType::kF8E5M2FNUZ:
     case DType::kF8E8M0:
+    case DType::kF4E2M1:
     case DType::kI4:
     case DType::kU4:
+    case DType::kI2:
+    case DType::kU2:
       return visit(uint8_t{});
     case DType::kU16:
       return visit(uint16_t{});
     case DType::kU32:
       return visit(uint32_t{});
     case DType::kU64:
+    case DType::kString:
       return visit(uint64_t{});
     case DType::kF16:
       return visit(Half{});

@@ -31,6 +31,11 @@ class Extensions {
     return *this;
   }
 
+  // Takes the values of the types that it has none of.
+  void AddDefaults(const Extensions& defaults) {
+    values_.insert(defaults.values_.begin(), defaults.values_.end());
+  }
+
   // A default T if none has been set.
   template <Extension T>
   const T& Get() const {

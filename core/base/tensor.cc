@@ -10,11 +10,15 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "core/base/internal/storage_type.h"
+#include "core/base/rounding.h"
+#include "core/base/string_elements.h"
 
 namespace benday {
 namespace {
@@ -62,10 +66,11 @@ constexpr int64_t kStorageBlock = 256;
 void CastStored(DType from, const void* source, DType to, void* destination,
                 int64_t count) {
   auto* bytes = static_cast<uint8_t*>(destination);
-  if (IsFourBit(to)) {
+  if (IsNarrowInteger(to)) {
+    const int mask = (1 << BitWidth(to)) - 1;
     std::array<int64_t, kStorageBlock> whole;
     CastElements(from, source, DType::kI64, whole.data(), count);
-    for (int64_t i = 0; i < count; ++i) bytes[i] = whole[i] & 0xF;
+    for (int64_t i = 0; i < count; ++i) bytes[i] = whole[i] & mask;
     return;
   }
   std::array<double, kStorageBlock> reals;
@@ -77,8 +82,10 @@ void CastStored(DType from, const void* source, DType to, void* destination,
     CastElements(from, source, DType::kF64, reals.data(), count);
   }
   if (IsStorageOnly(to)) {
-    for (int64_t i = 0; i < count; ++i) bytes[i] = EncodeFloat8(to, reals[i]);
-  } else if (IsFourBit(from) && IsInteger(to)) {  // Wraps, as integers do.
+    for (int64_t i = 0; i < count; ++i)
+      bytes[i] = EncodeNarrowFloat(to, reals[i]);
+  } else if (IsNarrowInteger(from) &&
+             IsInteger(to)) {  // Wraps, as integers do.
     std::array<int8_t, kStorageBlock> whole;
     CastElements(DType::kF64, reals.data(), DType::kI8, whole.data(), count);
     CastElements(DType::kI8, whole.data(), to, destination, count);
@@ -108,6 +115,20 @@ void CastElements(DType from, const void* source, DType to, void* destination,
   });
 }
 
+TensorType PackedType(const TensorType& type) {
+  const int bits = BitWidth(type.dtype);
+  if (bits >= 8) return type;
+  return {DType::kU8, {CeilDiv(type.size(), 8 / bits)}};
+}
+
+void UnpackBits(const uint8_t* packed, int bits, int64_t count,
+                uint8_t* bytes) {
+  const int mask = (1 << bits) - 1;
+  for (int64_t i = 0; i < count; ++i) {
+    bytes[i] = (packed[i * bits / 8] >> (i * bits % 8)) & mask;
+  }
+}
+
 absl::StatusOr<Tensor> Tensor::Zeros(TensorType type) {
   ABSL_RETURN_IF_ERROR(type.Validate());
   Tensor tensor = Placeholder(std::move(type));
@@ -119,8 +140,24 @@ absl::StatusOr<Tensor> Tensor::Zeros(TensorType type) {
   return tensor;
 }
 
+Tensor Tensor::OfStrings(Shape shape, std::vector<std::string> texts) {
+  struct Storage {
+    std::vector<std::string> texts;
+    std::vector<StringElement> elements;
+  };
+  Tensor tensor = Placeholder({DType::kString, std::move(shape)});
+  const auto storage = std::make_shared<Storage>(std::move(texts));
+  for (const std::string& text : storage->texts) {
+    storage->elements.push_back(&text);
+  }
+  storage->elements.resize(tensor.size() + 1);  // Never without an address.
+  tensor.data_ = {storage, static_cast<void*>(storage->elements.data())};
+  return tensor;
+}
+
 Tensor Tensor::Scalar(DType dtype, double value) {
   Tensor tensor = *Zeros({dtype, {}});
+  if (dtype == DType::kString) return tensor;
   CastElements(DType::kF64, &value, dtype, tensor.mutable_data(), 1);
   return tensor;
 }
@@ -161,8 +198,18 @@ Ints Tensor::ToInts() const {
   return result;
 }
 
+std::string_view Tensor::StringAt(int64_t index) const {
+  return TextOf(values<StringElement>()[index]);
+}
+
 absl::StatusOr<Tensor> Tensor::Clone() const {
   if (!has_data()) return *this;
+  if (dtype() == DType::kString) {
+    std::vector<std::string> texts;
+    texts.reserve(size());
+    for (int64_t i = 0; i < size(); ++i) texts.emplace_back(StringAt(i));
+    return OfStrings(shape(), std::move(texts));
+  }
   ABSL_ASSIGN_OR_RETURN(Tensor copy, Zeros(type_));
   std::memcpy(copy.mutable_data(), data(), bytes());
   return copy;
@@ -170,10 +217,38 @@ absl::StatusOr<Tensor> Tensor::Clone() const {
 
 absl::StatusOr<Tensor> Tensor::Cast(DType dtype) const {
   if (dtype == type_.dtype) return *this;
+  if (dtype == DType::kString || type_.dtype == DType::kString) {
+    return Invalid("cannot convert ", LongDTypeName(type_.dtype), " to ",
+                   LongDTypeName(dtype));
+  }
   if (!has_data()) return Placeholder({dtype, shape()});
   ABSL_ASSIGN_OR_RETURN(Tensor result, Zeros({dtype, shape()}));
   CastElements(type_.dtype, data(), dtype, result.mutable_data(), size());
   return result;
+}
+
+absl::StatusOr<Tensor> Tensor::Packed() const {
+  const int bits = BitWidth(dtype());
+  if (bits >= 8) return *this;
+  if (!has_data()) return Placeholder(PackedType(type_));
+  ABSL_ASSIGN_OR_RETURN(Tensor packed, Zeros(PackedType(type_)));
+  const absl::Span<const uint8_t> from = values<uint8_t>();
+  const absl::Span<uint8_t> to = packed.mutable_values<uint8_t>();
+  for (size_t i = 0; i < from.size(); ++i) {
+    to[i * bits / 8] |= (from[i] & ((1 << bits) - 1)) << (i * bits % 8);
+  }
+  return packed;
+}
+
+absl::StatusOr<Tensor> Tensor::Unpacked(const TensorType& type) const {
+  if (BitWidth(type.dtype) >= 8) return *this;
+  if (type_ != PackedType(type) || !has_data()) {
+    return Invalid(type_.ToString(), " does not hold ", type.ToString());
+  }
+  ABSL_ASSIGN_OR_RETURN(Tensor elements, Zeros(type));
+  UnpackBits(values<uint8_t>().data(), BitWidth(type.dtype), type.size(),
+             elements.mutable_values<uint8_t>().data());
+  return elements;
 }
 
 Tensor Tensor::Reshaped(Shape shape) const {
@@ -185,8 +260,13 @@ Tensor Tensor::Reshaped(Shape shape) const {
 bool Tensor::operator==(const Tensor& other) const {
   if (type_ != other.type_) return false;
   if (data() == other.data()) return true;
-  return has_data() && other.has_data() &&
-         std::memcmp(data(), other.data(), bytes()) == 0;
+  if (!has_data() || !other.has_data()) return false;
+  if (dtype() == DType::kString) {
+    return std::ranges::equal(values<StringElement>(),
+                              other.values<StringElement>(), {}, TextOf,
+                              TextOf);
+  }
+  return std::memcmp(data(), other.data(), bytes()) == 0;
 }
 
 }  // namespace benday

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,7 +43,8 @@ class Tensor {
                 tensor.mutable_values<T>().begin());
     return tensor;
   }
-  static Tensor Scalar(DType dtype, double value);
+  static Tensor OfStrings(Shape shape, std::vector<std::string> texts);
+  static Tensor Scalar(DType dtype, double value);  // A string is empty.
 
   // A view of memory that outlives the tensor, or that `owner` keeps alive.
   static Tensor Borrow(TensorType type, const void* data,
@@ -76,6 +78,8 @@ class Tensor {
   std::vector<double> ToDoubles() const;
   Ints ToInts() const;
 
+  std::string_view StringAt(int64_t index) const;  // Of strings only.
+
   // Whether writing to the elements can affect no one else.
   bool is_exclusive() const { return !borrowed_ && data_.use_count() == 1; }
 
@@ -83,13 +87,19 @@ class Tensor {
 
   // Shares the elements if the type is already `dtype`. Floats become integers
   // by truncation and saturation, with NaN as 0; integers wrap, and so does
-  // anything that becomes a 4-bit integer. For 8-bit floats see EncodeFloat8().
+  // anything that becomes a narrow integer. Floats of 8 and 4 bits take the
+  // nearest value. Nothing converts to or from strings.
   absl::StatusOr<Tensor> Cast(DType dtype) const;
+
+  // The bytes that a file has for elements of under 8 bits, the first in the
+  // lowest bits; and from such bytes, the elements. Other types pass unchanged.
+  absl::StatusOr<Tensor> Packed() const;
+  absl::StatusOr<Tensor> Unpacked(const TensorType& type) const;
 
   // The same elements under a `shape` of the same size.
   Tensor Reshaped(Shape shape) const;
 
-  // The same type and the same bits.
+  // The same type, and the same bits or texts.
   bool operator==(const Tensor& other) const;
 
  private:
@@ -99,6 +109,12 @@ class Tensor {
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+// The type of Tensor::Packed().
+TensorType PackedType(const TensorType& type);
+
+// Gives each of `count` packed elements of `bits` bits a byte.
+void UnpackBits(const uint8_t* packed, int bits, int64_t count, uint8_t* bytes);
 
 // Converts `count` elements, as Tensor::Cast() does.
 void CastElements(DType from, const void* source, DType to, void* destination,

@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -15,11 +13,6 @@
 
 namespace benday {
 namespace {
-
-// Null once a file has been read.
-CompileBudget* BudgetOf(const Builder& b) {
-  return dynamic_cast<CompileBudget*>(b.context());
-}
 
 // A long list of inputs takes the memory of several nodes.
 int64_t WeightOf(const Node& node) {
@@ -80,6 +73,9 @@ Values Builder::EmitAll(std::string_view op, Values inputs, Attributes attrs,
   for (const TensorType& type : *types) {
     if (absl::Status status = type.Validate(); !status.ok()) {
       return fail(status);
+    }
+    if (type.dtype == DType::kString && !def->takes_strings) {
+      return fail(Invalid("it cannot give strings"));
     }
   }
   node.is_checked_ = true;
@@ -177,8 +173,16 @@ Value Builder::Constant(const Tensor& tensor) {
 Builder::Closure Builder::BuildRegion(
     const Types& parameters,
     const std::function<Values(Builder&, const Values&)>& body) {
+  absl::StatusOr<Closure> closure = TryRegion(parameters, body);
+  status_.Update(closure.status());
+  return std::move(closure).value_or(Closure{std::make_shared<Graph>()});
+}
+
+absl::StatusOr<Builder::Closure> Builder::TryRegion(
+    const Types& parameters,
+    const std::function<Values(Builder&, const Values&)>& body) {
+  ABSL_RETURN_IF_ERROR(status_);
   auto region = std::make_shared<Graph>();
-  if (!ok()) return {region, {}};
   Values arguments;
   for (const TensorType& type : parameters) {
     arguments.push_back(
@@ -195,8 +199,8 @@ Builder::Closure Builder::BuildRegion(
       inner.Fail("a result of a region is missing");
     }
   }
-  status_.Update(inner.status_);
-  return {region, inner.captures_};
+  ABSL_RETURN_IF_ERROR(inner.status_);
+  return Closure{region, inner.captures_};
 }
 
 // The value that stands for `value` in this builder's graph.
@@ -212,117 +216,6 @@ Value Builder::Capture(Value value) {
   if (known != captures_.end()) return graph_.parameters()[index];
   captures_.push_back(value);
   return graph_.AddParameter(absl::StrCat("p", index), value.type());
-}
-
-std::optional<Tensor> Builder::Evaluate(Value value, std::string_view what) {
-  if (!value) Fail(what, " is missing");
-  if (!ok()) return std::nullopt;
-  absl::StatusOr<Tensor> tensor = Compute(value, /*specialize=*/true);
-  if (tensor.ok()) return *std::move(tensor);
-  if (absl::IsFailedPrecondition(tensor.status())) {
-    FailWith(Unsupported(what, " must be known at compile time, but ",
-                         tensor.status().message()));
-  } else {
-    FailWith(tensor.status());
-  }
-  return std::nullopt;
-}
-
-std::optional<Tensor> Builder::EvaluateIfConstant(Value value) {
-  if (!ok() || !value) return std::nullopt;
-  absl::StatusOr<Tensor> tensor = Compute(value, /*specialize=*/false);
-  if (!tensor.ok()) return std::nullopt;
-  return *std::move(tensor);
-}
-
-// A value that no node of this graph produces. One that cannot be known is a
-// kFailedPrecondition.
-absl::StatusOr<Tensor> Builder::ComputeLeaf(Value value, bool specialize) {
-  if (const Tensor* constant = value.constant()) {
-    if (constant->has_data()) return *constant;
-    return absl::FailedPreconditionError("it depends on a weight");
-  }
-  if (parent_ != nullptr) {
-    if (value.graph() != &graph_) return parent_->Compute(value, specialize);
-    if (value.index() < first_capture_) {
-      return absl::FailedPreconditionError("it changes inside a loop");
-    }
-    return parent_->Compute(captures_[value.index() - first_capture_],
-                            specialize);
-  }
-  if (context_ != nullptr &&
-      (value.is(VariableKind::kFrozen) ||
-       (specialize && value.kind() == ValueKind::kInput))) {
-    return context_->Specialize(value);
-  }
-  return absl::FailedPreconditionError(
-      absl::StrCat("it depends on the values of '", value.name(), "'"));
-}
-
-absl::StatusOr<Tensor> Builder::Compute(Value value, bool specialize) {
-  if (value.graph() != &graph_) return ComputeLeaf(value, specialize);
-
-  // Finds the nodes to run, and so whether all leaves are known, before running
-  // any. No recursion, since a chain can be as long as the model.
-  std::vector<const Node*> order;
-  std::set<const Node*> seen;
-  std::vector<std::pair<Value, bool>> stack = {{value, false}};
-  while (!stack.empty()) {
-    const auto [current, inputs_done] = stack.back();
-    stack.pop_back();
-    const Node* node = current.producer();
-    if (inputs_done) {
-      order.push_back(node);
-    } else if (computed_.contains(current.id())) {
-      continue;
-    } else if (node == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(Tensor leaf, ComputeLeaf(current, specialize));
-      computed_[current.id()] = std::move(leaf);
-    } else if (seen.insert(node).second) {
-      stack.emplace_back(current, true);
-      for (Value input : node->inputs()) stack.emplace_back(input, false);
-    }
-  }
-
-  CompileBudget own_budget;
-  CompileBudget* budget = BudgetOf(*this);
-  if (budget == nullptr) budget = &own_budget;
-  const Evaluator* evaluate = registry_.FindEvaluator();
-  for (const Node* node : order) {
-    if (evaluate == nullptr) {
-      return Unsupported("no plugin evaluates constants");
-    }
-    ABSL_RETURN_IF_ERROR(budget->SpendOnComputing(*node));
-    std::vector<Tensor> inputs;
-    for (Value input : node->inputs()) inputs.push_back(computed_[input.id()]);
-    absl::StatusOr<std::vector<Tensor>> outputs =
-        (*evaluate)(registry_, *node, inputs);
-    if (absl::IsUnimplemented(outputs.status()) && node->def().decompose) {
-      outputs = ComputeByDecomposing(*node, inputs);
-    }
-    ABSL_RETURN_IF_ERROR(outputs.status());
-    for (Value output : node->outputs()) {
-      computed_[output.id()] = (*outputs)[output.index()];
-    }
-  }
-  return computed_[value.id()];
-}
-
-absl::StatusOr<std::vector<Tensor>> Builder::ComputeByDecomposing(
-    const Node& node, const std::vector<Tensor>& inputs) const {
-  Graph scratch;
-  Builder b(registry_, scratch, context_);
-  Values constants;
-  for (const Tensor& input : inputs)
-    constants.push_back(scratch.AddConstant(input));
-  const Node* copy = b.Clone(node, constants).Get(0).producer();
-  const Values outputs = b.ok() ? node.def().decompose(b, *copy) : Values();
-  ABSL_RETURN_IF_ERROR(b.status());
-  std::vector<Tensor> tensors;
-  for (Value output : outputs) {
-    ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), b.Compute(output, false));
-  }
-  return tensors;
 }
 
 }  // namespace benday

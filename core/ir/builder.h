@@ -22,6 +22,9 @@ namespace benday {
 
 class Registry;
 
+// The tag of the error for a value that Builder::Evaluate() cannot know.
+inline constexpr char kUnknownValueTag[] = "unknown value";
+
 // What a macro can ask of the import that is expanding it.
 class ImportContext {
  public:
@@ -30,6 +33,15 @@ class ImportContext {
   // The elements of a frozen weight, or of a graph input. The program then
   // holds only for them.
   virtual absl::StatusOr<Tensor> Specialize(Value input) = 0;
+
+  // Whether Measure() may be called.
+  virtual bool CanMeasure() const = 0;
+
+  // Runs as much of the model as `value` needs, on the data at hand, and
+  // returns its elements. The program then holds only for data that gives the
+  // same. `kept` is computed along with it, so that later measurements can go
+  // on from there.
+  virtual absl::StatusOr<Tensor> Measure(Value value, const Values& kept) = 0;
 
   // The session's variable of this name, or null.
   virtual Value Variable(std::string_view name) = 0;
@@ -117,10 +129,17 @@ class Builder {
       const Types& parameters,
       const std::function<Values(Builder&, const Values&)>& body);
 
+  // As BuildRegion(), but an error is returned and leaves this builder alone.
+  absl::StatusOr<Closure> TryRegion(
+      const Types& parameters,
+      const std::function<Values(Builder&, const Values&)>& body);
+
   // Computes a value now, for one that decides a shape. During import this may
-  // specialise the program on a graph input. Fails, with `what` in the message,
-  // if the value depends on a variable that can change.
-  std::optional<Tensor> Evaluate(Value value, std::string_view what);
+  // specialise the program on a small input, or measure the value: see
+  // ImportContext. Fails, with `what` in the message, if it cannot be known, as
+  // inside a region that it changes in.
+  std::optional<Tensor> Evaluate(Value value, std::string_view what,
+                                 const Values& kept = {});
 
   // As Evaluate(), but only for what depends on constants alone or, during
   // import, on frozen weights. It is no error if `value` does not.
@@ -131,7 +150,9 @@ class Builder {
   bool IsShared(const Node& node) const;
   const Node* FindShared(const Node& node) const;
   Node* AddShared(Node node, const Types& types);
-  absl::StatusOr<Tensor> Compute(Value value, bool specialize);
+  bool ShouldMeasure(Value value) const;
+  absl::StatusOr<Tensor> Compute(Value value, bool specialize,
+                                 const Values& kept = {});
   absl::StatusOr<Tensor> ComputeLeaf(Value value, bool specialize);
   absl::StatusOr<std::vector<Tensor>> ComputeByDecomposing(
       const Node& node, const std::vector<Tensor>& inputs) const;

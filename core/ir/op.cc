@@ -60,8 +60,15 @@ std::optional<AttributeKind> DeclaredKind(const OpDef& def,
   return std::nullopt;
 }
 
+std::string ContainerKindOf(Value value) {
+  const Node* node = value.producer();
+  if (node == nullptr || !node->is(kContainerOp)) return "";
+  return node->attrs().GetString("kind");
+}
+
 absl::Status CheckSignature(const Node& node) {
   const OpDef& def = node.def();
+  if (!def.refusal.empty()) return Unsupported(def.refusal);
   if (node.input_count() < def.inputs.min ||
       node.input_count() > def.inputs.max) {
     return Invalid("it takes ", DescribeArity(def.inputs), " inputs, not ",
@@ -70,6 +77,10 @@ absl::Status CheckSignature(const Node& node) {
   const int required = def.is_macro() ? def.inputs.min : node.input_count();
   for (int i = 0; i < required; ++i) {
     if (!node.input(i)) return Invalid("input ", i, " is missing");
+    if (node.input(i).dtype() == DType::kString && !def.is_macro() &&
+        !def.takes_strings) {
+      return Invalid("it needs numbers, not strings");
+    }
   }
   for (const auto& [name, value] : node.attrs()) {
     const std::optional<AttributeKind> kind = DeclaredKind(def, name);
@@ -92,7 +103,7 @@ absl::Status CheckSignature(const Node& node) {
 
 absl::Status CheckDefinition(const OpDef& def) {
   if (def.key.empty()) return Invalid("an op has no key");
-  if (!def.infer && !def.decompose) {
+  if (!def.infer && !def.decompose && def.refusal.empty()) {
     return Invalid("op '", def.key,
                    "' has neither shape inference nor a decomposition");
   }

@@ -51,6 +51,9 @@ enum class InputRole : uint8_t {
   kScale,
   kBias,
   kSlope,
+  // What is stored for these never trains.
+  kCodes,      // Quantised values. Computed ones pass a gradient on.
+  kCodeScale,  // Their scale or zero point.
 };
 
 // How much a node computes for each element of its outputs.
@@ -125,6 +128,9 @@ struct OpDef {
   // it never rounds.
   bool exact = false;
 
+  // Whether its inputs and outputs may be strings. A macro's always may.
+  bool takes_strings = false;
+
   // Its outputs are the first input's elements or some of them, in an
   // arrangement or a type that does not depend on data. A weight stays one.
   bool rearranges = false;
@@ -141,6 +147,10 @@ struct OpDef {
   // Whether the replicas compute it together. Its kernel then runs once, with
   // the operands of each replica in turn.
   bool collective = false;
+
+  // For an op that is known and cannot run: what to do instead. It then needs
+  // no rule, and counts as unsupported.
+  std::string refusal;
 
   bool is_macro() const { return infer == nullptr; }
 
@@ -164,6 +174,18 @@ inline constexpr char kConvertOp[] = "convert";
 // The op that it asks for to keep a tensor apart from the value that it equals:
 // mark(x) watched="name", where the attribute is optional.
 inline constexpr char kMarkOp[] = "mark";
+
+// The op that stands for what a model has besides tensors, and that rules take
+// apart as it is imported: container(x...) kind="sequence". The other kinds are
+// "maps", of keys [K] and rows of values [N,K], and "nothing", which is an
+// optional without a value.
+inline constexpr char kContainerOp[] = "container";
+inline constexpr char kSequenceKind[] = "sequence";
+inline constexpr char kMapsKind[] = "maps";
+inline constexpr char kNothingKind[] = "nothing";
+
+// Empty for a tensor.
+std::string ContainerKindOf(Value value);
 
 // Checks a node's inputs and attributes against its definition.
 absl::Status CheckSignature(const Node& node);

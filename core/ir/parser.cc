@@ -176,6 +176,14 @@ TensorType ParseType(Scanner& in) {
 
 Tensor ParseTensor(Scanner& in) {
   const TensorType type = ParseType(in);
+  if (type.dtype == DType::kString) {
+    std::vector<std::string> texts = in.ListOf(&Scanner::Text, '{', '}');
+    if (std::ssize(texts) == type.size()) {
+      return Tensor::OfStrings(type.shape, std::move(texts));
+    }
+    in.Fail(Invalid(type.ToString(), " is given ", texts.size(), " values"));
+    return {};
+  }
   const auto flat = []<typename T>(const std::vector<T>& elements) {
     return Tensor::Of<T>({std::ssize(elements)}, elements);
   };
@@ -267,6 +275,11 @@ class TextContext : public ImportContext, public CompileBudget {
   absl::StatusOr<Tensor> Specialize(Value input) override {
     return absl::FailedPreconditionError(
         absl::StrCat("it depends on the values of '", input.name(), "'"));
+  }
+  bool CanMeasure() const override { return false; }
+  absl::StatusOr<Tensor> Measure(Value /*value*/,
+                                 const Values& /*kept*/) override {
+    return Internal("text has no data");
   }
   Value Variable(std::string_view /*name*/) override { return {}; }
   void Assign(Value /*variable*/, Value /*value*/) override {}

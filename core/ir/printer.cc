@@ -12,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "core/base/string_elements.h"
 #include "core/ir/text.h"
 
 namespace benday {
@@ -154,6 +155,10 @@ class Printer {
     std::string elements;
     if (!tensor.has_data() || tensor.size() > options_.max_constant_elements) {
       elements = "...";
+    } else if (tensor.dtype() == DType::kString) {
+      elements = Join(
+          tensor.values<StringElement>(), ",",
+          [](StringElement each) { return Quote(std::string(TextOf(each))); });
     } else if (IsFloat(tensor.dtype()) || IsStorageOnly(tensor.dtype())) {
       elements = Join(tensor.ToDoubles(), ",", [&](double number) {
         return tensor.dtype() == DType::kF64

@@ -11,87 +11,15 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_join.h"
 #include "core/ir/builder.h"
 #include "core/ir/internal/compile_budget.h"
+#include "core/model/internal/input_checks.h"
 #include "core/model/internal/missing_ops.h"
+#include "core/model/internal/stages.h"
 #include "core/plugin/optimizer.h"
 
 namespace benday {
 namespace {
-
-std::string QuotedList(const std::vector<std::string>& names) {
-  return names.empty() ? "none"
-                       : absl::StrCat("'", absl::StrJoin(names, "', '"), "'");
-}
-
-absl::Status CheckInput(const ValueInfo& declared, const Tensor& given) {
-  ABSL_RETURN_IF_ERROR(InContext(absl::StrCat("input '", declared.name, "'"),
-                                 given.type().Validate()));
-  if (declared.dtype && IsFloat(*declared.dtype) != IsFloat(given.dtype())) {
-    return Invalid("input '", declared.name, "' has the type ",
-                   LongDTypeName(given.dtype()), ", but the model expects ",
-                   declared.TypeToString());
-  }
-  const auto fits = [](const Dim& dim, int64_t size) {
-    return !dim.is_fixed() || dim.size == size;
-  };
-  if (declared.shape &&
-      !std::ranges::equal(*declared.shape, given.shape(), fits)) {
-    return Invalid("input '", declared.name, "' has the shape ",
-                   ShapeToString(given.shape()), ", but the model expects ",
-                   declared.TypeToString());
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckInputs(const ModelGraph& graph, const TensorMap& inputs,
-                         const ImportOptions& options) {
-  const std::vector<std::string> needed =
-      graph.InputsNeededFor(options.outputs);
-  for (const auto& [name, tensor] : inputs) {
-    const ValueInfo* declared = graph.FindInput(name);
-    if (declared == nullptr) {
-      return Invalid("the model has no input '", name, "'; it needs ",
-                     QuotedList(needed));
-    }
-    if (options.variables != nullptr && options.variables->contains(name) &&
-        options.variables->at(name).info.kind != VariableKind::kFrozen) {
-      return Invalid("'", name, "' is being trained, so it cannot be an input");
-    }
-    ABSL_RETURN_IF_ERROR(CheckInput(*declared, tensor));
-  }
-  for (const std::string& name : needed) {
-    if (!inputs.contains(name)) {
-      return Invalid("input '", name, "' is missing; the model needs ",
-                     QuotedList(needed));
-    }
-  }
-  return absl::OkStatus();
-}
-
-// Names two inputs that give one axis different sizes, if there are any. That
-// is no error in itself, since exporters reuse names carelessly, but it is the
-// likely cause of one.
-std::string AxisConflict(const ModelGraph& graph, const TensorMap& inputs) {
-  std::map<std::string, std::pair<std::string, int64_t>> first_seen;
-  for (const ValueInfo& input : graph.inputs) {
-    const auto given = inputs.find(input.name);
-    if (given == inputs.end() || !input.shape) continue;
-    for (size_t axis = 0; axis < input.shape->size(); ++axis) {
-      const std::string& symbol = (*input.shape)[axis].symbol;
-      const int64_t size = given->second.shape()[axis];
-      const auto& [other, other_size] =
-          first_seen.try_emplace(symbol, input.name, size).first->second;
-      if (!symbol.empty() && other_size != size) {
-        return absl::StrCat("the axis '", symbol, "' has size ", other_size,
-                            " in input '", other, "' but ", size, " in '",
-                            input.name, "'");
-      }
-    }
-  }
-  return "";
-}
 
 // What it takes to go through a subgraph once, whichever nodes are needed.
 int64_t SizeOf(const ModelGraph& graph) {
@@ -131,8 +59,10 @@ class Importer : public ImportContext, public CompileBudget {
     }
     scope_ = nullptr;
     ABSL_RETURN_IF_ERROR(root_.status());
+    TakeContainersApart(results);
     for (const auto& [unused, result] : assigned_) results.push_back(result);
     imported_.graph->SetResults(std::move(results));
+    stages_.ReadCarried(*imported_.graph, !options_.differentiated);
     return std::move(imported_);
   }
 
@@ -145,6 +75,18 @@ class Importer : public ImportContext, public CompileBudget {
     if (input.variable() == nullptr)
       return Specialize(input.name(), input.dtype());
     return options_.variables->at(input.name()).read();
+  }
+
+  bool CanMeasure() const override { return options_.run_stage != nullptr; }
+
+  absl::StatusOr<Tensor> Measure(Value value, const Values& kept) override {
+    ABSL_RETURN_IF_ERROR(root_.status());
+    const absl::StatusOr<Tensor> measured = RunStage(value, kept);
+    // A rule may try another way, but the stages could not go on from here.
+    if (!measured.ok() && !absl::IsFailedPrecondition(measured.status())) {
+      root_.FailWith(measured.status());
+    }
+    return measured;
   }
 
   Value Variable(std::string_view name) override {
@@ -245,6 +187,84 @@ class Importer : public ImportContext, public CompileBudget {
     return copy.Cast(dtype);
   }
 
+  absl::StatusOr<Tensor> RunStage(Value value, const Values& kept) {
+    ABSL_ASSIGN_OR_RETURN(const Stages::Stage stage,
+                          stages_.Next(value, kept, LiveValues()));
+    ABSL_RETURN_IF_ERROR(SpendNodes(std::ssize(stage.nodes)));
+    if (!inputs_.contains(stage.measured)) {
+      ABSL_ASSIGN_OR_RETURN(auto graph,
+                            stages_.GraphOf(root_.registry(), stage));
+      ABSL_RETURN_IF_ERROR(
+          options_.run_stage({std::move(graph), imported_.specialized}));
+    }
+    for (const Result& result : stage.results) {
+      const auto given = inputs_.find(result.name);
+      if (given == inputs_.end() ||
+          given->second.type() != result.value.type()) {
+        return Invalid("the name '", result.name, "' is not for an input");
+      }
+    }
+    return Specialize(stage.measured, value.dtype());
+  }
+
+  // The tensors of the main graph that a node or the caller has yet to read.
+  Values LiveValues() {
+    const std::vector<ModelNode>& nodes = model_.graph.nodes;
+    if (last_reads_.empty()) {
+      const std::vector<bool> needed =
+          model_.graph.NodesNeededFor(options_.outputs);
+      for (size_t i = 0; i < nodes.size(); ++i) {
+        if (!needed[i]) continue;
+        for (const std::string& name : nodes[i].Reads()) last_reads_[name] = i;
+      }
+      for (const std::string& name : options_.outputs) {
+        last_reads_[name] = nodes.size();
+      }
+    }
+    const Scope* main = scope_;
+    while (main->outer != nullptr) main = main->outer;
+    const size_t now = main->node - nodes.data();
+    Values live;
+    for (const auto& [name, value] : main->values) {
+      const auto last = last_reads_.find(name);
+      if (value && last != last_reads_.end() && last->second >= now) {
+        live.push_back(value);
+      }
+    }
+    return live;
+  }
+
+  // The parts go last, so that each output keeps its place.
+  void TakeContainersApart(std::vector<Result>& results) {
+    for (size_t i = 0; i < options_.outputs.size(); ++i) {
+      const auto [value, name, tied_to, gradient_of] = results[i];
+      const std::string kind = ContainerKindOf(value);
+      if (kind.empty()) continue;
+      results[i] = {root_.Constant(Tensor::Scalar(DType::kBool, 1)),
+                    ContainerName(name, kind)};
+      for (int64_t part = 0; const Value each : value.producer()->inputs()) {
+        results.push_back({each, PartName(name, part++)});
+      }
+    }
+  }
+
+  // For an input that is a sequence, or an optional that is not given.
+  Value AddContainer(const ValueInfo& input) {
+    const bool given =
+        inputs_.contains(ContainerName(input.name, kSequenceKind));
+    Values parts;
+    for (auto part = inputs_.find(PartName(input.name, 0));
+         part != inputs_.end();
+         part = inputs_.find(PartName(input.name, std::ssize(parts)))) {
+      const Tensor& tensor = part->second;
+      parts.push_back(imported_.graph->AddParameter(
+          part->first,
+          {input.contained_dtype.value_or(tensor.dtype()), tensor.shape()}));
+    }
+    return root_.Emit(kContainerOp, parts,
+                      {{"kind", given ? kSequenceKind : kNothingKind}});
+  }
+
   void NoteMissing(const ModelNode& node) {
     missing_.insert(OpName(node));
     choosers_.clear();
@@ -263,6 +283,9 @@ class Importer : public ImportContext, public CompileBudget {
         ImportNode(b, graph.nodes[i], scope_->serial << 32 | i, outer);
       }
     }
+    if (!missing_.empty()) {  // Those that it would have met next.
+      missing_.merge(CertainOps(b.registry(), graph, outputs));
+    }
   }
 
   // A node of a subgraph inherits the notes of `origin`.
@@ -279,16 +302,20 @@ class Importer : public ImportContext, public CompileBudget {
     origin.op = def;
     b.set_origin(std::move(origin));
 
+    // Tools that add ops of their own domain may not name its only version.
     const auto opset = model_.opsets.find(node.domain);
+    const bool is_named = opset != model_.opsets.end();
     scope_->node = &node;
-    if (def == nullptr) {
+    if (!IsSupported(b.registry(), node)) {
       NoteMissing(node);
-      b.FailWith(Refuse({OpName(node)}));
-    } else if (opset == model_.opsets.end()) {
+      b.FailWith(Refuse(b.registry(), {OpName(node)}));
+    } else if (!is_named && node.domain.empty()) {
       b.Fail("the model names no opset for its domain");
     } else if (def->is_macro()) {
-      attrs.Set(kOpsetAttribute, opset->second)
-          .Set(kOutputCountAttribute, std::ssize(node.outputs))
+      // An op may have an attribute of that name itself.
+      if (!attrs.Has(kOpsetAttribute))
+        attrs.Set(kOpsetAttribute, is_named ? opset->second : 1);
+      attrs.Set(kOutputCountAttribute, std::ssize(node.outputs))
           .Set(kNodeIndexAttribute, index);
     }
     Values inputs;
@@ -332,8 +359,12 @@ class Importer : public ImportContext, public CompileBudget {
   Value AddSource(const std::string& name) {
     if (const auto given = inputs_.find(name); given != inputs_.end()) {
       const Tensor& tensor = given->second;
-      const DType dtype =
-          model_.graph.FindInput(name)->dtype.value_or(tensor.dtype());
+      const ValueInfo* input = model_.graph.FindInput(name);
+      if (input == nullptr) {
+        return root_.Fail("the name '", name, "' is not for an input");
+      }
+      const DType dtype = input->dtype.value_or(
+          input->contained_dtype.value_or(tensor.dtype()));
       if (switches_.contains(name) && tensor.has_data()) {
         const absl::StatusOr<Tensor> known = Specialize(name, dtype);
         if (!known.ok()) return root_.FailWith(known.status());
@@ -343,6 +374,9 @@ class Importer : public ImportContext, public CompileBudget {
     }
     const auto stored = initializers_.find(name);
     if (stored == initializers_.end()) {
+      if (const ValueInfo* input = model_.graph.FindInput(name)) {
+        return AddContainer(*input);
+      }
       root_.set_origin({});
       return root_.Fail("the model has no tensor named '", name, "'");
     }
@@ -371,6 +405,8 @@ class Importer : public ImportContext, public CompileBudget {
   absl::flat_hash_map<std::string, const Tensor*> initializers_;
   absl::flat_hash_map<int, Value> variables_;  // By the id that nodes see.
   std::map<std::string, Result> assigned_;
+  Stages stages_;
+  absl::flat_hash_map<std::string, size_t> last_reads_;  // By nodes' positions.
   OpNames missing_;
   std::vector<const ModelNode*> choosers_;
 };
@@ -381,34 +417,42 @@ bool HasOpenAxis(const ValueInfo& input) {
 
 // Imports the doubtful nodes for some shapes. An op that this meets will be met
 // with any, unless a choice on the way to it may have gone by those shapes.
-absl::Status TryDoubtful(const Registry& registry, const Model& model,
-                         const MissingOps& missing) {
+OpNames TryDoubtful(const Registry& registry, const Model& model,
+                    const MissingOps& missing) {
   const ModelGraph& graph = model.graph;
   TensorMap inputs;
   for (const std::string& name : graph.InputsNeededFor(missing.doubtful)) {
     const ValueInfo& input = *graph.FindInput(name);
-    if (!input.dtype || !input.shape) return absl::OkStatus();
+    if (!input.dtype || !input.shape) return {};
     TensorType type = {*input.dtype};
     for (const Dim& dim : *input.shape) {
       type.shape.push_back(dim.is_fixed() ? dim.size : 1);
     }
-    if (!type.Validate().ok()) return absl::OkStatus();
+    if (!type.Validate().ok()) return {};
     inputs[name] = Tensor::Placeholder(type);
   }
   const Variables variables = Counters();
   const ImportOptions options = {.outputs = missing.doubtful,
                                  .variables = &variables};
   Importer importer(registry, model, inputs, options, missing.switches);
-  if (!absl::IsUnimplemented(importer.Run().status())) return absl::OkStatus();
+  if (!absl::IsUnimplemented(importer.Run().status())) return {};
   for (const ModelNode* chooser : importer.choosers()) {
     const bool is_outermost = std::ranges::any_of(
         graph.nodes, [&](const ModelNode& node) { return &node == chooser; });
     for (const std::string& name : graph.InputsNeededFor(
              is_outermost ? chooser->inputs : missing.doubtful)) {
-      if (HasOpenAxis(*graph.FindInput(name))) return absl::OkStatus();
+      if (HasOpenAxis(*graph.FindInput(name))) return {};
     }
   }
-  return Refuse(importer.missing());
+  return importer.missing();
+}
+
+OpNames OpsAtFault(const Registry& registry, const Model& model,
+                   const std::vector<std::string>& outputs) {
+  const MissingOps missing(registry, model.graph, outputs);
+  const bool is_open = missing.certain.empty() && !missing.doubtful.empty() &&
+                       missing.switches.empty();
+  return is_open ? TryDoubtful(registry, model, missing) : missing.certain;
 }
 
 }  // namespace
@@ -417,34 +461,29 @@ absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
                                 const TensorMap& inputs,
                                 const ImportOptions& options) {
   const MissingOps missing(registry, model.graph, options.outputs);
-  ABSL_RETURN_IF_ERROR(Refuse(missing.certain));
+  ABSL_RETURN_IF_ERROR(Refuse(registry, missing.certain));
   ABSL_RETURN_IF_ERROR(CheckInputs(model.graph, inputs, options));
   Importer importer(registry, model, inputs, options, missing.switches);
   absl::StatusOr<Imported> imported = importer.Run();
   if (imported.ok()) return imported;
   if (absl::IsUnimplemented(imported.status())) {
-    ABSL_RETURN_IF_ERROR(Refuse(importer.missing()));
+    ABSL_RETURN_IF_ERROR(Refuse(registry, importer.missing()));
   }
   return InContext(AxisConflict(model.graph, inputs), imported.status());
 }
 
 std::vector<std::string> UnsupportedOps(const Registry& registry,
                                         const Model& model) {
-  OpNames ops;
-  for (const ModelNode& node : model.graph.nodes) {
-    ops.merge(MissingOpsOf(registry, node));
-  }
+  std::vector<std::string> outputs;
+  for (const ValueInfo& each : model.graph.outputs)
+    outputs.push_back(each.name);
+  const OpNames ops = OpsAtFault(registry, model, outputs);
   return {ops.begin(), ops.end()};
 }
 
 absl::Status CheckOpsSupported(const Registry& registry, const Model& model,
                                const std::vector<std::string>& outputs) {
-  const MissingOps missing(registry, model.graph, outputs);
-  ABSL_RETURN_IF_ERROR(Refuse(missing.certain));
-  if (missing.doubtful.empty() || !missing.switches.empty()) {
-    return absl::OkStatus();
-  }
-  return TryDoubtful(registry, model, missing);
+  return Refuse(registry, OpsAtFault(registry, model, outputs));
 }
 
 }  // namespace benday

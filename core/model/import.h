@@ -3,8 +3,11 @@
 #ifndef BENDAY_CORE_MODEL_IMPORT_H_
 #define BENDAY_CORE_MODEL_IMPORT_H_
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/base/status.h"
@@ -15,6 +18,23 @@
 
 namespace benday {
 
+struct Imported {
+  std::unique_ptr<Graph> graph;
+
+  // The inputs whose elements decided a shape, with a copy of them.
+  TensorMap specialized;
+};
+
+// A kContainerOp goes in and out as several tensors: any one under the name
+// that has its kind, and then its parts, from 0. An optional input may be left
+// out, and one with a value is that value.
+inline std::string ContainerName(std::string_view name, std::string_view kind) {
+  return absl::StrCat(name, "[", kind, "]");
+}
+inline std::string PartName(std::string_view name, int64_t part) {
+  return absl::StrCat(name, "[", part, "]");
+}
+
 struct ImportOptions {
   // Any tensors of the model. They become results under the same names, and
   // only what they depend on is imported.
@@ -22,8 +42,7 @@ struct ImportOptions {
 
   // The initializers named here become variables, and the others constants. A
   // variable may have a wider type than its initializer, as an fp32 master of
-  // an fp16 weight does, or be a vector of bytes that each hold two of its
-  // 4-bit elements, the low half first. May be null.
+  // an fp16 weight does, or be its Tensor::Packed(). May be null.
   const Variables* variables = nullptr;
 
   // Whether ops may store to variables, as for running statistics.
@@ -33,13 +52,15 @@ struct ImportOptions {
   std::vector<std::string> watched;
 
   int replicas = 1;  // 0 while a model is being built, and it is not known.
-};
 
-struct Imported {
-  std::unique_ptr<Graph> graph;
+  // Lets shapes depend on data. A *stage* is the part of the model that gives
+  // the next such shape. This must run it, and add its results to the inputs
+  // of the import under their names, which later stages and the program read.
+  // Stages whose results the inputs already have are skipped.
+  std::function<absl::Status(Imported stage)> run_stage;
 
-  // The inputs whose elements decided a shape, with a copy of them.
-  TensorMap specialized;
+  // If so, the program computes again the floats that stages have computed.
+  bool differentiated = false;
 };
 
 // A node's attributes whose names start with "__" become the notes of its
@@ -53,8 +74,8 @@ absl::StatusOr<Imported> Import(const Registry& registry, const Model& model,
                                 const TensorMap& inputs,
                                 const ImportOptions& options);
 
-// The ops of `model` that the registry lacks, sorted, such as "Det" or
-// "com.microsoft.Attention".
+// The ops that the registry lacks and that keep the model's outputs from being
+// computed, sorted, such as "Det" or "com.microsoft.Attention".
 std::vector<std::string> UnsupportedOps(const Registry& registry,
                                         const Model& model);
 

@@ -37,6 +37,11 @@ struct ValueInfo {
   std::optional<std::vector<Dim>> shape;
   std::string unread;
 
+  // These have neither of the above, but the type of their tensors' elements.
+  bool is_sequence = false;
+  bool is_optional = false;
+  std::optional<DType> contained_dtype;
+
   // Such as "float32[batch,3]".
   std::string TypeToString() const;
 };

@@ -104,15 +104,29 @@ absl::StatusOr<Tensor> ReadListedElements(const TensorProto& proto,
   }
 }
 
-// A file holds two 4-bit integers in a byte, the first in the low half.
-absl::StatusOr<Tensor> Unpack(const Tensor& pairs, const TensorType& type) {
-  ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
-  const absl::Span<const uint8_t> from = pairs.values<uint8_t>();
-  const absl::Span<uint8_t> to = tensor.mutable_values<uint8_t>();
-  for (size_t i = 0; i < to.size(); ++i) {
-    to[i] = (from[i / 2] >> (i % 2 * 4)) & 0xF;
+absl::StatusOr<Tensor> ReadStrings(const TensorProto& proto,
+                                   const TensorType& type) {
+  if (proto.string_data_size() != type.size()) {
+    return Invalid("it has ", proto.string_data_size(),
+                   " strings, but its shape ", ShapeToString(type.shape),
+                   " needs ", type.size());
   }
-  return tensor;
+  return Tensor::OfStrings(type.shape,
+                           ToVector<std::string>(proto.string_data()));
+}
+
+// Notes what `type` wraps around a tensor. False if it is anything else.
+bool ReadContainer(const onnx::TypeProto& type, ValueInfo& info) {
+  const onnx::TypeProto& value =
+      type.has_optional_type() ? type.optional_type().elem_type() : type;
+  const onnx::TypeProto& element =
+      value.has_sequence_type() ? value.sequence_type().elem_type() : value;
+  if (&element == &type) return false;
+  info.contained_dtype = DTypeFromOnnx(element.tensor_type().elem_type());
+  if (!info.contained_dtype) return false;
+  info.is_optional = &value != &type;
+  info.is_sequence = &element != &value;
+  return true;
 }
 
 absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
@@ -133,11 +147,12 @@ absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
     return Unsupported("input '", info.name, "' has the element type ",
                        OnnxTypeName(type.elem_type()),
                        ", which is not supported");
-  } else if (is_input && !proto.type().has_tensor_type() &&
+  } else if (!ReadContainer(proto.type(), info) && is_input &&
+             !proto.type().has_tensor_type() &&
              proto.type().value_case() != onnx::TypeProto::VALUE_NOT_SET) {
     return Unsupported("input '", info.name,
-                       "' is a sequence, map, optional or sparse tensor, and "
-                       "only dense tensors are supported");
+                       "' is a map, a sparse tensor or a sequence of more than "
+                       "tensors, which is not supported");
   }
   proto.clear_name();
   info.unread = proto.SerializeAsString();
@@ -229,7 +244,13 @@ class Reader {
     if (const auto opset = opsets_.find(node.domain); opset != opsets_.end()) {
       ABSL_RETURN_IF_ERROR(CheckOpsetExists(node.domain, opset->second));
     }
+    onnx::NodeProto notes;
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
+      // Values bring their own types, so only an export needs this one.
+      if (attribute.type() == AttributeProto::TYPE_PROTO) {
+        *notes.add_attribute() = attribute;
+        continue;
+      }
       if (attribute.doc_string() == kIsFunctionDefault) {
         *proto.mutable_doc_string() += FunctionDefaultNote(attribute.name());
       }
@@ -243,7 +264,6 @@ class Reader {
       }
       node.attrs.Set(attribute.name(), *std::move(value));
     }
-    onnx::NodeProto notes;
     if (proto.has_doc_string()) notes.set_doc_string(proto.doc_string());
     notes.mutable_metadata_props()->Swap(proto.mutable_metadata_props());
     node.unread = notes.SerializeAsString();
@@ -289,11 +309,10 @@ class Reader {
     }
     const TensorType type = {*dtype, ToVector<int64_t>(proto.dims())};
     ABSL_RETURN_IF_ERROR(type.Validate());
-    if (!IsFourBit(*dtype)) return ReadElements(proto, type);
-    ABSL_ASSIGN_OR_RETURN(
-        const Tensor pairs,
-        ReadElements(proto, {DType::kU8, {(type.size() + 1) / 2}}));
-    return Unpack(pairs, type);
+    if (dtype == DType::kString) return ReadStrings(proto, type);
+    ABSL_ASSIGN_OR_RETURN(const Tensor packed,
+                          ReadElements(proto, PackedType(type)));
+    return packed.Unpacked(type);
   }
 
   absl::StatusOr<Tensor> ReadElements(const TensorProto& proto,

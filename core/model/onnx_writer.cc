@@ -34,17 +34,6 @@ std::string_view Bytes(const Tensor& tensor) {
           static_cast<size_t>(tensor.bytes())};
 }
 
-// The elements as a file holds them, with two 4-bit integers in a byte.
-Tensor Packed(const Tensor& tensor) {
-  if (!IsFourBit(tensor.dtype()) || !tensor.has_data()) return tensor;
-  const absl::Span<const uint8_t> halves = tensor.values<uint8_t>();
-  std::vector<uint8_t> pairs((halves.size() + 1) / 2);
-  for (size_t i = 0; i < halves.size(); ++i) {
-    pairs[i / 2] |= (halves[i] & 0xF) << (i % 2 * 4);
-  }
-  return Tensor::Of<uint8_t>({std::ssize(pairs)}, pairs);
-}
-
 template <typename Proto>
 void RestoreUnread(const std::string& unread, Proto& proto) {
   if (!proto.ParseFromString(unread)) proto.Clear();
@@ -60,6 +49,17 @@ void AddEntry(Entries& entries, std::string_view key, std::string_view value) {
 void WriteType(const Tensor& tensor, TensorProto& proto) {
   proto.set_data_type(OnnxCode(tensor.dtype()));
   proto.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
+}
+
+// For a tensor within a node, which is small beside the model.
+void WriteElements(const Tensor& tensor, TensorProto& proto) {
+  if (tensor.dtype() != DType::kString) {
+    proto.set_raw_data(Bytes(tensor.Packed().value_or(Tensor())));
+    return;
+  }
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    proto.add_string_data(tensor.StringAt(i));
+  }
 }
 
 TensorProto WithoutElements(const Initializer& stored) {
@@ -122,7 +122,7 @@ void WriteAttribute(const Attribute& attribute, AttributeProto& proto) {
                      },
                      [&](const Tensor& tensor) {
                        WriteType(tensor, *proto.mutable_t());
-                       proto.mutable_t()->set_raw_data(Bytes(Packed(tensor)));
+                       WriteElements(tensor, *proto.mutable_t());
                        return AttributeProto::TENSOR;
                      },
                      [&](const std::shared_ptr<const ModelGraph>& graph) {
@@ -131,7 +131,7 @@ void WriteAttribute(const Attribute& attribute, AttributeProto& proto) {
                          TensorProto& tensor =
                              *proto.mutable_g()->add_initializer();
                          tensor = WithoutElements(stored);
-                         tensor.set_raw_data(Bytes(Packed(stored.tensor)));
+                         WriteElements(stored.tensor, tensor);
                        }
                        return AttributeProto::GRAPH;
                      }},
@@ -236,10 +236,14 @@ absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name) {
       return Invalid("initializer '", stored.name, "' has no values to write");
     }
     TensorProto proto = WithoutElements(stored);
+    ABSL_ASSIGN_OR_RETURN(Tensor packed, stored.tensor.Packed());
     std::string_view bytes =
-        Bytes(encoded.elements.emplace_back(Packed(stored.tensor)));
+        Bytes(encoded.elements.emplace_back(std::move(packed)));
     std::string bytes_header;
-    if (data_name.empty() || bytes.size() < kMinExternalBytes) {
+    if (stored.tensor.dtype() == DType::kString) {
+      WriteElements(stored.tensor, proto);
+      bytes = {};
+    } else if (data_name.empty() || bytes.size() < kMinExternalBytes) {
       bytes_header =
           FieldHeader(TensorProto::kRawDataFieldNumber, bytes.size());
     } else {

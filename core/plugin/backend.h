@@ -70,6 +70,9 @@ class Backend {
   // Whether it runs `node` as it is. If not, the node is decomposed.
   virtual bool Supports(const Node& node) const = 0;
 
+  // Whether its products are faster on operands of this type than on f32.
+  virtual bool MultipliesFaster(DType /*dtype*/) const { return false; }
+
   // `program` has been through the pipeline, and outlives the executable.
   virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(
       const Program& program) = 0;

@@ -52,14 +52,16 @@ class DeviceMemory {
   // A hint that the host has finished with a buffer in streaming memory.
   virtual void Release(const Buffer& /*buffer*/) {}
 
-  // The elements of a frozen weight in a form that one of the backend's passes
-  // chose (VariableInfo::form), and back in row-major order. The type stays.
-  virtual absl::StatusOr<Tensor> Pack(const Tensor& /*plain*/,
-                                      std::string_view form) {
+  // Puts the elements of a frozen weight, where they are, into a form that one
+  // of the backend's passes chose (VariableInfo::form), and back into row-major
+  // order. After an error they are as before.
+  virtual absl::Status Pack(const Buffer& /*weight*/,
+                            const TensorType& /*type*/, std::string_view form) {
     return Internal("this device has no form '", form, "'");
   }
-  virtual absl::StatusOr<Tensor> Unpack(const Tensor& /*packed*/,
-                                        std::string_view form) {
+  virtual absl::Status Unpack(const Buffer& /*weight*/,
+                              const TensorType& /*type*/,
+                              std::string_view form) {
     return Internal("this device has no form '", form, "'");
   }
 };

@@ -52,7 +52,7 @@ absl::StatusOr<Stored> ParseEntry(const std::string& name, const Json& entry) {
   const auto dtype_name = entry.at("dtype").get<std::string>();
   const std::optional<DType> dtype =
       DTypeFromName(absl::AsciiStrToLower(dtype_name));
-  if (!dtype) {
+  if (!dtype || dtype == DType::kString) {
     return Unsupported("'", name, "' has the unsupported type ", dtype_name);
   }
   ABSL_ASSIGN_OR_RETURN(const Shape shape, ParseCounts(name, entry, "shape"));

@@ -20,6 +20,7 @@
 #include "core/session/internal/fits_machine.h"
 #include "core/session/internal/optimizer_variables.h"
 #include "core/session/internal/program_cache.h"
+#include "core/session/internal/staged_inputs.h"
 #include "core/session/internal/task_compiler.h"
 #include "core/session/internal/variable_store.h"
 
@@ -69,6 +70,7 @@ class Session::Impl {
 
   ForkSafeMutex& mutex() { return mutex_; }
   VariableStore& store() { return store_; }
+  const Backend& backend() const { return *backend_; }
 
   // Waits for its turn, and calls `work`, which only reads.
   template <typename Work>
@@ -94,6 +96,7 @@ class Session::Impl {
 
   absl::StatusOr<TaskId> AddTask(Task task) {
     if (task.model == nullptr) return Invalid("a task has no model");
+    task.options.AddDefaults(options_.options);
     Division division;
     for (const auto& [name, value] : task.options) {
       ABSL_ASSIGN_OR_RETURN(const OptionsDef* def, registry_.GetOptions(name));
@@ -116,8 +119,9 @@ class Session::Impl {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     TensorMap outputs;
     const auto run = [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-      ABSL_ASSIGN_OR_RETURN(outputs, Execute(*compiled, inputs));
+      StagedInputs staged(inputs);
+      ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, staged));
+      ABSL_ASSIGN_OR_RETURN(outputs, Execute(*compiled, staged.all()));
       return absl::OkStatus();
     };
     ABSL_RETURN_IF_ERROR(divisions_[task].distributed
@@ -127,8 +131,11 @@ class Session::Impl {
   }
 
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs) {
-    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
-    return CompilerFor(task).Measure(compiled->bound.code());
+    StagedInputs staged(inputs);
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, staged));
+    MemoryPlan plan = CompilerFor(task).Measure(compiled->bound.code());
+    plan.arena_bytes = staged.BytesWith(plan.arena_bytes);
+    return plan;
   }
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
@@ -143,8 +150,9 @@ class Session::Impl {
     options.settings.Set(kReportSetting, 1);
     ABSL_ASSIGN_OR_RETURN(const auto backend,
                           CreateBackend(registry_, options));
-    ABSL_ASSIGN_OR_RETURN(
-        auto code, CompilerFor(task, backend.get()).Lower(inputs, savings, ""));
+    StagedInputs staged(inputs);
+    ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task, &staged, backend.get())
+                                         .Lower(staged.Growing(), savings, ""));
     ABSL_ASSIGN_OR_RETURN(code->executable, backend->Compile(code->program));
     ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));
     const Executable& executable = *compiled.bound.code().executable;
@@ -158,7 +166,7 @@ class Session::Impl {
       ABSL_ASSIGN_OR_RETURN(saved[name], store_.Snapshot(name));
     }
     while (absl::IsUnavailable(report.status())) {
-      const absl::Status ran = Execute(compiled, inputs).status();
+      const absl::Status ran = Execute(compiled, staged.all()).status();
       for (const auto& [name, value] : saved) {
         ABSL_RETURN_IF_ERROR(store_.Revert(name, value));
       }
@@ -173,8 +181,10 @@ class Session::Impl {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
     ABSL_ASSIGN_OR_RETURN(const MemorySavings savings,
                           SavingsFor(task, inputs));
+    StagedInputs staged(inputs);
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledTask> lowered,
-                          CompilerFor(task).Lower(inputs, savings, after_pass));
+                          CompilerFor(task, &staged)
+                              .Lower(staged.Growing(), savings, after_pass));
     return std::move(lowered->program);
   }
 
@@ -208,11 +218,29 @@ class Session::Impl {
                    division.replicas);
   }
 
-  TaskCompiler CompilerFor(TaskId task, Backend* backend = nullptr) const {
-    return {registry_,       backend != nullptr ? *backend : *backend_,
-            backend_name_,   options_.disabled_passes,
-            store_,          tasks_[task],
-            divisions_[task]};
+  TaskCompiler CompilerFor(TaskId task, StagedInputs* inputs = nullptr,
+                           Backend* backend = nullptr) {
+    const auto run_stage = [this, task,
+                            inputs](Imported stage) -> absl::Status {
+      Compiled* compiled = Find(task, inputs->all());
+      if (compiled == nullptr) {
+        ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task).CompileStage(
+                                             std::move(stage), inputs->all()));
+        ABSL_ASSIGN_OR_RETURN(compiled, Keep(task, std::move(code)));
+      }
+      return RunStage(*compiled, *inputs);
+    };
+    return {registry_,        backend != nullptr ? *backend : *backend_,
+            backend_name_,    options_.disabled_passes,
+            store_,           tasks_[task],
+            divisions_[task], run_stage};
+  }
+
+  absl::Status RunStage(Compiled& stage, StagedInputs& inputs) {
+    ABSL_ASSIGN_OR_RETURN(const TensorMap results,
+                          Execute(stage, inputs.all()));
+    inputs.Add(results, stage.bound.code().executable->arena_bytes());
+    return absl::OkStatus();
   }
 
   absl::StatusOr<TensorMap> Execute(Compiled& compiled,
@@ -233,7 +261,8 @@ class Session::Impl {
     if (!tasks_[task].memory_budget) {
       return MemorySavings{.streamed = store_.streamed()};
     }
-    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, inputs));
+    StagedInputs staged(inputs);
+    ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, staged));
     return compiled->bound.code().savings;
   }
 
@@ -245,14 +274,26 @@ class Session::Impl {
     return Compiled{task, std::move(bound)};
   }
 
-  absl::StatusOr<Compiled*> FindOrCompile(TaskId task,
-                                          const TensorMap& inputs) {
-    const auto count = [&](const Graph& counter) {
+  Compiled* Find(TaskId task, const TensorMap& inputs) {
+    return cache_.Find(task, inputs, [&](const Graph& counter) {
       return CountExtents(registry_, counter, inputs, divisions_[task].parts());
-    };
-    if (Compiled* known = cache_.Find(task, inputs, count)) return known;
+    });
+  }
+
+  // Runs the stages that lead to the program.
+  absl::StatusOr<Compiled*> FindOrCompile(TaskId task, StagedInputs& inputs) {
+    while (Compiled* known = Find(task, inputs.all())) {
+      if (!known->bound.code().is_stage) return known;
+      ABSL_RETURN_IF_ERROR(RunStage(*known, inputs));
+    }
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    ABSL_ASSIGN_OR_RETURN(auto code, CompilerFor(task).Compile(inputs));
+    ABSL_ASSIGN_OR_RETURN(auto code,
+                          CompilerFor(task, &inputs).Compile(inputs.Growing()));
+    return Keep(task, std::move(code));
+  }
+
+  absl::StatusOr<Compiled*> Keep(TaskId task,
+                                 std::unique_ptr<CompiledTask> code) {
     ABSL_ASSIGN_OR_RETURN(Compiled compiled, Bind(task, std::move(code)));
     // Executables that expect those variables in memory must go, and so must
     // the arena that they needed.
@@ -340,6 +381,8 @@ Variables Session::variables() const {
   }
   return variables;
 }
+
+const Backend& Session::backend() const { return impl_->backend(); }
 
 absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
   return impl_->Reading([&] { return impl_->store().Read(name); });

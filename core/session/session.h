@@ -16,6 +16,7 @@
 #include "core/ir/program.h"
 #include "core/ir/variable.h"
 #include "core/model/model.h"
+#include "core/plugin/backend.h"
 #include "core/plugin/budget.h"
 #include "core/plugin/communicator.h"
 #include "core/plugin/optimizer.h"
@@ -38,6 +39,8 @@ struct SessionOptions {
   // For tasks whose strategy is distributed. All ranks must run those together,
   // and then get the same error if any has one.
   std::shared_ptr<Communicator> communicator;
+
+  Extensions options;  // For every task that has none of their types.
 };
 
 // Something to compute from a model's inputs.
@@ -89,6 +92,8 @@ class Session {
 
   Variables variables() const;
 
+  const Backend& backend() const;
+
   // The whole of it, as the first replica has it. These are the session's own
   // elements, which change with the next update: Clone() to keep them. All
   // ranks must read a variable together if each has only a piece of it.
@@ -101,7 +106,8 @@ class Session {
   // only during the call; the outputs belong to the caller.
   absl::StatusOr<TensorMap> Run(TaskId task, const TensorMap& inputs);
 
-  // These three run nothing, so `inputs` may be placeholders.
+  // These three run only what decides a shape, so unless data does, `inputs`
+  // may be placeholders.
   absl::StatusOr<MemoryPlan> Plan(TaskId task, const TensorMap& inputs);
 
   // The IR after the named pass or kImportPass, with the buffer plan if there

@@ -26,8 +26,11 @@ absl::StatusOr<Buffer> UploadIfVariable(DeviceMemory& memory, Value parameter,
   if (parameter.variable() == nullptr) return Buffer();
   const std::string form = parameter.variable()->form.value_or("");
   ABSL_ASSIGN_OR_RETURN(const Tensor stored,
-                        form.empty() ? tensor : memory.Pack(tensor, form));
+                        form.empty() ? tensor : tensor.Clone());
   ABSL_ASSIGN_OR_RETURN(Buffer buffer, memory.Upload(stored));
+  if (!form.empty()) {
+    ABSL_RETURN_IF_ERROR(memory.Pack(buffer, stored.type(), form));
+  }
   if (parameter.type().space == MemorySpace::kStreaming) {
     ABSL_RETURN_IF_ERROR(memory.MoveToStreaming({&buffer}));
   }

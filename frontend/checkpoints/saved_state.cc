@@ -52,7 +52,9 @@ class Digest {
   void Add(std::string_view name, const Tensor& tensor) {
     Add(name);
     Add(tensor.type().ToString());
-    if (tensor.has_data() && tensor.size() > 0) {
+    if (tensor.has_data() && tensor.dtype() == DType::kString) {
+      for (int64_t i = 0; i < tensor.size(); ++i) Add(tensor.StringAt(i));
+    } else if (tensor.has_data() && tensor.size() > 0) {
       Add({static_cast<const char*>(tensor.data()),
            static_cast<size_t>(tensor.bytes())});
     }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <ranges>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,6 +49,20 @@ Range Either(const Range& x, const Range& y) {
           Mixed(x.source, y.source)};
 }
 
+// That which an op of another domain ends in, or none.
+std::string_view BuiltInActivation(const ModelNode* node) {
+  if (IsMicrosoftOp(node, {"QLinearSoftmax"})) return kSoftmax;
+  if (IsMicrosoftOp(node, {"QLinearSigmoid"})) return kSigmoid;
+  if (IsMicrosoftOp(node, {"FusedConv", "FusedGemm"})) {
+    return node->attrs.GetString("activation").ends_with("Sigmoid") ? kSigmoid
+                                                                    : "";
+  }
+  if (!IsMlOp(node, {"LinearClassifier", "LinearRegressor"})) return "";
+  const std::string transform = node->attrs.GetString("post_transform");
+  if (transform == "LOGISTIC") return kSigmoid;
+  return transform.starts_with("SOFTMAX") ? kSoftmax : "";
+}
+
 // Follows probabilities through the ops that keep them so.
 class RangeFinder {
  public:
@@ -67,6 +82,17 @@ class RangeFinder {
     }
     const ModelNode* node = graph_.FindProducer(tensor);
     if (const auto input = RearrangedInput(node)) return Of(*input);
+    if (const std::string_view kind = BuiltInActivation(node); !kind.empty()) {
+      return {0, 1, {.kind = kind, .logits = tensor}, kind == kSoftmax};
+    }
+    if (IsMicrosoftOp(node, {"DequantizeLinear", "QuantizeLinear"}))
+      return Of(node->inputs[0]);
+    if (IsMlOp(node, {"Normalizer"}) && node->attrs.GetString("norm") == "L1") {
+      Activation source = Of(node->inputs[0]).source;
+      if (source.kind.empty()) return {};
+      source.kind = kSoftmax;
+      return {0, 1, source, true};
+    }
     if (IsOp(node, {"AveragePool", "DequantizeLinear", "GatherElements",
                     "GatherND", "GlobalAveragePool", "GlobalMaxPool", "MaxPool",
                     "QuantizeLinear", "ReduceMax", "ReduceMean", "ReduceMin",
@@ -189,7 +215,7 @@ Activation AsProbabilities(const Model& model, const std::string& tensor) {
 }  // namespace
 
 Activation FindActivation(const Model& model, const std::string& output) {
-  std::string tensor = output;
+  std::string tensor = ScoresBehind(model.graph, output);
   const ModelNode* last = nullptr;
   for (const ModelNode& node : std::views::reverse(model.graph.nodes)) {
     if (std::ranges::count(node.outputs, tensor) == 0) continue;

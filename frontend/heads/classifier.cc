@@ -16,6 +16,7 @@
 #include "frontend/heads/activation.h"
 #include "frontend/heads/classifier_tail.h"
 #include "frontend/heads/last_layer.h"
+#include "frontend/heads/plain_tail.h"
 #include "frontend/model_queries.h"
 #include "ops/losses/vocabulary.h"
 
@@ -229,6 +230,8 @@ absl::StatusOr<std::string> AddClassifier(const Registry& registry,
                    wanted.classes, " classes");
   }
   model.metadata.erase(kClassNamesKey);
+  if (!wanted.appends)
+    ABSL_RETURN_IF_ERROR(MakeTailPlain(registry, model, output));
   const Activation activation =
       wanted.appends ? Activation() : FindActivation(model, output);
   const std::string& scores =

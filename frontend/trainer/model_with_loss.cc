@@ -64,7 +64,9 @@ absl::StatusOr<ModelWithLoss> ModelWithLoss::Create(const Registry& registry,
                                                     bool appends) {
   ModelWithLoss result;
   std::string& output = result.output;
-  ABSL_ASSIGN_OR_RETURN(output, ChooseOutput(model.graph, options.output));
+  ABSL_ASSIGN_OR_RETURN(const std::string chosen,
+                        ChooseOutput(model.graph, options.output));
+  output = ScoresBehind(model.graph, chosen);
   Loss& loss = options.loss;
   ABSL_ASSIGN_OR_RETURN(loss, ResolveLoss(model.graph, loss));
   result.is_stock = std::holds_alternative<StockLoss>(loss);
@@ -75,6 +77,9 @@ absl::StatusOr<ModelWithLoss> ModelWithLoss::Create(const Registry& registry,
   }
   if (options.num_classes) {
     if (result.is_stock && !appends) result.before_classifier = model;
+    // The map of the old classes goes, so the scores take its place.
+    if (output != chosen)
+      model.graph.outputs.push_back({output, DType::kF32, std::vector<Dim>(2)});
     // Its old last layer may be among them.
     if (!appends) StoreConstantWeights(registry, model.graph, {output}, {});
     ABSL_ASSIGN_OR_RETURN(

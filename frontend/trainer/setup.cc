@@ -50,10 +50,14 @@ absl::Status Choose(const Registry& registry, const ModelGraph& graph,
                     Setup& setup) {
   ABSL_ASSIGN_OR_RETURN(
       setup.choices, ChooseWeights(registry, graph, {loss}, options.weights));
-  ABSL_RETURN_IF_ERROR(CheckNotQuantized(graph, loss,
-                                         TrainedNames(setup.choices),
-                                         options.weights.train.has_value()));
   if (!TrainedNames(setup.choices).empty()) return absl::OkStatus();
+  if (!options.num_classes && !Quantization(registry, graph).fixed.empty() &&
+      options.weights.freeze.empty()) {
+    return Invalid(
+        "there is nothing to train: the model's weights are all quantised, and "
+        "so frozen; ",
+        "num_classes gives it a new last layer");
+  }
   return Invalid(
       "there is nothing to train: each of the model's ", setup.choices.size(),
       " initializers is frozen or does not ",

@@ -218,6 +218,12 @@ LearningRates TrainerImpl::rates() const {
   return *setup_->rates;
 }
 
+bool TrainerImpl::rounds_to_bfloat16() const {
+  const std::scoped_lock lock(mutex_);
+  return options_.session.options.Get<Precision>().RoundsOn(
+      setup_->session->backend());
+}
+
 int64_t TrainerImpl::steps() const {
   const std::scoped_lock lock(mutex_);
   return steps_;

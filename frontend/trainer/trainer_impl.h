@@ -68,6 +68,7 @@ class TrainerImpl final : public Trainer {
   absl::Status SetSchedule(const Schedule& schedule) override;
   Schedule schedule() const override;
   double learning_rate() const override;
+  bool rounds_to_bfloat16() const override;
   int64_t steps() const override;
   const std::vector<ValueInfo>& inputs() const override {
     return axis_.inputs();

@@ -6,45 +6,26 @@
 #include <utility>
 
 namespace benday {
-namespace {
-
-// In memory, each 4-bit element of a tensor has a byte.
-absl::StatusOr<Tensor> Paired(const Tensor& nibbles) {
-  ABSL_ASSIGN_OR_RETURN(
-      Tensor pairs, Tensor::Zeros({DType::kU8, {(nibbles.size() + 1) / 2}}));
-  const auto from = nibbles.values<uint8_t>();
-  const auto to = pairs.mutable_values<uint8_t>();
-  for (size_t i = 0; i < from.size(); ++i)
-    to[i / 2] |= (from[i] & 0xF) << (i % 2 * 4);
-  return pairs;
-}
-
-absl::StatusOr<Tensor> Unpaired(const Tensor& pairs, const TensorType& type) {
-  ABSL_ASSIGN_OR_RETURN(Tensor nibbles, Tensor::Zeros(type));
-  const auto from = pairs.values<uint8_t>();
-  const auto to = nibbles.mutable_values<uint8_t>();
-  for (size_t i = 0; i < to.size(); ++i)
-    to[i] = (from[i / 2] >> (i % 2 * 4)) & 0xF;
-  return nibbles;
-}
-
-}  // namespace
 
 std::set<std::string> LargeInitializers(const ModelGraph& graph) {
   constexpr int64_t kFewestElements = 1 << 16;
+  // Only a variable has several narrow elements in a byte.
+  constexpr int64_t kFewestNarrow = 1 << 10;
   std::set<std::string> names;
-  for (const Initializer& stored : graph.initializers) {
-    if (stored.tensor.size() >= kFewestElements && stored.tensor.has_data())
-      names.insert(stored.name);
+  for (const auto& [name, tensor, unread] : graph.initializers) {
+    const int64_t fewest =
+        BitWidth(tensor.dtype()) < 8 ? kFewestNarrow : kFewestElements;
+    if (tensor.size() >= fewest && tensor.has_data() &&
+        tensor.dtype() != DType::kString) {
+      names.insert(name);
+    }
   }
   return names;
 }
 
 absl::Status AddFrozen(Session& session, const std::string& name,
                        Tensor value) {
-  if (IsFourBit(value.dtype())) {
-    ABSL_ASSIGN_OR_RETURN(value, Paired(value));
-  }
+  ABSL_ASSIGN_OR_RETURN(value, value.Packed());
   return session.AddVariable(name, std::move(value), VariableKind::kFrozen);
 }
 
@@ -57,10 +38,7 @@ absl::Status FillFrozen(const Session& session, ModelGraph& graph) {
       continue;
     ABSL_ASSIGN_OR_RETURN(const Tensor value,
                           session.ReadVariable(stored.name));
-    ABSL_ASSIGN_OR_RETURN(stored.tensor,
-                          IsFourBit(stored.tensor.dtype())
-                              ? Unpaired(value, stored.tensor.type())
-                              : value);
+    ABSL_ASSIGN_OR_RETURN(stored.tensor, value.Unpacked(stored.tensor.type()));
   }
   return absl::OkStatus();
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "frontend/model_queries.h"
+#include "frontend/weights/quantization.h"
 
 namespace benday {
 namespace {
@@ -35,7 +36,9 @@ constexpr Role kRoles[] = {
     {Kind::kWeight, "the table", InputRole::kTable},
     {Kind::kWeight, "the scale", InputRole::kScale},
     {Kind::kWeight, "the bias", InputRole::kBias},
-    {Kind::kLearned, "the slope", InputRole::kSlope}};
+    {Kind::kLearned, "the slope", InputRole::kSlope},
+    {Kind::kOperand, "the codes", InputRole::kCodes},
+    {Kind::kSetting, "a scale or zero point", InputRole::kCodeScale}};
 
 bool CastsAwayGradient(const ModelNode& node) {
   if (!IsOp(&node, {"Cast"})) return false;
@@ -48,16 +51,16 @@ bool CastsAwayGradient(const ModelNode& node) {
 struct DefinedNode {
   const ModelNode& node;
   const OpDef& def;
+  bool stops_gradient;
 
   Role RoleOfInput(size_t input) const {
     return *std::ranges::find(
-        kRoles,
-        CastsAwayGradient(node) ? InputRole::kSetting : def.RoleOf(input),
+        kRoles, stops_gradient ? InputRole::kSetting : def.RoleOf(input),
         &Role::operand);
   }
 
   bool Rearranges() const {
-    return def.rearranges && !node.inputs.empty() && !CastsAwayGradient(node);
+    return def.rearranges && !node.inputs.empty() && !stops_gradient;
   }
 };
 
@@ -65,10 +68,13 @@ class UseFinder {
  public:
   UseFinder(const Registry& registry, const ModelGraph& graph,
             const std::vector<std::string>& roots)
-      : reached_(roots.begin(), roots.end()) {
+      : quantization_(registry, graph), reached_(roots.begin(), roots.end()) {
     for (const ModelNode* node : AllNodes(graph)) {
       const OpDef* def = registry.FindOp(node->OpKey());
-      nodes_.push_back({*node, def != nullptr ? *def : unknown_});
+      nodes_.push_back(
+          {*node, def != nullptr ? *def : unknown_,
+           CastsAwayGradient(*node) &&
+               !quantization_.cast_biases.contains(node->outputs[0])});
     }
     for (const ValueInfo& input : graph.inputs) varying_.insert(input.name);
     for (const Initializer& initializer : graph.initializers) {
@@ -142,11 +148,6 @@ class UseFinder {
         (moves && chances_.contains(node.inputs[0]))) {
       chances_.insert(node.outputs[0]);
     }
-    if (IsOp(&node,
-             {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"}) ||
-        (moves && quantized_.contains(node.inputs[0]))) {
-      quantized_.insert(node.outputs.begin(), node.outputs.end());
-    }
   }
 
   Role RoleInContext(const DefinedNode& defined, size_t input) const {
@@ -154,8 +155,8 @@ class UseFinder {
     const Role role = defined.RoleOfInput(input);
     if (role.kind == Kind::kStatistic) return role;
     if (!AnyIn(node.outputs, reached_)) return {Kind::kUnreached};
-    if (IsOp(&node, {"Mul"}) && AnyIn(node.inputs, quantized_)) {
-      return {Kind::kSetting, "a scale of quantisation"};
+    if (quantization_.fixed.contains(node.inputs[input])) {
+      return {Kind::kSetting, "a scale or zero point"};
     }
     if (IsOp(&node, {"Add"}) && AnyIn(node.inputs, products_)) {
       return {Kind::kBias, "the bias", InputRole::kBias};
@@ -196,6 +197,7 @@ class UseFinder {
   }
 
   const OpDef unknown_;
+  const Quantization quantization_;
   std::vector<DefinedNode> nodes_;
   Names reached_;     // A gradient flows back to these.
   Names varying_;     // Depend on the elements of an input.
@@ -203,7 +205,6 @@ class UseFinder {
   Names normalized_;  // By instance, and then at most reshaped and scaled.
   Names products_;    // Of a matrix or a filter.
   Names chances_;     // Of a Softmax.
-  Names quantized_;   // Integers that stand for floats, and their scales.
 
   // The initializers that a tensor is a rearrangement of.
   std::map<std::string_view, Names> sources_;

@@ -2,76 +2,79 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
+#include <functional>
+#include <ranges>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "frontend/model_queries.h"
 
 namespace benday {
 namespace {
 
-// By name, so that ONNX Runtime's own ops count too.
-bool IsQuantized(const ModelNode& node) {
-  return std::ranges::any_of(
-      Words{"quantize", "Quantize", "QLinear", "Integer", "NBits", "Bnb4"},
-      [&](std::string_view word) {
-        return absl::StrContains(node.op_type, word);
-      });
+using Names = std::set<std::string, std::less<>>;
+
+bool Rearranges(const Registry& registry, const ModelNode& node) {
+  const OpDef* def = registry.FindOp(node.OpKey());
+  return def != nullptr && def->rearranges && !node.inputs.empty() &&
+         !node.outputs.empty();
+}
+
+// The results of integer products, up to the scale that makes them real.
+Names FindSums(const Registry& registry,
+               const std::vector<const ModelNode*>& nodes) {
+  Names sums;
+  for (const ModelNode* node : nodes) {
+    const auto is_sum = [&](const std::string& name) {
+      return sums.contains(name);
+    };
+    if (IsOp(node, {"ConvInteger", "MatMulInteger"}) ||
+        (Rearranges(registry, *node) && is_sum(node->inputs[0])) ||
+        (IsOp(node, {"Add"}) && std::ranges::any_of(node->inputs, is_sum))) {
+      sums.insert(node->outputs[0]);
+    }
+  }
+  return sums;
 }
 
 }  // namespace
 
-absl::Status CheckNotQuantized(const ModelGraph& graph, const std::string& loss,
-                               const std::vector<std::string>& trained,
-                               bool listed) {
-  ModelGraph needed;
-  const std::vector<bool> is_needed = graph.NodesNeededFor({loss});
-  for (size_t i = 0; i < is_needed.size(); ++i) {
-    if (is_needed[i]) needed.nodes.push_back(graph.nodes[i]);
-  }
-  std::set<std::string> read_tensors;
-  for (const ModelNode* node : AllNodes(needed)) {
-    read_tensors.insert(node->inputs.begin(), node->inputs.end());
-    for (const ModelGraph* subgraph : node->Subgraphs()) {
-      for (const ValueInfo& output : subgraph->outputs)
-        read_tensors.insert(output.name);
-    }
-  }
-  std::map<std::string, std::string> weight_behind;
-  for (const std::string& name : trained) weight_behind[name] = name;
-  for (const ModelNode* node : AllNodes(needed)) {
-    if (IsQuantized(*node) && !listed) {
-      return Unsupported(
-          "the model is quantised, as ", node->Describe(), " shows, and its ",
-          "weights would not get their gradients; train the float model that ",
-          "it was made from, or list in `train` only what follows its last ",
-          "quantised layer");
-    }
-    std::vector<std::string> reads = node->Reads();
-    for (const ModelGraph* subgraph : node->Subgraphs()) {
-      for (const ValueInfo& output : subgraph->outputs) {
-        reads.push_back(output.name);
+Quantization::Quantization(const Registry& registry, const ModelGraph& graph) {
+  const std::vector<const ModelNode*> nodes = AllNodes(graph);
+  const Names sums = FindSums(registry, nodes);
+  const auto is_sum = [&](const std::string& name) {
+    return sums.contains(name);
+  };
+  Names scales;
+  for (const ModelNode* node : std::views::reverse(nodes)) {
+    const OpDef* def = registry.FindOp(node->OpKey());
+    if (def == nullptr || node->outputs.empty()) continue;
+    const std::string& output = node->outputs[0];
+    const bool meets_sums = std::ranges::any_of(node->inputs, is_sum);
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const std::string& input = node->inputs[i];
+      if (input.empty() || is_sum(input)) continue;
+      const bool is_moved =
+          i == 0 && (Rearranges(registry, *node) || IsOp(node, {"Gather"}));
+      if (def->RoleOf(i) == InputRole::kCodes) {
+        fixed[input] = "quantised weights of " + node->Describe();
+      } else if (def->RoleOf(i) == InputRole::kCodeScale ||
+                 (IsOp(node, {"Mul"}) && meets_sums)) {
+        fixed[input] = "a scale or zero point of " + node->Describe();
+        scales.insert(input);
+      } else if (fixed.contains(output) &&
+                 (is_moved ||
+                  (IsOp(node, {"Mul"}) && scales.contains(output)))) {
+        fixed[input] = fixed[output];
+        if (scales.contains(output)) scales.insert(input);
+      } else if ((IsOp(node, {"Add"}) && meets_sums) ||
+                 (IsOp(node, {"Reshape"}) && is_moved &&
+                  cast_biases.contains(output))) {
+        cast_biases.insert(input);
       }
     }
-    const auto read = std::ranges::find_if(reads, [&](const std::string& name) {
-      return !name.empty() && weight_behind.contains(name);
-    });
-    if (read == reads.end() || ReadsOnlyShape(*node)) continue;
-    const std::string weight = weight_behind[*read];
-    if (IsQuantized(*node) && node->op_type != "DequantizeLinear" &&
-        read_tensors.contains(node->outputs[0])) {
-      return Unsupported("'", weight,
-                         "' cannot train in this quantised model, ",
-                         "since no gradient passes ", node->Describe());
-    }
-    for (const std::string& output : node->outputs)
-      weight_behind[output] = weight;
   }
-  return absl::OkStatus();
 }
 
 }  // namespace benday

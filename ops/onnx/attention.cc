@@ -1,4 +1,4 @@
-// Attention, LinearAttention and RotaryEmbedding.
+// Attention, FlexAttention, LinearAttention and RotaryEmbedding.
 
 #include <array>
 #include <cmath>
@@ -11,36 +11,9 @@
 namespace benday::onnx_ops {
 namespace {
 
-// From [batch, length, heads * size] to [batch, length, heads, size].
-Value SplitHeads(OpBuilder b, const Node& node, Value x,
-                 std::string_view attribute) {
-  const int64_t heads = node.attrs().GetInt(attribute);
-  if (!RequireRank(b, x, 3, 3, "an input with packed heads") ||
-      !Require(b, heads > 0 && x.dim(2) % heads == 0, attribute,
-               " must divide the hidden size ", x.dim(2))) {
-    return {};
-  }
-  return b.Reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads});
-}
-
-Value MergeHeads(OpBuilder b, Value x) {
-  return b.Reshape(x, {x.dim(0), x.dim(1), ElementCount(Dims(x, 2))});
-}
-
-// How many query heads share each head of keys and values.
-int64_t GroupSize(OpBuilder b, int64_t query_heads, int64_t key_heads) {
-  return Require(b, key_heads > 0 && query_heads % key_heads == 0, "the ",
-                 query_heads, " query heads must be a multiple of the ",
-                 key_heads, " heads of keys and values")
-             ? query_heads / key_heads
-             : 1;
-}
-
-Value RepeatHeads(OpBuilder b, Value x, int64_t times) {
-  if (times == 1) return x;
-  Value single = b.Reshape(x, Join({Dims(x, 0, 2), {1}, Dims(x, 2)}));
-  return b.Reshape(b.Broadcast(single, WithDim(single.shape(), 2, times)),
-                   WithDim(x.shape(), 1, x.dim(1) * times));
+Value HeadsOf(OpBuilder b, const Node& node, Value x,
+              std::string_view attribute) {
+  return SplitHeads(b, x, node.attrs().GetInt(attribute), attribute);
 }
 
 // What to add to the scores: [batch, heads, queries, keys], or null if nothing.
@@ -85,7 +58,7 @@ Values Attention(OpBuilder b, const Node& node) {
   const bool packed = node.input().rank() == 3;
   const auto heads_of = [&](int input, std::string_view attribute, Value past) {
     Value x = node.input(input);
-    if (packed) x = b.MoveAxis(SplitHeads(b, node, x, attribute), 2, 1);
+    if (packed) x = b.MoveAxis(HeadsOf(b, node, x, attribute), 2, 1);
     RequireRank(b, x, 4, 4, "each of Q, K and V");
     return past ? b.Concat({past, x}, 2) : x;
   };
@@ -98,7 +71,7 @@ Values Attention(OpBuilder b, const Node& node) {
   RequireShape(b, v, WithDim(k.shape(), 3, v.dim(3)), "V");
   Require(b, stage >= 0 && stage < 4, "qk_matmul_output_mode must be 0 to 3");
   Value scores = b.Mul(
-      b.MatMul(b.Widen(q), RepeatHeads(b, b.Widen(k), group), false, true),
+      b.MatMul(b.Widen(q), RepeatEach(b, b.Widen(k), 1, group), false, true),
       attrs.GetFloat("scale", 1 / std::sqrt(static_cast<double>(q.dim(3)))));
   if (!b.ok()) return {};
 
@@ -122,7 +95,7 @@ Values Attention(OpBuilder b, const Node& node) {
   if (TypeAttribute(b, node, "softmax_precision", DType::kF32) == DType::kF64) {
     scores = b.Cast(scores, DType::kF64);
   }
-  Value values = RepeatHeads(b, b.Widen(v), group);
+  Value values = RepeatEach(b, b.Widen(v), 1, group);
   Value weights = b.Cast(b.Unary(op::kSoftmax, scores), values.dtype());
   stages[3] = unless_blind(weights);
   Value y = b.Cast(unless_blind(b.MatMul(weights, values)), q.dtype());
@@ -130,14 +103,45 @@ Values Attention(OpBuilder b, const Node& node) {
   return {y, k, v, b.Cast(stages[stage], q.dtype())};
 }
 
+Value FlexAttention(OpBuilder b, const Node& node) {
+  const Value q = node.input(0);
+  const Value k = node.input(1);
+  const Value v = node.input(2);
+  RequireFloat(b, q, "Q");
+  RequireRank(b, q, 4, 4, "Q");
+  RequireShape(b, k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}, "K");
+  RequireShape(b, v, WithDim(k.shape(), 3, v.dim(3)), "V");
+  const int64_t group = GroupSize(b, q.dim(1), k.dim(1));
+  const DType wide = b.Widen(q).dtype();
+  const DType precision = TypeAttribute(b, node, "softmax_precision", wide);
+  const auto modified = [&](Value x, std::string_view name) {
+    if (!node.attrs().Has(name)) return x;
+    const Values results = Subgraph(b, node, name, x);
+    Require(b, results.size() == 1 && results[0].type() == x.type(), name,
+            " must give one tensor like the ", x.type().ToString(),
+            " that it takes");
+    return results.Get(0);
+  };
+  const Value scores = b.Mul(
+      b.MatMul(b.Widen(q), RepeatEach(b, b.Widen(k), 1, group), false, true),
+      node.attrs().GetFloat("scale",
+                            1 / std::sqrt(static_cast<double>(q.dim(3)))));
+  const Value weights = modified(
+      b.Unary(op::kSoftmax, modified(b.Cast(scores, precision), "score_mod")),
+      "prob_mod");
+  return b.Cast(
+      b.MatMul(b.Cast(weights, wide), RepeatEach(b, b.Widen(v), 1, group)),
+      q.dtype());
+}
+
 // The state is [batch, heads, key size, value size]. `chunk_size` is a hint for
 // another algorithm, and has no bearing on the result.
 Values LinearAttention(OpBuilder b, const Node& node) {
   const std::string rule = Choice(b, node, "update_rule",
                                   {"gated_delta", "linear", "gated", "delta"});
-  Value q = SplitHeads(b, node, b.Widen(node.input(0)), "q_num_heads");
-  Value k = SplitHeads(b, node, b.Widen(node.input(1)), "kv_num_heads");
-  Value v = SplitHeads(b, node, b.Widen(node.input(2)), "kv_num_heads");
+  Value q = HeadsOf(b, node, b.Widen(node.input(0)), "q_num_heads");
+  Value k = HeadsOf(b, node, b.Widen(node.input(1)), "kv_num_heads");
+  Value v = HeadsOf(b, node, b.Widen(node.input(2)), "kv_num_heads");
   Value past = node.input(3);
   Value decay = b.Widen(node.input(4));
   Value rate = b.Widen(node.input(5));
@@ -152,7 +156,7 @@ Values LinearAttention(OpBuilder b, const Node& node) {
   RequireShape(b, v, Join({heads, {v.dim(3)}}), "the unpacked value");
   RequireShape(b, past, memory, "past_state");
   if (decay) {
-    decay = SplitHeads(b, node, b.Exp(decay), "kv_num_heads");
+    decay = HeadsOf(b, node, b.Exp(decay), "kv_num_heads");
     const int64_t size = decay.dim(3) == 1 ? 1 : k.dim(3);
     RequireShape(b, decay, Join({heads, {size}}), "the unpacked decay");
     decay = b.Reshape(decay, Join({heads, {size, 1}}));
@@ -189,7 +193,7 @@ Values LinearAttention(OpBuilder b, const Node& node) {
 Value RotaryEmbedding(OpBuilder b, const Node& node) {
   Value input = node.input();
   const bool packed = input.rank() == 3;
-  Value x = b.Widen(packed ? SplitHeads(b, node, input, "num_heads") : input);
+  Value x = b.Widen(packed ? HeadsOf(b, node, input, "num_heads") : input);
   int64_t turned = node.attrs().GetInt("rotary_embedding_dim");
   if (turned == 0) turned = x.dim(3);
   if (!RequireRank(b, x, 4, 4, "the input") ||
@@ -241,6 +245,10 @@ OnnxOps AttentionOps() {
        "qk_matmul_output_mode:int? scale:float? softcap:float? "
        "softmax_precision:int?",
        Attention},
+      {"ai.onnx.preview.FlexAttention",
+       {3},
+       "prob_mod:graph? scale:float? score_mod:graph? softmax_precision:int?",
+       FlexAttention},
       {"LinearAttention",
        {3, 6},
        "chunk_size:int? kv_num_heads:int q_num_heads:int scale:float? "

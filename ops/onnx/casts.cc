@@ -11,11 +11,6 @@ namespace {
 constexpr char kBitcast[] = "bitcast";
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-double LargestOf(DType float8) {
-  if (float8 == DType::kF8E4M3FN) return 448;
-  return float8 == DType::kF8E4M3FNUZ ? 240 : 57344;
-}
-
 // Before opset 24, the types without a negative zero turn infinities into NaN.
 Value Saturate(OpBuilder b, const Node& node, Value x, DType float8) {
   Value clamped = Clamp(b, x, -LargestOf(float8), LargestOf(float8));
@@ -82,7 +77,7 @@ absl::StatusOr<Types> InferBitcast(const Node& node) {
   const std::string name = node.attrs().GetString("to");
   const std::optional<DType> to = DTypeFromName(name);
   if (!to || *to == DType::kBool) return Invalid("cannot give '", name, "'");
-  if (ByteWidth(from) != ByteWidth(*to) || IsFourBit(from) != IsFourBit(*to)) {
+  if (BitWidth(from) != BitWidth(*to)) {
     return Invalid(LongDTypeName(from), " and ", LongDTypeName(*to),
                    " differ in width");
   }
@@ -90,6 +85,12 @@ absl::StatusOr<Types> InferBitcast(const Node& node) {
 }
 
 }  // namespace
+
+double LargestOf(DType narrow_float) {
+  if (narrow_float == DType::kF4E2M1) return 6;
+  if (narrow_float == DType::kF8E4M3FN) return 448;
+  return narrow_float == DType::kF8E4M3FNUZ ? 240 : 57344;
+}
 
 Value Convert(OpBuilder b, const Node& node, Value x, DType dtype) {
   const std::string rounding =

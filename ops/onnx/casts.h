@@ -9,8 +9,11 @@
 namespace benday::onnx_ops {
 
 inline bool IsFloat8(DType dtype) {
-  return IsStorageOnly(dtype) && !IsFourBit(dtype);
+  return IsStorageOnly(dtype) && BitWidth(dtype) == 8;
 }
+
+// Of a signed float of 8 or 4 bits.
+double LargestOf(DType narrow_float);
 
 // A cast that follows the node's `saturate` and `round_mode`, which concern
 // only 8-bit floats.

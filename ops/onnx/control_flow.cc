@@ -12,8 +12,8 @@
 
 #include "core/model/model.h"
 #include "core/plugin/optimizer.h"
+#include "ops/onnx/containers.h"
 #include "ops/onnx/rule.h"
-#include "ops/onnx/sequences.h"
 #include "ops/regions.h"
 
 namespace benday::onnx_ops {
@@ -79,11 +79,29 @@ Values If(OpBuilder b, const Node& node) {
   if (const std::optional<bool> truth = ConstantTruth(b, condition)) {
     return side(b, *truth);
   }
-  const Closure first = Block(b, [&](OpBuilder in) { return side(in, true); });
-  const Closure other = Block(b, [&](OpBuilder in) { return side(in, false); });
-  if (!b.ok()) return {};
-  if (TypesOf(ResultsOf(first)) == TypesOf(ResultsOf(other))) {
-    return Branch(b, condition, first, other);
+  // A branch needs sides of one type, whose shapes do not depend on data.
+  std::vector<Closure> sides;
+  for (const bool truth : {true, false}) {
+    bool gives_tensors = true;
+    const absl::StatusOr<Closure> closure =
+        b.builder().TryRegion({}, [&](Builder& inner, const Values&) {
+          const Values results = side(inner, truth);
+          gives_tensors = std::ranges::none_of(results, IsContainer);
+          return results;
+        });
+    if (!closure.ok() && TagOf(closure.status()) != kUnknownValueTag) {
+      // The error already names its node.
+      const Origin origin = b.builder().origin();
+      b.builder().set_origin({});
+      b.builder().FailWith(closure.status());
+      b.builder().set_origin(origin);
+      return {};
+    }
+    if (closure.ok() && gives_tensors) sides.push_back(*closure);
+  }
+  if (sides.size() == 2 &&
+      TypesOf(ResultsOf(sides[0])) == TypesOf(ResultsOf(sides[1]))) {
+    return Branch(b, condition, sides[0], sides[1]);
   }
   return side(b, KnownInt(b, condition,
                           "a condition whose branches differ in shape") != 0);
@@ -104,22 +122,22 @@ Values Iterate(OpBuilder b, const Node& node, Value index,
   return results;
 }
 
-// For a loop whose shapes or end depend on the iteration, but not on data.
+// For a loop whose shapes or end depend on the iteration.
 Values Unroll(OpBuilder b, const Node& node, int64_t trips, Value condition) {
   Values state = Part(node.inputs(), 2);
   const int64_t carried = std::ssize(state);
   std::vector<Values> scans;
-  condition = b.Scalar(DType::kBool, static_cast<double>(KnownInt(
-                                         b, condition, "the first condition")));
   for (int64_t i = 0; i < trips && b.ok(); ++i) {
-    const std::optional<bool> proceed = ConstantTruth(b, condition);
-    if (proceed == false) break;
-    if (!proceed || i == kMaxUnrolled) {
-      return b.builder().FailWith(Unsupported(
-          "a Loop needs a trip count of at most ", kMaxExtent,
-          " and shapes that stay the same, with no scan outputs if data ends "
-          "it early; or else an end that constants decide, within ",
-          kMaxUnrolled, " iterations"));
+    Values kept = state;
+    for (const Values& scan : scans) kept.push_back(scan.back());
+    const std::optional<Tensor> proceed = b.builder().Evaluate(
+        condition, "the condition of a Loop whose shapes change", kept);
+    if (!proceed || proceed->DoubleAt(0) == 0) break;
+    if (i == kMaxUnrolled) {
+      return b.builder().FailWith(
+          Unsupported("a Loop whose shapes change, or that holds sequences, "
+                      "must end within ",
+                      kMaxUnrolled, " iterations"));
     }
     const Values results = Iterate(b, node, b.IntScalar(i), state);
     condition = results.Get(0);
@@ -148,6 +166,32 @@ Values LoopWhile(OpBuilder b, const Closure& body, int64_t trips,
   return Part(Recur(b, trips, condition_and_state, step), 1);
 }
 
+// Runs the loop until it ends, under ever larger bounds, to count its turns.
+int64_t CountTurns(OpBuilder b, const Closure& body, int64_t trips,
+                   Value condition, const Values& state) {
+  constexpr int64_t kFirstBound = 64;
+  constexpr int64_t kGrowth = 16;
+  const int64_t carried = std::ssize(state);
+  const Values counted = Chain(state, b.IntScalar(0));
+  const Closure counting = b.builder().BuildRegion(
+      IndexAnd(counted), [&](Builder& inner, const Values& parameters) {
+        const Values results =
+            Call(inner, body, Part(parameters, 0, 1 + carried));
+        return Chain(Part(results, 0, 1 + carried),
+                     OpBuilder(inner).Add(parameters.back(), 1));
+      });
+  for (int64_t bound = kFirstBound; bound <= kMaxExtent && b.ok();
+       bound *= kGrowth) {
+    const Values last = LoopWhile(b, counting, std::min(bound, trips),
+                                  Chain(condition, counted));
+    const int64_t turns =
+        KnownInt(b, last.Get(carried), "the number of its turns");
+    if (turns < bound) return turns;
+  }
+  b.Fail("it does not end within the limit of ", kMaxExtent, " iterations");
+  return 0;
+}
+
 Values Loop(OpBuilder b, const Node& node) {
   const Values state = Part(node.inputs(), 2);
   const int64_t carried = std::ssize(state);
@@ -158,36 +202,40 @@ Values Loop(OpBuilder b, const Node& node) {
   Value condition =
       node.input(1) ? Condition(b, node.input(1)) : b.Scalar(DType::kBool, 1);
   if (!b.ok()) return {};
-  if (std::ranges::any_of(state, IsSequence)) {
+  if (std::ranges::any_of(state, IsContainer)) {
     return Unroll(b, node, trips, condition);
   }
 
-  // A builder of its own keeps the error, if the body needs a known index.
-  Builder trial(b.builder().registry(), b.builder().graph(),
-                b.builder().context());
-  trial.set_origin(b.builder().origin());
+  // This fails if the body needs a known index.
   bool never_stops = false;
-  const Closure body = trial.BuildRegion(
+  bool gives_tensors = true;
+  const absl::StatusOr<Closure> body = b.builder().TryRegion(
       IndexAnd(state), [&](Builder& inner, const Values& parameters) {
         Values results =
             Iterate(inner, node, parameters[0], Part(parameters, 1));
         never_stops = inner.ok() && ConstantTruth(inner, results[0]) == true;
+        gives_tensors = std::ranges::none_of(results, IsContainer);
         return results;
       });
-  if (!trial.ok() || trips > kMaxExtent ||
-      TypesOf(Part(ResultsOf(body), 1, 1 + carried)) != TypesOf(state)) {
+  if (!body.ok() || !gives_tensors ||
+      TypesOf(Part(ResultsOf(*body), 1, 1 + carried)) != TypesOf(state)) {
     return Unroll(b, node, trips, condition);
   }
-  const bool scans = std::ssize(ResultsOf(body)) > 1 + carried;
-  if (never_stops && (scans || ConstantTruth(b, condition))) {
-    const auto step = [&](OpBuilder inner, Value index, const Values& now) {
-      return Part(Call(inner, body, Chain(index, now)), 1);
-    };
-    const bool starts = KnownInt(b, condition, "the first condition") != 0;
-    return Recur(b, starts ? trips : 0, state, step);
+  const bool scans = std::ssize(ResultsOf(*body)) > 1 + carried;
+  if (never_stops &&
+      (scans || trips > kMaxExtent || ConstantTruth(b, condition))) {
+    if (KnownInt(b, condition, "the first condition") == 0) trips = 0;
+    Require(b, trips <= kMaxExtent, "it does not end within the limit of ",
+            kMaxExtent, " iterations");
+  } else if (scans || trips > kMaxExtent) {
+    trips = CountTurns(b, *body, trips, condition, state);
+  } else {
+    return LoopWhile(b, *body, trips, Chain(condition, state));
   }
-  return scans ? Unroll(b, node, trips, condition)
-               : LoopWhile(b, body, trips, Chain(condition, state));
+  return Recur(b, trips, state,
+               [&](OpBuilder inner, Value index, const Values& now) {
+                 return Part(Call(inner, *body, Chain(index, now)), 1);
+               });
 }
 
 // Element `index` of a list that may be absent, and then stands for zeros.

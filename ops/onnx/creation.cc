@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <iterator>
 #include <numbers>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -33,7 +34,11 @@ Value Constant(OpBuilder b, const Node& node) {
   if (attrs.Has("value_floats")) {
     return FloatVector(b, attrs.GetFloats("value_floats"), DType::kF32);
   }
-  return b.builder().FailWith(Unsupported("strings are not supported"));
+  if (attrs.Has("value_string")) {
+    return b.Constant(Tensor::OfStrings({}, {attrs.GetString("value_string")}));
+  }
+  const std::vector<std::string> texts = attrs.GetStrings("value_strings");
+  return b.Constant(Tensor::OfStrings({std::ssize(texts)}, texts));
 }
 
 Value ConstantOfShape(OpBuilder b, const Node& node) {

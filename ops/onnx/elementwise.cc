@@ -207,6 +207,13 @@ Value Shrink(OpBuilder b, const Node& node) {
                 node.input().dtype());
 }
 
+Value Equal(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const Value y = SecondOperand(b, node);
+  if (x.dtype() != DType::kString) return b.Equal(x, y);
+  return b.Emit("strings.equal", {x, y});
+}
+
 Value Relu(OpBuilder b, const Node& node) {
   Value x = node.input();
   return IsFloat(x.dtype()) ? b.Unary(op::kRelu, x) : b.Max(x, 0);
@@ -318,7 +325,7 @@ OnnxOps ElementwiseOps() {
       Binary("BitwiseOr", op::kOr),
       Binary("BitwiseXor", op::kXor),
       Binary("Div", op::kDiv, kOldBroadcast),
-      Binary("Equal", op::kEqual, kOldBroadcast),
+      {"Equal", {2}, kOldBroadcast, Equal},
       Binary("Less", op::kLess, kOldBroadcast),
       Binary("LessOrEqual", op::kLessEqual),
       Binary("Mul", op::kMul, kOldBroadcast),

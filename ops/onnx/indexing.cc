@@ -1,7 +1,6 @@
 // Ops that read or write at positions that data gives.
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -184,48 +183,13 @@ Values TopK(OpBuilder b, const Node& node) {
   return {TakeAlong(b, x, positions, axis), positions};
 }
 
-// The row-major offsets of the elements that are not zero. How many there are
-// decides a shape, so `x` has to be a constant.
-Value NonZeroOffsets(OpBuilder b, Value x) {
-  const std::optional<Tensor> known =
-      b.builder().EvaluateIfConstant(b.Cast(x, DType::kBool));
-  if (!known) {
-    return b.builder().FailWith(
-        Unsupported("the shape of its result depends on data, which is "
-                    "supported only for constants"));
-  }
-  Ints offsets;
-  for (int64_t i = 0; i < known->size(); ++i) {
-    if (known->DoubleAt(i) != 0) offsets.push_back(i);
-  }
-  return b.IntVector(offsets);
-}
-
-Value NonZero(OpBuilder b, const Node& node) {
-  Value x = node.input();
-  Value offsets = NonZeroOffsets(b, x);
-  Value strides = Along(b, b.IntVector(RowMajorStrides(x.shape())), 0, 2);
-  return b.Rem(b.Div(offsets, strides), Along(b, b.IntVector(x.shape()), 0, 2));
-}
-
-Value Compress(OpBuilder b, const Node& node) {
-  const bool flat = !node.attrs().Has("axis");
-  Value x = flat ? Flat(b, node.input()) : node.input();
-  const int64_t axis = flat ? 0 : AxisOf(b, node, 0);
-  RequireRank(b, node.input(1), 1, 1, "the condition");
-  Value kept = NonZeroOffsets(b, node.input(1));
-  return b.Gather(x, b.CheckedIndices(kept, x.dim(axis)), axis);
-}
-
 }  // namespace
 
 OnnxOps IndexingOps() {
   return {
-      {"Compress", {2}, "axis:int?", Compress},
       {"Gather", {2}, "axis:int?", Gather},
       {"GatherElements", {2}, "axis:int?", GatherElements},
       {"GatherND", {2}, "batch_dims:int?", GatherND},
-      {"NonZero", {1}, "", NonZero},
       {"ReverseSequence",
        {2},
        "batch_axis:int? time_axis:int?",

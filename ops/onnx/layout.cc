@@ -15,11 +15,6 @@ namespace {
 
 Value Identity(OpBuilder /*b*/, const Node& node) { return node.input(); }
 
-// A tensor is an optional value that is present.
-Value OptionalHasElement(OpBuilder b, const Node& node) {
-  return b.Scalar(DType::kBool, node.input() ? 1 : 0);
-}
-
 Value Reshape(OpBuilder b, const Node& node) {
   Value x = node.input();
   const Shape asked = IntsFrom(b, node, 1, "the shape");
@@ -337,8 +332,6 @@ OnnxOps LayoutOps() {
       {"Expand", {2}, "", Expand},
       {"Flatten", {1}, "axis:int?", Flatten},
       {"Identity", {1}, "", Identity},
-      {"OptionalGetElement", {1}, "", Identity},
-      {"OptionalHasElement", {0, 1}, "", OptionalHasElement},
       {"Pad", {1, 4}, "mode:string? pads:ints? value:float?", Pad},
       {"Reshape", {2}, "allowzero:int?", Reshape},
       {"Slice", {1, 5}, "axes:ints? ends:ints? starts:ints?", Slice},

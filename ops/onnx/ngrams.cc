@@ -1,4 +1,4 @@
-// TfIdfVectorizer, on integer tokens.
+// TfIdfVectorizer.
 
 #include <algorithm>
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/onnx/rule.h"
+#include "ops/ordering/vocabulary.h"
 
 namespace benday::onnx_ops {
 namespace {
@@ -26,12 +27,19 @@ Value Occurrences(OpBuilder b, Value tokens, Value grams, int64_t step) {
 
 // The counts of all n-grams of the pool, in its order: f32[N, 1, G].
 Value CountPool(OpBuilder b, const Attributes& attrs, Value tokens) {
-  const Ints pool = attrs.GetInts("pool_int64s");
+  Value all = b.IntVector(attrs.GetInts("pool_int64s"));
+  if (tokens.dtype() == DType::kString) {
+    // A word's number is one of its places in the pool.
+    const std::vector<std::string> words = attrs.GetStrings("pool_strings");
+    const Tensor pool = Tensor::OfStrings({std::ssize(words)}, words);
+    all = b.Emit(op::kFind, b.Constant(pool), {{"keys", pool}});
+    tokens = b.Emit(op::kFind, tokens, {{"keys", pool}});
+  }
   const int64_t shortest = attrs.GetInt("min_gram_length");
   const int64_t longest = attrs.GetInt("max_gram_length");
   const int64_t skips = attrs.GetInt("max_skip_count");
   Ints starts = attrs.GetInts("ngram_counts");
-  starts.push_back(std::ssize(pool));
+  starts.push_back(all.size());
   if (!Require(b, shortest >= 1 && shortest <= longest && skips >= 0,
                "needs 1 <= min_gram_length <= max_gram_length, and a "
                "max_skip_count that is not negative") ||
@@ -41,7 +49,6 @@ Value CountPool(OpBuilder b, const Attributes& attrs, Value tokens) {
           "ngram_counts must be ascending positions in the pool")) {
     return {};
   }
-  Value all = b.IntVector(pool);
   Values parts;
   for (int64_t length = 1; length < std::ssize(starts) && b.ok(); ++length) {
     const int64_t size = starts[length] - starts[length - 1];
@@ -64,22 +71,22 @@ Value CountPool(OpBuilder b, const Attributes& attrs, Value tokens) {
 
 Value TfIdfVectorizer(OpBuilder b, const Node& node) {
   const Attributes& attrs = node.attrs();
-  if (attrs.Has("pool_strings")) {
-    return b.builder().FailWith(Unsupported("strings are not supported"));
-  }
   Value x = node.input();
+  const bool of_words = x.dtype() == DType::kString;
+  Require(b, of_words == attrs.Has("pool_strings"),
+          "needs pool_strings for strings, and only for them");
+  if (!of_words && RequireInteger(b, x, "the input"))
+    x = b.Cast(x, DType::kI64);
   const std::string mode = Choice(b, node, "mode", {"TF", "IDF", "TFIDF"});
   const Ints places = attrs.GetInts("ngram_indexes");
-  if (!RequireInteger(b, x, "the input") ||
-      !RequireRank(b, x, 1, 2, "the input") ||
+  if (!RequireRank(b, x, 1, 2, "the input") ||
       !Require(b, !places.empty(), "ngram_indexes must not be empty")) {
     return {};
   }
   for (int64_t place : places) RequireExtent(b, place, 0, "an n-gram's index");
   const Shape rows = Dims(x, 0, x.rank() - 1);
-  Value counts = CountPool(
-      b, attrs,
-      b.Reshape(b.Cast(x, DType::kI64), {ElementCount(rows), x.dim(-1), 1}));
+  Value counts =
+      CountPool(b, attrs, b.Reshape(x, {ElementCount(rows), x.dim(-1), 1}));
   std::vector<double> weights = attrs.GetFloats("weights");
   if (weights.empty()) weights.assign(places.size(), 1);
   if (!Require(b,

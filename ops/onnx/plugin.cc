@@ -7,14 +7,16 @@
 #include <utility>
 
 #include "ops/onnx/casts.h"
+#include "ops/onnx/codes.h"
+#include "ops/onnx/codes_check.h"
+#include "ops/onnx/containers.h"
 #include "ops/onnx/rule.h"
-#include "ops/onnx/sequences.h"
 #include "ops/onnx/traits.h"
 
 namespace benday::onnx_ops {
 namespace {
 
-// The ops that ONNX defines on 8-bit floats or 4-bit integers.
+// The ops that ONNX defines on the types that are only for storage.
 constexpr std::string_view kOnStorageTypes[] = {
     "BitCast",        "Cast",    "CastLike",      "DequantizeLinear",
     "Dropout",        "Flatten", "Identity",      "IsInf",
@@ -23,57 +25,50 @@ constexpr std::string_view kOnStorageTypes[] = {
     "Size",           "Squeeze", "TensorScatter", "Transpose",
     "Unsqueeze"};
 
-constexpr std::string_view kOnSequences[] = {
-    "ConcatFromSequence", "Identity",   "Loop",          "OptionalGetElement",
-    "OptionalHasElement", "SequenceAt", "SequenceErase", "SequenceInsert",
-    "SequenceLength",     "SequenceMap"};
+constexpr std::string_view kOnContainers[] = {
+    "ConcatFromSequence", "Identity",           "Loop",       "Optional",
+    "OptionalGetElement", "OptionalHasElement", "SequenceAt", "SequenceErase",
+    "SequenceInsert",     "SequenceLength",     "SequenceMap"};
 
-OpDef Define(OnnxOp op) {
+OpDef Define(const OnnxOp& op) {
   const bool on_storage = std::ranges::count(kOnStorageTypes, op.type) > 0;
-  const bool on_sequences = std::ranges::count(kOnSequences, op.type) > 0;
-  auto decompose = [on_storage, on_sequences, rule = std::move(op.rule)](
-                       Builder& b, const Node& node) {
+  const bool on_containers = std::ranges::count(kOnContainers, op.type) > 0;
+  auto decompose = [=](Builder& b, const Node& node) {
     for (Value input : node.inputs()) {
-      Require(b, on_sequences || !IsSequence(input),
-              "needs tensors, not a sequence");
+      Require(b, on_containers || !IsContainer(input), "needs tensors, not ",
+              ContainerKindOf(input) == kSequenceKind
+                  ? "a sequence"
+                  : "maps or an empty optional");
       Require(b, on_storage || !IsStorageOnly(input.dtype()),
               LongDTypeName(input.dtype()),
               " is only for storage; cast or dequantise it first");
     }
-    return b.ok() ? rule(b, node) : Values();
+    if (!b.ok()) return Values();
+    const Values coded = OnLevels(b, node, op);
+    return coded.empty() ? op.rule(b, node) : coded;
   };
-  OpDef def = {.key = absl::StrCat("onnx.", op.type),
-               .inputs = op.inputs,
-               .attributes = std::move(op.attributes),
-               .decompose = std::move(decompose)};
+  OpDef def = {
+      .key = absl::StrCat(op.type.starts_with("ai.") ? "" : "onnx.", op.type),
+      .inputs = op.inputs,
+      .attributes = op.attributes,
+      .decompose = std::move(decompose)};
   AddTraits(op.type, def);
   return def;
 }
 
 void AddOps(Registry& registry) {
   registry.AddOp(BitcastDefinition());
-  registry.AddOp(SequenceDefinition());
+  registry.AddOp(CodedDefinition());
+  registry.AddOp(ContainerDefinition());
+  registry.AddPass(CodesCheck());
   for (const auto family : {
-           AttentionOps,
-           CastOps,
-           ControlFlowOps,
-           CreationOps,
-           ElementwiseOps,
-           FourierOps,
-           IndexingOps,
-           LayoutOps,
-           LinearAlgebraOps,
-           NgramOps,
-           NormalizationOps,
-           QuantizationOps,
-           RecurrentOps,
-           ReductionOps,
-           ResizeOps,
-           SamplingOps,
-           SequenceOps,
-           WindowOps,
+           AttentionOps,    CastOps,          ContainerOps, ControlFlowOps,
+           CreationOps,     ElementwiseOps,   FourierOps,   IndexingOps,
+           LayoutOps,       LinearAlgebraOps, NgramOps,     NormalizationOps,
+           QuantizationOps, RecurrentOps,     ReductionOps, ResizeOps,
+           SamplingOps,     SelectionOps,     TrainingOps,  WindowOps,
        }) {
-    for (OnnxOp& op : family()) registry.AddOp(Define(std::move(op)));
+    for (const OnnxOp& op : family()) registry.AddOp(Define(op));
   }
 }
 

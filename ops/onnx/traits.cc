@@ -25,8 +25,11 @@ std::optional<std::vector<InputRole>> RolesOf(std::string_view type) {
           {"CastLike", {kData}},
           {"Clip", {kData}},
           {"Conv", {kData, kFilter, kBias}},
+          {"Compress", {kData}},
+          {"ConvInteger", {kCodes, kCodes, kCodeScale, kCodeScale}},
           {"ConvTranspose", {kData, kFilter, kBias}},
           {"DeformConv", {kData, kFilter, kData, kBias, kData}},
+          {"DequantizeLinear", {kCodes, kCodeScale, kCodeScale}},
           {"Dropout", {kData}},
           {"Einsum", {kMatrix, kMatrix, kMatrix, kMatrix}},
           {"GRU", {kData, kMatrix, kMatrix, kBias, kSetting, kData}},
@@ -38,9 +41,17 @@ std::optional<std::vector<InputRole>> RolesOf(std::string_view type) {
            {kData, kMatrix, kMatrix, kBias, kSetting, kData, kData, kScale}},
           {"LayerNormalization", {kData, kScale, kBias}},
           {"MatMul", {kMatrix, kMatrix}},
+          {"MatMulInteger", {kCodes, kCodes, kCodeScale, kCodeScale}},
           {"NegativeLogLikelihoodLoss", {kData}},
           {"PRelu", {kData, kSlope}},
           {"Pad", {kData}},
+          {"QLinearConv",
+           {kCodes, kCodeScale, kCodeScale, kCodes, kCodeScale, kCodeScale,
+            kCodeScale, kCodeScale, kCodes}},
+          {"QLinearMatMul",
+           {kCodes, kCodeScale, kCodeScale, kCodes, kCodeScale, kCodeScale,
+            kCodeScale, kCodeScale}},
+          {"QuantizeLinear", {kData, kCodeScale, kCodeScale}},
           {"RMSNormalization", {kData, kScale}},
           {"RNN", {kData, kMatrix, kMatrix, kBias, kSetting, kData}},
           {"Resize", {kData}},
@@ -50,26 +61,11 @@ std::optional<std::vector<InputRole>> RolesOf(std::string_view type) {
       };
   if (kRoles->contains(type)) return kRoles->at(type);
   // No input of these has a gradient.
-  if (IsOneOf(type, {"ArgMax",
-                     "ArgMin",
-                     "Bernoulli",
-                     "DequantizeLinear",
-                     "Equal",
-                     "EyeLike",
-                     "Greater",
-                     "GreaterOrEqual",
-                     "IsInf",
-                     "IsNaN",
-                     "Less",
-                     "LessOrEqual",
-                     "NonZero",
-                     "OneHot",
-                     "QuantizeLinear",
-                     "RandomNormalLike",
-                     "RandomUniformLike",
-                     "Range",
-                     "Shape",
-                     "Size"}))
+  if (IsOneOf(type,
+              {"ArgMax", "ArgMin", "Bernoulli", "Equal", "EyeLike", "Greater",
+               "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual",
+               "NonMaxSuppression", "NonZero", "OneHot", "RandomNormalLike",
+               "RandomUniformLike", "Range", "Shape", "Size"}))
     return std::vector<InputRole>();
   return std::nullopt;
 }
@@ -86,7 +82,9 @@ void AddTraits(std::string_view type, OpDef& def) {
       type, {"BatchNormalization", "GroupNormalization",
              "InstanceNormalization", "LayerNormalization", "LpNormalization",
              "MeanVarianceNormalization", "RMSNormalization"});
-  if (IsOneOf(type, {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}))
+  if (IsOneOf(type,
+              {"Conv", "ConvInteger", "ConvTranspose", "Einsum", "Gemm",
+               "MatMul", "MatMulInteger", "QLinearConv", "QLinearMatMul"}))
     def.effort = Effort::kProduct;
 }
 

@@ -84,18 +84,20 @@ void AddControlFlowOps(Registry& registry) {
   registry.AddOp({.key = std::string(op::kCall),
                   .inputs = {0, kVariadic},
                   .infer = InferCall,
-                  .decompose = InlineCall});
+                  .decompose = InlineCall,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kBranch),
                   .inputs = {1, kVariadic},
                   .infer = InferBranch,
-                  .gradient = BranchGradient});
+                  .gradient = BranchGradient,
+                  .takes_strings = true});
   OpDef loop = {.key = std::string(op::kStage),
                 .inputs = {1, kVariadic},
                 .attributes = "count:int",
                 .infer = InferLoop,
-                .may_overwrite = [](const Node&, int output, int input) {
-                  return output == input;
-                }};
+                .may_overwrite = [](const Node&, int output,
+                                    int input) { return output == input; },
+                .takes_strings = true};
   registry.AddOp(loop);
   loop.key = op::kLoop;
   loop.gradient = LoopGradient;

@@ -139,6 +139,10 @@ OpDef Define(const Row& row) {
       .key = std::string(row.key), .inputs = {row.arity}, .elementwise = true};
   def.exact = row.key == op::kNeg || row.key == op::kAbs ||
               row.key == op::kMax || row.key == op::kMin;
+  if (row.derivative == ExtremumGradient || row.key == op::kFloor ||
+      row.key == op::kRound) {
+    def.attributes = "through:int?";
+  }
   def.infer = [&row](const Node& node) -> absl::StatusOr<Types> {
     ABSL_ASSIGN_OR_RETURN(TensorType type, CommonType(node.inputs()));
     if (!row.domain.contains(type.dtype)) {
@@ -150,6 +154,7 @@ OpDef Define(const Row& row) {
   };
   if (row.derivative != nullptr) {
     def.gradient = [&row](Builder& b, const Node& node, const Cotangents& c) {
+      if (node.attrs().GetBool("through")) return c.dy;
       return row.derivative(
           {b, node.input(0), node.input(1), node.output(), c.dy[0]});
     };
@@ -192,8 +197,8 @@ Value CastGradient(OpBuilder b, const Node& node, const Cotangents& c) {
 }
 
 Value Convert(OpBuilder b, const Node& node) {
-  if (IsFourBit(node.attrs().GetDType("to")))
-    return b.Emit(op::kUnpackNibbles, node.input(), node.attrs());
+  if (BitWidth(node.attrs().GetDType("to")) < 8)
+    return b.Emit(op::kUnpackBits, node.input(), node.attrs());
   return b.Emit(op::kCast, node.input(),
                 {{"to", node.attrs().GetString("to")}});
 }
@@ -207,7 +212,8 @@ void AddElementwiseOps(Registry& registry) {
                   .infer = InferSelect,
                   .gradient = SelectGradient,
                   .elementwise = true,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kCast),
                   .attributes = "to:string stated:int?",
                   .infer = InferCast,

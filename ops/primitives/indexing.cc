@@ -140,7 +140,8 @@ void AddIndexingOps(Registry& registry) {
                   .attributes = "axis:int",
                   .infer = InferGather,
                   .gradient = GatherGradient,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kScatter),
                   .inputs = {3},
                   .attributes = "axis:int combine:string",

@@ -174,35 +174,37 @@ Value PassGradient(Builder& /*b*/, const Node& /*node*/, const Cotangents& c) {
   return c.dy[0];
 }
 
-absl::StatusOr<Types> InferUnpackNibbles(const Node& node) {
+absl::StatusOr<Types> InferUnpackBits(const Node& node) {
   const TensorType type = {node.attrs().GetDType("to"),
                            node.attrs().GetInts("shape")};
   ABSL_RETURN_IF_ERROR(type.Validate());
-  if (!IsFourBit(type.dtype))
-    return Invalid("it gives 4-bit integers, not ", LongDTypeName(type.dtype));
-  ABSL_RETURN_IF_ERROR(ExpectType(
-      node.input(), {DType::kU8, {(type.size() + 1) / 2}}, "its input"));
+  if (BitWidth(type.dtype) >= 8)
+    return Invalid("it gives elements of under 8 bits, not ",
+                   LongDTypeName(type.dtype));
+  ABSL_RETURN_IF_ERROR(ExpectType(node.input(), PackedType(type), "its input"));
   return Types{type};
 }
 
 }  // namespace
 
 void AddMovementOps(Registry& registry) {
-  registry.AddOp({.key = std::string(op::kUnpackNibbles),
+  registry.AddOp({.key = std::string(op::kUnpackBits),
                   .attributes = "to:string shape:ints",
-                  .infer = InferUnpackNibbles});
+                  .infer = InferUnpackBits});
   registry.AddOp({.key = std::string(op::kReshape),
                   .attributes = "shape:ints",
                   .infer = InferReshape,
                   .gradient = ReshapeGradient,
                   .view = ViewsWholeInput,
                   .exact = true,
+                  .takes_strings = true,
                   .rearranges = true});
   registry.AddOp({.key = std::string(op::kStopGradient),
                   .infer = InferSame,
                   .gradient = NoGradient,
                   .view = ViewsWholeInput,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kCheckFinite),
                   .attributes = "what:string",
                   .infer = InferSame,
@@ -215,25 +217,29 @@ void AddMovementOps(Registry& registry) {
                   .infer = InferSame,
                   .gradient = PassGradient,
                   .view = ViewsWholeInput,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kUpdateSlice),
                   .inputs = {2},
                   .attributes = "starts:ints",
                   .infer = InferUpdateSlice,
                   .gradient = UpdateSliceGradient,
                   .may_overwrite = OverwritesFirstInput,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kTranspose),
                   .attributes = "perm:ints",
                   .infer = InferTranspose,
                   .gradient = TransposeGradient,
                   .exact = true,
+                  .takes_strings = true,
                   .rearranges = true});
   registry.AddOp({.key = std::string(op::kBroadcast),
                   .attributes = "shape:ints",
                   .infer = InferBroadcast,
                   .gradient = PassGradient,
                   .exact = true,
+                  .takes_strings = true,
                   .rearranges = true});
   registry.AddOp({.key = std::string(op::kSlice),
                   .attributes = "starts:ints sizes:ints steps:ints",
@@ -241,18 +247,21 @@ void AddMovementOps(Registry& registry) {
                   .gradient = SliceGradient,
                   .view = SliceView,
                   .exact = true,
+                  .takes_strings = true,
                   .rearranges = true});
   registry.AddOp({.key = std::string(op::kUnslice),
                   .attributes = "starts:ints steps:ints shape:ints",
                   .infer = InferUnslice,
                   .gradient = UnsliceGradient,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kConcat),
                   .inputs = {1, kVariadic},
                   .attributes = "axis:int",
                   .infer = InferConcat,
                   .gradient = ConcatGradient,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
 }
 
 }  // namespace benday

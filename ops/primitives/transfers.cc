@@ -99,22 +99,26 @@ void AddTransferOps(Registry& registry) {
                     .inputs = {1, key == op::kLoad ? 2 : 1},
                     .infer = InferTransfer,
                     .gradient = TransferGradient,
-                    .exact = true});
+                    .exact = true,
+                    .takes_strings = true});
   }
   registry.AddOp({.key = std::string(op::kZeros),
                   .inputs = {0},
                   .attributes = "to:string shape:ints streaming:int?",
                   .infer = InferZeros,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kStash),
                   .inputs = {3},
                   .infer = InferRingAccess,
                   .may_overwrite = OverwritesFirstInput,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
   registry.AddOp({.key = std::string(op::kRestore),
                   .inputs = {2},
                   .infer = InferRingAccess,
-                  .exact = true});
+                  .exact = true,
+                  .takes_strings = true});
 
   const auto add_collective = [&](op::Key key, int inputs,
                                   const std::string& attributes) {

@@ -7,6 +7,7 @@
 
 #include "core/ir/op.h"
 #include "ops/op_builder.h"
+#include "ops/quantized/vocabulary.h"
 #include "patterns/simplify/rules.h"
 
 namespace benday::simplify {
@@ -45,6 +46,7 @@ Values Fold(OpBuilder b, const Node& node, int64_t& bytes_made) {
   if (node.is(op::kBroadcast) && node.output().size() > node.input().size()) {
     return {};
   }
+  if (node.is(op::kDequantize)) return {};     // Weights keep their width.
   const bool cheap = node.is(op::kReshape) ||  // It shares the elements.
                      (std::ranges::all_of(node.inputs(), IsSmall) &&
                       std::ranges::all_of(node.outputs(), IsSmall));

@@ -13,11 +13,37 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 Batch = Mapping[str, Any]
 
+_TEXT_KINDS = ("O", "S", "T", "U")
+
 
 def as_dict(batch: object) -> dict[str, Any]:
     if not isinstance(batch, Mapping):
         _checks.refuse("a batch", "a dict of arrays by input name", batch)
     return dict(batch)
+
+
+def as_texts(name: str, value: Any) -> tuple[tuple[int, ...], list[bytes]] | None:
+    """The shape and the UTF-8 of an array or a nested list of strings; None for any other."""
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if (
+        not isinstance(first, str)
+        and getattr(getattr(value, "dtype", None), "kind", "") not in _TEXT_KINDS
+    ):
+        return None
+    array = np.asarray(value, object)
+    if not all(isinstance(text, str | bytes) for text in array.flat):
+        return None
+    try:
+        return array.shape, [t.encode() if isinstance(t, str) else bytes(t) for t in array.flat]
+    except UnicodeEncodeError as error:
+        raise Error(f"input '{name}' has a string that is not valid text: {error}") from None
+
+
+def as_maps(keys: Array, rows: Array) -> list[dict[Any, float]]:
+    names = keys.tolist()
+    return [dict(zip(names, row, strict=True)) for row in rows.tolist()]
 
 
 def as_dense(name: str, value: Any) -> Array:
@@ -36,7 +62,7 @@ def as_dense(name: str, value: Any) -> Array:
         array = array.astype(np.float32)  # Exact, and converted back as the model requires.
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise Error(
-            f"input '{name}' has the type {array.dtype}, and must hold floats, integers or bools"
+            f"input '{name}' has the type {array.dtype}, and must hold numbers, bools or strings"
         )
     return np.require(array, array.dtype.name, ["C", "A"]).view(array.dtype.name)
 

@@ -16,6 +16,7 @@ class TrainerOptions:
     loss: NativeLoss
     optimizer: Optimizer
     device: str
+    precision: str
     output: str
     num_classes: int | None
     kept_classes: list[int | None]

@@ -1,9 +1,10 @@
 """Inference, and the memory plan of a run."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from benday import _checks, _native
-from benday._arrays import Arrays, Batch
+from benday._arrays import Batch
 from benday._loading import ModelSource, load_model
 from benday._report import Report, parse_report
 
@@ -27,16 +28,27 @@ class Plan:
 class Runner:
     """Runs a model as its file gives it. Threads may share a runner; their calls take turns."""
 
-    def __init__(self, model: ModelSource, device: str = "cpu", threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: ModelSource,
+        device: str = "cpu",
+        threads: int | None = None,
+        *,
+        precision: str = "float32",
+    ) -> None:
         device, count = _checks.text("device", device), _checks.threads(threads)
-        self._native = _native.Runner(load_model(model), device, count)
+        precision = _checks.text("precision", precision)
+        self._native = _native.Runner(load_model(model), device, count, precision)
 
-    def run(self, inputs: Batch) -> Arrays:
-        """Every output by name, in the model's order."""
+    def run(self, inputs: Batch) -> dict[str, Any]:
+        """Every output by name, in the model's order.
+
+        Strings are object arrays, a sequence is a list, and an optional without a value is None.
+        """
         return self._native.run(inputs)
 
     def plan(self, inputs: Batch) -> Plan:
-        """Compiles for inputs of these shapes, without running."""
+        """Compiles for inputs of these shapes, and runs only what decides a shape."""
         return Plan(*self._native.plan(inputs))
 
     def profile(self, inputs: Batch) -> Report:

@@ -42,6 +42,8 @@ class Trainer:
             benday.loss; or a function `(builder, outputs)` that builds one; or benday.loss.sens().
         optimizer: From benday.optim.
         device: "cpu", "reference", "ipu_sim" or a plugin's.
+        precision: "bfloat16" rounds what products and convolutions read to that, and "auto"
+            does where the processor is faster for it.
         output: What the loss and `num_classes` apply to; by default the first output.
         num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
         kept_classes: For each of those classes, the old one whose weights it keeps, or None.
@@ -71,6 +73,7 @@ class Trainer:
         loss: str | StockLoss | OutputGradients | LossFunction,
         optimizer: Optimizer,
         device: str = "cpu",
+        precision: str = "float32",
         output: str | None = None,
         num_classes: int | None = None,
         kept_classes: Iterable[int | None] | None = None,
@@ -96,6 +99,7 @@ class Trainer:
                 loss=_options.native_loss(loss),
                 optimizer=optimizer,
                 device=_checks.text("device", device),
+                precision=_checks.text("precision", precision),
                 output="" if output is None else _checks.text("output", output),
                 num_classes=_options.count("num_classes", num_classes),
                 kept_classes=_options.kept_classes(kept_classes),
@@ -245,6 +249,11 @@ class Trainer:
     @lr.setter
     def lr(self, value: float | Schedule) -> None:
         self._native.set_schedule(value if isinstance(value, Schedule) else constant(value))
+
+    @property
+    def precision(self) -> str:
+        """Either "float32" or "bfloat16", whichever "auto" has come to."""
+        return "bfloat16" if self._native.rounds_to_bfloat16() else "float32"
 
     @property
     def steps(self) -> int:

@@ -8,6 +8,7 @@
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
 #include "frontend/trainable.h"
+#include "patterns/precision/precision.h"
 #include "python/native/convert.h"
 
 namespace benday::python {
@@ -22,6 +23,7 @@ T Field(nb::handle object, const char* name) {
 }
 
 nb::list ToList(const std::vector<WeightChoice>& choices);
+Precision ToPrecision(const std::string& name);
 nb::tuple ToTuple(const MemoryPlan& plan);
 
 void BindModelBuilder(nb::module_& module);

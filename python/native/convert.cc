@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,8 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "core/model/import.h"
 
 namespace benday::python {
 namespace {
@@ -78,6 +81,28 @@ nb::dlpack::dtype NumpyType(DType dtype) {
           static_cast<uint8_t>(8 * ByteWidth(dtype)), 1};
 }
 
+// From the shape and the UTF-8 texts that as_texts() gives.
+Tensor ToStrings(nb::handle texts) {
+  Shape shape;
+  for (const nb::handle size : texts[0])
+    shape.push_back(nb::cast<int64_t>(size));
+  std::vector<std::string> elements;
+  for (const nb::handle text : texts[1])
+    elements.push_back(ToString(nb::cast<nb::bytes>(text)));
+  return Tensor::OfStrings(std::move(shape), std::move(elements));
+}
+
+nb::object ToObjectArray(const Tensor& strings) {
+  nb::list shape;
+  for (const int64_t size : strings.shape()) shape.append(size);
+  nb::list texts;
+  for (int64_t i = 0; i < strings.size(); ++i)
+    texts.append(ToText(strings.StringAt(i)));
+  return nb::module_::import_("numpy")
+      .attr("array")(texts, "object")
+      .attr("reshape")(shape);
+}
+
 }  // namespace
 
 void Check(const absl::Status& status) {
@@ -128,6 +153,11 @@ BorrowedTensors::BorrowedTensors(nb::handle mapping) {
     if (!IsMasked(array) && buffers_.emplace_front().Open(array, tensor)) {
       continue;
     }
+    if (const nb::object texts = Helper("as_texts")(key, array);
+        !texts.is_none()) {
+      tensor = ToStrings(texts);
+      continue;
+    }
     const std::optional<DType> stored = StorageTypeOf(array);
     const nb::object dense = Helper("as_dense")(
         key, stored ? array.attr("view")("uint8") : nb::borrow(array));
@@ -148,6 +178,7 @@ Tensor ToTensor(const std::string& name, nb::handle array) {
 }
 
 nb::object ToArray(Tensor tensor) {
+  if (tensor.dtype() == DType::kString) return ToObjectArray(tensor);
   nb::object extended;
   if (IsStorageOnly(tensor.dtype())) {
     extended = ExtendedType(tensor.dtype());
@@ -164,6 +195,45 @@ nb::object ToArray(Tensor tensor) {
           .cast();
   if (extended.is_valid()) return array.attr("view")(extended);
   return kept->dtype() == DType::kBF16 ? Helper("as_bfloat16")(array) : array;
+}
+
+nb::object TakeOutput(TensorMap& tensors, const std::string& name) {
+  if (auto found = tensors.extract(name))
+    return ToArray(std::move(found.mapped()));
+  if (tensors.contains(ContainerName(name, kNothingKind))) return nb::none();
+  const bool are_maps = tensors.contains(ContainerName(name, kMapsKind));
+  if (!are_maps && !tensors.contains(ContainerName(name, kSequenceKind)))
+    return {};
+  nb::list parts;
+  while (auto part = tensors.extract(
+             PartName(name, static_cast<int64_t>(parts.size())))) {
+    parts.append(ToArray(std::move(part.mapped())));
+  }
+  return are_maps ? Helper("as_maps")(*parts) : nb::object(parts);
+}
+
+nb::object WithoutContainers(nb::handle mapping,
+                             const std::vector<ValueInfo>& inputs) {
+  const auto is_container = [](const ValueInfo& input) {
+    return input.is_sequence || input.is_optional;
+  };
+  if (std::ranges::none_of(inputs, is_container)) return nb::borrow(mapping);
+  auto arrays = nb::cast<nb::dict>(Helper("as_dict")(mapping));
+  for (const ValueInfo& input : inputs) {
+    const nb::str name = ToText(input.name);
+    if (!arrays.contains(name)) continue;
+    const nb::object value = arrays[name];
+    const bool is_list =
+        nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+    if ((input.is_optional && value.is_none()) ||
+        (input.is_sequence && is_list))
+      nb::del(arrays[name]);
+    if (!input.is_sequence || !is_list) continue;
+    arrays[ToText(ContainerName(input.name, kSequenceKind))] = true;
+    for (int64_t part = 0; const nb::handle each : value)
+      arrays[ToText(PartName(input.name, part++))] = each;
+  }
+  return arrays;
 }
 
 }  // namespace benday::python

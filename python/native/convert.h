@@ -14,6 +14,7 @@
 
 #include "core/base/status.h"
 #include "core/base/tensor.h"
+#include "core/model/model.h"
 #include "python/native/callbacks.h"
 
 namespace benday::python {
@@ -65,17 +66,27 @@ Tensor ToTensor(const std::string& name, nb::handle array);
 // A NumPy array that shares the elements.
 nb::object ToArray(Tensor tensor);
 
+// Takes the output of that name out of `tensors`: an array, a list of them, a
+// list of dicts or None. Null if it is not there.
+nb::object TakeOutput(TensorMap& tensors, const std::string& name);
+
 // The `tensors` that `order` names, in that order.
 template <typename Named>
 nb::dict ToDict(TensorMap tensors, const std::vector<Named>& order) {
   nb::dict arrays;
   for (const Named& item : order) {
-    if (auto found = tensors.extract(item.name)) {
-      arrays[ToText(item.name)] = ToArray(std::move(found.mapped()));
+    if (const nb::object output = TakeOutput(tensors, item.name);
+        output.is_valid()) {
+      arrays[ToText(item.name)] = output;
     }
   }
   return arrays;
 }
+
+// `mapping`, with the lists and None that it has for `inputs` that are
+// sequences and optionals as a session takes them.
+nb::object WithoutContainers(nb::handle mapping,
+                             const std::vector<ValueInfo>& inputs);
 
 }  // namespace benday::python
 

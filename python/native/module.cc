@@ -4,7 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <set>
 #include <string>
@@ -46,6 +48,19 @@ nb::list Describe(const std::vector<ValueInfo>& values) {
   return list;
 }
 
+// Empty unless a ZipMap gives the output.
+nb::list MapKeys(const Model& model, const std::string& output) {
+  const ModelNode* node =
+      model.graph.FindProducer(TraceBack(model.graph, output, {"Identity"}));
+  nb::list keys;
+  if (!IsMlOp(node, {"ZipMap"})) return keys;
+  for (const std::string& key : node->attrs.GetStrings("classlabels_strings"))
+    keys.append(ToText(key));
+  for (const int64_t key : node->attrs.GetInts("classlabels_int64s"))
+    keys.append(absl::StrCat(key));
+  return keys;
+}
+
 void BindModel(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static(
@@ -84,6 +99,7 @@ void BindModel(nb::module_& module) {
            [](const Model& self, const std::string& output) {
              return ToText(FindActivation(self, output).kind);
            })
+      .def("map_keys", MapKeys)
       .def("for_inference",
            [](Model& self) { self = InferenceForm(std::move(self)); })
       .def("inputs_without_rows",
@@ -108,6 +124,7 @@ void BindModel(nb::module_& module) {
 }
 
 struct BoundRunner {
+  std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   Runner runner;
 };
@@ -116,17 +133,20 @@ void BindRunner(nb::module_& module) {
   nb::class_<BoundRunner>(module, "Runner")
       .def("__init__",
            [](BoundRunner* self, Model& model, const std::string& device,
-              int threads) {
-             new (self) BoundRunner{model.graph.outputs, Unlocked([&] {
-                                      return Runner::Create(
-                                          Plugins(), std::exchange(model, {}),
-                                          {device, threads});
-                                    })};
+              int threads, const std::string& precision) {
+             const SessionOptions options = {.device = device,
+                                             .threads = threads,
+                                             .options = ToPrecision(precision)};
+             new (self) BoundRunner{
+                 model.graph.inputs, model.graph.outputs, Unlocked([&] {
+                   return Runner::Create(Plugins(), std::exchange(model, {}),
+                                         options);
+                 })};
            })
       .def(
           "run",
           [](BoundRunner& self, nb::handle inputs) {
-            const BorrowedTensors given(inputs);
+            const BorrowedTensors given(WithoutContainers(inputs, self.inputs));
             return ToDict(
                 Unlocked([&] { return self.runner.Run(given.tensors()); }),
                 self.outputs);
@@ -135,7 +155,7 @@ void BindRunner(nb::module_& module) {
       .def(
           "plan",
           [](BoundRunner& self, nb::handle inputs) {
-            const BorrowedTensors given(inputs);
+            const BorrowedTensors given(WithoutContainers(inputs, self.inputs));
             return ToTuple(
                 Unlocked([&] { return self.runner.Plan(given.tensors()); }));
           },
@@ -143,14 +163,14 @@ void BindRunner(nb::module_& module) {
       .def(
           "report",
           [](BoundRunner& self, nb::handle inputs) {
-            const BorrowedTensors given(inputs);
+            const BorrowedTensors given(WithoutContainers(inputs, self.inputs));
             return ToText(
                 Unlocked([&] { return self.runner.Report(given.tensors()); }));
           },
           nb::arg().none())
       .def("dump_ir", [](BoundRunner& self, nb::handle inputs,
                          const std::string& after_pass) {
-        const BorrowedTensors given(inputs);
+        const BorrowedTensors given(WithoutContainers(inputs, self.inputs));
         return ToText(Unlocked(
             [&] { return self.runner.DumpIr(given.tensors(), after_pass); }));
       });
@@ -242,6 +262,16 @@ nb::list ToList(const std::vector<WeightChoice>& choices) {
                                ToText(choice.reason), ToText(choice.note)));
   }
   return list;
+}
+
+Precision ToPrecision(const std::string& name) {
+  const auto* found = std::ranges::find(Precision::kModeNames, name);
+  if (found == std::end(Precision::kModeNames)) {
+    Check(Invalid("precision must be 'float32', 'bfloat16' or 'auto', not '",
+                  name, "'"));
+  }
+  return {
+      static_cast<Precision::Mode>(found - std::begin(Precision::kModeNames))};
 }
 
 nb::tuple ToTuple(const MemoryPlan& plan) {

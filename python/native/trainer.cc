@@ -137,7 +137,9 @@ std::unique_ptr<Trainer> CreateTrainer(Model& model, nb::handle given,
       .clip_norm = Field<Bound>(given, "clip_norm"),
       .session = {.device = Field<std::string>(given, "device"),
                   .threads = Field<int>(given, "threads"),
-                  .seed = Field<int64_t>(given, "seed")},
+                  .seed = Field<int64_t>(given, "seed"),
+                  .options =
+                      ToPrecision(Field<std::string>(given, "precision"))},
       .accumulate = Field<int64_t>(given, "accumulate"),
       .memory_budget = Field<Count>(given, "memory_budget"),
       .replicas = Field<int64_t>(given, "replicas"),
@@ -244,6 +246,7 @@ void BindTrainer(nb::module_& module) {
              });
            })
       .def("learning_rate", &Trainer::learning_rate, unlocked)
+      .def("rounds_to_bfloat16", &Trainer::rounds_to_bfloat16, unlocked)
       .def("steps", &Trainer::steps, unlocked)
       .def("choices",
            [](const Trainer& self) { return ToList(ChoicesOf(self)); })

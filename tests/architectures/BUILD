@@ -14,6 +14,15 @@ benday_pytest(name = "external_data_test")
 benday_pytest(name = "padding_test")
 
 benday_pytest(
+    name = "precision_test",
+    data = [
+        "comparison.py",
+        "exporters.py",
+        "networks.py",
+    ],
+)
+
+benday_pytest(
     name = "renamed_weights_test",
     data = ["exporters.py"],
 )

@@ -135,6 +135,40 @@ def test_run_does_not_split_a_model_that_mixes_rows():
     assert "in batches" in refusal("run", "max.onnx", "data.npz", "--batch-size=10")
 
 
+def test_file_chooses_among_the_models_of_a_folder():
+    Path("folder/onnx").mkdir(parents=True)
+    onnx.save(encoder(), "folder/onnx/model.onnx")
+    onnx.save(mlp(), "folder/onnx/other.onnx")
+    chosen = ["folder", "--file", "onnx/other.onnx"]
+    assert report("run", *chosen, "data.npz") == report("run", "mlp.onnx", "data.npz")
+    assert "onnx/other.onnx" in refusal("inspect", "folder", "--file", "other.onnx")
+    assert "a path within" in refusal("inspect", "folder", "--file", "../mlp.onnx")
+    assert "is for a folder" in refusal("inspect", "mlp.onnx", "--file", "mlp.onnx")
+
+
+def test_precision_reaches_the_trainer_and_the_runner():
+    exact, rounded = (
+        report(*TRAIN, "--epochs=1", *more) for more in ([], ["--precision=bfloat16"])
+    )
+    assert 0 < abs(rounded["epochs"][0]["loss"] - exact["epochs"][0]["loss"]) < 0.01
+    run = ["run", "mlp.onnx", "data.npz"]
+    exact, rounded = (
+        report(*run, *more)["outputs"]["y"] for more in ([], ["--precision=bfloat16"])
+    )
+    assert 0 < np.abs(np.subtract(exact, rounded)).max() < 0.1
+
+
+def test_inspect_and_run_name_the_same_ops():
+    body = """body = g (float[4] row) => (float[4] r) {
+        a = example.First(row) r = example.Second(a) unused = example.Idle(row)}"""
+    for last, ops in [("Identity", "First Second"), ("example.Last", "First Last Second")]:
+        text = f"s = Scan<num_scan_inputs = 1, {body}>(x) y = {last}(s) unused2 = example.Idle(x)"
+        onnx.save(parse(f"(float[n, 4] x) => (float[n, 4] y) {{{text}}}"), "model.onnx")
+        names = [f"example.{op}" for op in ops.split()]
+        assert report("inspect", "model.onnx")["unsupported_ops"] == names
+        assert f"ops: {', '.join(names)};" in refusal("run", "model.onnx", "data.npz")
+
+
 def test_plugin_adds_an_op():
     onnx.save(parse("(float[n] x) => (float[n] y) {y = example.Twice(x)}"), "twice.onnx")
     np.savez("data.npz", x=[1.0, np.inf])

@@ -63,16 +63,16 @@ class FarMemory final : public DeviceMemory {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Tensor> Pack(const Tensor& plain,
-                              std::string_view /*form*/) override {
-    ABSL_ASSIGN_OR_RETURN(Tensor packed, plain.Clone());
-    std::ranges::reverse(packed.mutable_values<float>());
-    return packed;
+  absl::Status Pack(const Buffer& weight, const TensorType& type,
+                    std::string_view /*form*/) override {
+    auto* elements = static_cast<float*>(Flipped(weight).start.get());
+    std::reverse(elements, elements + type.size());
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<Tensor> Unpack(const Tensor& packed,
-                                std::string_view form) override {
-    return Pack(packed, form);
+  absl::Status Unpack(const Buffer& weight, const TensorType& type,
+                      std::string_view form) override {
+    return Pack(weight, type, form);
   }
 
  private:

@@ -43,6 +43,8 @@ def write_files(folder):
     )
     encoder.mkdir(parents=True)
     bert.build(CONFIG.replace(training=False), "encoder").save(encoder / "model.onnx")
+    (encoder / "onnx").mkdir()
+    (encoder / "onnx/model_quantized.onnx").symlink_to("../model.onnx")
     bert.save(bert.build(CONFIG, "encoder"), checkpoint)
     tokenizer = Tokenizer(models.WordLevel({w: index for index, w in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

@@ -6,7 +6,6 @@ import pytest
 from models import assert_close, make_trainer, normal, onnx_runtime, parse
 from onnx import helper, numpy_helper
 
-import benday
 from benday.optim import SGD
 
 ANGLES = 2 * np.pi * np.outer(np.arange(17), np.arange(32)) / 32
@@ -134,29 +133,3 @@ def test_a_nameless_constant_beside_stored_weights_is_none():
     assert list(make_trainer(model).parameters()) == ["w"]
     chosen = make_trainer(model, train=["/Constant_output_0"])
     assert list(chosen.parameters()) == ["/Constant_output_0"]
-
-
-QUANTISED = {
-    "qdq": "q = QuantizeLinear(h, step, zero) r = DequantizeLinear(q, step, zero)",
-    "dynamic": """q, s, z = DynamicQuantizeLinear(h) i = MatMulInteger(q, bytes, z, zero)
-        f = Cast<to = 1>(i) both = Mul(s, w_scale) r = Mul(f, both)""",
-}
-
-
-@pytest.mark.parametrize("body", QUANTISED.values(), ids=QUANTISED)
-def test_a_quantised_file_trains_only_what_follows_its_rounding(body):
-    stored = {"first": normal(4, 4), "head": normal(4, 3), "step": np.float32(0.0312345)}
-    stored |= {"zero": np.int8(0), "bytes": np.int8(normal(4, 4, scale=30))}
-    model = parse(
-        f"""(float[n, 4] x) => (float[n, 3] y, float[n, 4] sum) {{
-            h = MatMul(x, first) {body} sum = Add(r, h) y = MatMul(sum, head)}}""",
-        stored | {"w_scale": np.float32([0.0123456] * 4)},
-    )
-    for options in [{}, {"freeze": ["head"]}, {"train": ["first"]}, {"train": ["*"]}]:
-        with pytest.raises(benday.Error, match="quantised"):
-            make_trainer(model, **options)
-    batch = {"x": normal(5, 4), "labels": normal(5, 3)}
-    outputs = onnx_runtime(model, batch)
-    slope = outputs["sum"].T @ (2 * (outputs["y"] - batch["labels"]) / 15)
-    gradients = make_trainer(model, loss="mse", train=["head"]).gradients(batch)
-    assert_close(gradients, {"head": slope}, 1e-4)

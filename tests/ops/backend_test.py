@@ -46,7 +46,7 @@ def test_devices_and_compatibility():
     assert onnx_backend.supports_device("CPU")
     assert not onnx_backend.supports_device("CUDA")
     assert onnx_backend.is_compatible(model_of("Sub"))
-    assert not onnx_backend.is_compatible(model_of("StringConcat"))
+    assert not onnx_backend.is_compatible(model_of("ImageDecoder"))
     assert not onnx_backend.is_compatible(b"no model")
     with pytest.raises(benday.Error, match="must be 'CPU', not 'CUDA'"):
         onnx_backend.prepare(model_of("Sub"), "CUDA")

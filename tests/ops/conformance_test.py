@@ -17,24 +17,8 @@ SUITE = {f"{kind}/{case.name}": case for kind in KINDS for case in load_model_te
 
 # A pattern for the names of cases that must be refused, and one for what the error must say.
 REFUSED = [
-    # Strings, and inputs or outputs of the model that are not tensors.
-    ("string|strnorm|regex|label_encoder", "STRING"),
-    (
-        "sequence_(?!.*(batch|time)|model)|_seq(_none)?$|_to_sequence|_sequence$",
-        "[Ss]equence",
-    ),
-    ("_opt$|element_optional_|has_element_(tensor|empty_optional)", "[Oo]ptional"),
-    # Types below the 4-bit integers in use.
-    ("(?i)int2|float4", "INT2|FLOAT4E2M1"),
-    # The shape of the result depends on the values of the input.
-    ("test_compress|test_nonzero", "depends on data"),
-    ("test_unique", "Unique"),
-    ("nonmaxsuppression", "NonMaxSuppression"),
     ("image_decoder", "ImageDecoder"),
-    # Domains other than ai.onnx.
-    ("test_ai_onnx_ml(?!_array_feature_extractor)", r"ai\.onnx\.ml"),
-    ("test_(adagrad|adam|(nesterov_)?momentum|gradient_of)", r"ai\.onnx\.preview\.training"),
-    ("flexattention(?!.*expanded)", r"ai\.onnx\.preview\.FlexAttention"),
+    ("test_gradient_of", r"ai\.onnx\.preview\.training\.Gradient"),
     # ONNX expects one result and ONNX Runtime and PyTorch give another, so either could surprise.
     ("resize_downsample_scales_.*_align_corners|maxunpool_export_with_", "runtimes disagree"),
 ]
@@ -46,19 +30,33 @@ RANDOM = "test_bernoulli|test_training_dropout(?!_zero_ratio)"
 ROUNDING_ERROR = "test_dft_inverse"
 
 
-def load(folder, role):
+READERS = {
+    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+}
+
+
+def load(folder, role, declared):
     files = sorted(folder.glob(f"{role}_*.pb"), key=lambda file: int(file.stem.split("_")[1]))
-    return [numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+    kinds = [READERS[info.type.WhichOneof("value")] for info in declared]
+    return [
+        read(proto.FromString(f.read_bytes()))
+        for f, (proto, read) in zip(files, kinds, strict=False)
+    ]
 
 
 def results(case):
-    """Pairs of an output and what is expected of it."""
-    prepared = onnx_backend.prepare(Path(case.model_dir, "model.onnx"), threads=1)
-    return [
-        pair
-        for folder in Path(case.model_dir).glob("test_data_set_*")
-        for pair in zip(prepared.run(load(folder, "input")), load(folder, "output"), strict=True)
-    ]
+    """Pairs of a tensor among the outputs and what is expected of it."""
+    path = Path(case.model_dir, "model.onnx")
+    graph, prepared = onnx.load(path).graph, onnx_backend.prepare(path, threads=1)
+    pairs = []
+    for folder in Path(case.model_dir).glob("test_data_set_*"):
+        outputs = prepared.run(load(folder, "input", graph.input))
+        for got, want in zip(outputs, load(folder, "output", graph.output), strict=True):
+            assert type(got) is type(want)
+            pairs += zip(got, want, strict=True) if isinstance(want, list) else [(got, want)]
+    return pairs
 
 
 def reason_to_refuse(name):
@@ -72,7 +70,9 @@ def test_passes(name):
     assert pairs
     for got, want in pairs:
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        if not re.search(RANDOM, name):
+        if want.dtype == object:
+            assert got.tolist() == want.tolist()
+        elif not re.search(RANDOM, name):
             atol = 3e-7 if ROUNDING_ERROR in name else case.atol
             np.testing.assert_allclose(np.float64(got), np.float64(want), case.rtol, atol)
 

@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 import pytest
-from cases import CASES, NO_DERIVATIVE
+from cases import CASES, NO_DERIVATIVE, STRAIGHT_THROUGH
 from differences import check_gradients, gradients
 from nodes import RANDOM, REGISTERED, make_model, run
 from onnx import helper, parser
 
 
-@pytest.mark.parametrize("op", REGISTERED)
+@pytest.mark.parametrize("op", sorted({*REGISTERED} - STRAIGHT_THROUGH))
 def test_gradient_matches_differences_or_is_declared_absent(op):
     has_slope = False
     for case in CASES:

@@ -17,11 +17,6 @@ IMAGE = X(1, 2, 4, 4)
 SPARSE = helper.make_sparse_tensor(
     numpy_helper.from_array(np.float32([1])), numpy_helper.from_array(np.array([0])), [2]
 )
-GRAMS = {"max_gram_length": 1, "min_gram_length": 1, "max_skip_count": 0, "mode": "TF"}
-WHILE_POSITIVE = parser.parse_graph("""g (int64 i, bool go, float a) => (bool on, float b) {
-    b = Log(a)
-    on = Cast<to = 9>(b)
-}""")
 BROKEN_BODY = parser.parse_graph("g (float[2] a) => (float[2] b) { b = Flatten<axis = 5>(a) }")
 
 ERRORS = [
@@ -54,23 +49,11 @@ ERRORS = [
     (case("Constant", value_int=1, value_float=2.0), "exactly one value"),
     (case("Resize", IMAGE, floats(1, 1, 2, 2), antialias=1, until=10), "needs a newer opset"),
     # Valid, and refused.
-    (case("Cast", X(2), to=TensorProto.STRING), "STRING"),
-    (case("Cast", X(2), to=TensorProto.INT2), "INT2"),
-    (case("Constant", value_string="a"), "strings are not supported"),
-    (case("Constant", value_strings=["a"]), "strings are not supported"),
+    (case("Cast", X(2), to=TensorProto.STRING), "cannot give strings"),
     (case("Constant", sparse_value=SPARSE), "SPARSE_TENSOR"),
-    (
-        case(
-            "TfIdfVectorizer", [1], pool_strings=["a"], ngram_counts=[0], ngram_indexes=[0], **GRAMS
-        ),
-        "strings are not supported",
-    ),
     (case("Neg", np.array([1], ml_dtypes.int4)), "int4 is only for storage"),
-    (case("SequenceConstruct", X(2)), "a sequence cannot be an output"),
     (case("Not", "s", before="s = SequenceEmpty()"), "needs tensors, not a sequence"),
     (case("SequenceAt", "s", scalar(0), before="s = SequenceEmpty()"), "sequence of length 0"),
-    (case("NonZero", X(3)), "depends on data"),
-    (case("Loop", None, scalar(True, bool), X(), body=WHILE_POSITIVE), "needs a trip count"),
 ]
 
 
@@ -93,11 +76,6 @@ def test_damaged_nodes_run_or_give_an_error_that_names_them(op):
     assert [error for error in errors if not re.search(r"[A-Z]\w* '\w+'", error)] == []
 
 
-# Those with strings, optional values, or shapes that depend on data.
-UNREGISTERED = """ImageDecoder NonMaxSuppression Optional RegexFullMatch StringConcat
-    StringNormalizer StringSplit Unique"""
-
-
-def test_every_other_op_of_onnx_is_registered():
+def test_every_op_of_onnx_is_registered_but_one():
     defined = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    assert defined - set(REGISTERED) == set(UNREGISTERED.split())
+    assert defined - set(REGISTERED) == {"ImageDecoder"}

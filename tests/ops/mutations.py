@@ -8,8 +8,9 @@ EXTREMES = [0, -1, 7, 2**63 - 1, -(2**63)]
 
 def damaged_arrays(array, is_constant):
     yield array[None]
-    yield np.zeros((), array.dtype)
-    yield array.astype(np.int32 if array.dtype.kind == "f" else np.float32)
+    yield np.full((), "" if array.dtype == object else 0, array.dtype)
+    numbers = np.zeros(array.shape) if array.dtype == object else array
+    yield numbers.astype(np.int32 if array.dtype.kind == "f" else np.float32)
     if array.ndim > 0:
         yield array[:0]
         yield array[..., :0]

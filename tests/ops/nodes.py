@@ -15,9 +15,9 @@ from benday import _native
 
 OLDEST, NEWEST = 6, onnx.defs.onnx_opset_version()
 REGISTERED = sorted(
-    name.removeprefix("onnx.")
+    op
     for kind, name, _ in _native.registry_entries()
-    if kind == "op" and name.startswith("onnx.")
+    if kind == "op" and name.startswith("onnx.") and onnx.defs.has(op := name.removeprefix("onnx."))
 )
 
 

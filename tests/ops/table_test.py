@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cases import NO_DERIVATIVE
+from cases import NO_DERIVATIVE, STRAIGHT_THROUGH
 from element_types import TYPES, Probe
 from nodes import NEWEST, REGISTERED, schemas
 
@@ -29,6 +29,8 @@ def runs(probe, type_name):
 def types_of(op):
     probe = Probe(op)
     names = [name for name in probe.defined if runs(probe, name)]
+    if not names and probe.case.inputs:
+        return "strings"
     if len(names) == len(TYPES):
         return "all"
     groups = [group for group, members in GROUPS.items() if members <= set(names)]
@@ -43,9 +45,10 @@ def opsets_of(op):
 
 
 def current_page():
+    gradients = {op: f"none: {reason}" for op, reason in NO_DERIVATIVE.items()}
+    gradients |= dict.fromkeys(STRAIGHT_THROUGH, "straight through")
     rows = [
-        f"| {op} | {opsets_of(op)} | {types_of(op)} | "
-        + (f"none: {NO_DERIVATIVE[op]} |\n" if op in NO_DERIVATIVE else "yes |\n")
+        f"| {op} | {opsets_of(op)} | {types_of(op)} | {gradients.get(op, 'yes')} |\n"
         for op in REGISTERED
     ]
     return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows)

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from benday.onnx_backend import run_node
 
 # malformed_test.py checks that these are refused.
-REFUSED_ATTRIBUTES = {"pool_strings", "sparse_value", "value_string", "value_strings"}
+REFUSED_ATTRIBUTES = {"sparse_value"}
 
 
 def expected_outputs(case, opset):
@@ -40,7 +40,7 @@ def test_values(case):
             for got, want in zip(run(*case.model(opset), device), expected, strict=True):
                 where = f"at opset {opset} on {device}"
                 assert (got.dtype, got.shape) == (want.dtype, want.shape), where
-                if got.dtype.kind in "biu" and case.expect != RANDOM:
+                if got.dtype.kind in "biuO" and case.expect != RANDOM:
                     np.testing.assert_array_equal(got, want, err_msg=where)
                 elif case.expect != RANDOM:
                     np.testing.assert_allclose(

@@ -12,7 +12,9 @@ GENERATED = {"core/plugin/interface_hash.h"}
 def includes(file):
     found = re.findall(r'^#include "(.+)"', Path(file).read_text(), re.MULTILINE)
     return {
-        name for name in found if not name.startswith(("absl/", "hwy/", "nlohmann/", "oneapi/"))
+        name
+        for name in found
+        if not name.startswith(("absl/", "re2/", "hwy/", "nlohmann/", "oneapi/"))
     }
 
 

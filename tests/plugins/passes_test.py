@@ -34,10 +34,13 @@ def test_each_constraint_names_a_pass_and_is_met():
         place = {each["name"]: i for i, each in enumerate(listed)}
         for each in listed:
             assert each["summary"]
-            for other in {*each["after"]} - {"*"}:
-                assert place[other.removesuffix("?")] < place[each["name"]]
-            for other in {*each["before"]} - {"*"}:
-                assert place[other.removesuffix("?")] > place[each["name"]]
+            for key, sign in [("after", 1), ("before", -1)]:
+                for other in {*each[key]} - {"*"}:
+                    name = other.removesuffix("?")
+                    if name in place:
+                        assert sign * place[name] < sign * place[each["name"]]
+                    else:
+                        assert name in {one["name"] for one in passes("cpu")} and name != other
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ dependencies:
   - gmock=1.17.0
   - benchmark=1.9.5
   - libhwy=1.4.0
+  - re2=2025.11.05
   - nlohmann_json=3.12.0
   - nanobind=2.12.0
   - python=3.11

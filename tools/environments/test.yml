@@ -1,5 +1,5 @@
 # The Python that runs Benday, and the peers that its tests compare with.
-# Apart from build.yml because PyTorch swaps the OpenMP runtime.
+# Apart from build.yml, so that building needs none of them.
 channels:
   - conda-forge
 dependencies:
@@ -9,6 +9,8 @@ dependencies:
   - onnxruntime=1.26.0
   - onnxscript
   - transformers
+  - peft
+  - jinja2
   - safetensors
   - tokenizers
   - huggingface_hub

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backends/cpu/onednn_threads.h"
+#include "backends/cpu/onednn/threads.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/threads.h"
 #include "core/base/fork.h"

@@ -422,11 +422,42 @@ Cases Halves(const char* type) {
   return cases;
 }
 
+// Each is alone, and the right operand of products.
+Cases Codes() {
+  Cases cases;
+  // Rows, columns, the sides of a block, the bytes, and the number of blocks.
+  const auto add = [&](const char* zeros, const char* format,
+                       const std::vector<Ints>& sizes) {
+    const std::string inputs = absl::StrCat("c: u8[$4], s: f32[$5], ", zeros);
+    const std::string matrix = absl::StrCat(
+        "w = dequantize(c, s, z) shape=[$0,$1] blocks=[$2,$3] ", format);
+    Expand(cases, GraphOf(inputs, matrix, "w"), sizes);
+    Expand(cases,
+           GraphOf(inputs + ", a: f32[37,$0], r: f32[$1]",
+                   matrix + " p = matmul(a, w) y = add(p, r)"),
+           sizes);
+    Expand(cases,
+           GraphOf(inputs + ", a: f32[3,$1], f: f32[3,$0]",
+                   matrix + " p = matmul(a, w) transpose_b=1 y = mul(p, f)"),
+           sizes);
+  };
+  add("z: f32[1]", "bits=8 signed=1",
+      {{1, 1, 1, 1, 1, 1}, {67, 45, 67, 1, 3015, 45}});
+  add("z: f32[$5]", "bits=8", {{70, 300, 1, 300, 21000, 70}});
+  add("z: f32[1]", "bits=4", {{70, 96, 1, 32, 3360, 210}, {5, 7, 2, 4, 18, 6}});
+  add("z: u8[140]", "bits=4 zero_step=4", {{70, 96, 1, 32, 3360, 210}});
+  add("z: f32[$5]", "bits=2 signed=1", {{33, 64, 1, 16, 528, 132}});
+  add("z: f32[1]",
+      "bits=4 high_first=1 table=[0.5,1,2,3,4,5,6,7,-1,-2,-3,-4,-5,-6,-7,-8]",
+      {{20, 64, 1, 64, 640, 20}});
+  return cases;
+}
+
 Cases AllCases() {
   Cases all;
   for (const auto family :
        {Elementwise, Movement, Rows, Products, Attention, Windows, Updates,
-        GeluDerivatives, ProductUpdates}) {
+        GeluDerivatives, ProductUpdates, Codes}) {
     for (const std::string& text : family()) all.push_back(text);
   }
   return all;
@@ -467,6 +498,7 @@ TEST(CpuKernelsTest, Products) { ExpectMatches(Products(), 5e-5); }
 TEST(CpuKernelsTest, GeluDerivatives) {
   ExpectMatches(GeluDerivatives(), 5e-5);
 }
+TEST(CpuKernelsTest, Codes) { ExpectMatches(Codes(), 5e-5); }
 TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
@@ -481,10 +513,12 @@ TEST(CpuKernelsTest, F16) { ExpectMatches(Halves("f16"), 0x1p-10); }
 TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
-  // The passes make the first two from the chains and the sums above, and the
-  // others in weight_packing_test.cc.
-  std::set<std::string> covered = {"cpu/cpu.fused", "cpu/cpu.matmul_add",
-                                   "cpu/cpu.packed_conv", "cpu/cpu.unpack"};
+  // The passes make the first three from the cases above, the next two in
+  // weight_packing_test.cc, and oneDNN's in precision_test.py.
+  std::set<std::string> covered = {
+      "cpu/cpu.fused",       "cpu/cpu.matmul_add", "cpu/cpu.coded_matmul",
+      "cpu/cpu.packed_conv", "cpu/cpu.unpack",     "cpu/cpu.onednn_matmul",
+      "cpu/cpu.onednn_conv"};
   for (const std::string& text : AllCases()) {
     const auto graph = Parse(text);
     for (const Node* node : graph->nodes()) {

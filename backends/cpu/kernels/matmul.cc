@@ -1,8 +1,12 @@
-// Kernels for matmul, cpu.matmul_add and cpu.matmul_mul.
+// Kernels for matmul, the ops that have more folded into it, and dequantize.
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
+#include "backends/cpu/gemm/coded_weight.h"
+#include "backends/cpu/gemm/float_matrix.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
@@ -13,6 +17,7 @@
 #include "core/base/dtype.h"
 #include "core/base/rounding.h"
 #include "core/base/status.h"
+#include "ops/regions.h"
 #include "ops/vocabulary.h"
 
 namespace benday::cpu {
@@ -20,6 +25,17 @@ namespace {
 
 // If every matrix of a meets the same b, they are one tall matrix.
 host::MatMulGeometry GeometryOf(const Node& node) {
+  if (node.is(kCodedMatMul)) {
+    Graph graph;
+    const Value a = node.input();
+    const Value rows = graph.AddParameter(
+        "a", {DType::kF32, {a.size() / a.dim(-1), a.dim(-1)}});
+    const Value weight =
+        graph.AddParameter("b", {DType::kF32, node.attrs().GetInts("shape")});
+    return host::MatMulGeometry(
+        *graph.AddNode(Node(node.def(), {rows, weight}, node.attrs(), {}, {}),
+                       {{DType::kF32, {rows.dim(0), node.output().dim(-1)}}}));
+  }
   host::MatMulGeometry g(node);
   if (!g.transpose_a && node.input(1).size() == g.k * g.n) {
     g.m *= g.batches();
@@ -39,7 +55,7 @@ Split SplitBatches(const host::MatMulGeometry& g, int threads) {
 
 struct Operands {
   const float* a;
-  const void* b;
+  const void* const* b;  // With its scales and zeros, if it is coded.
   float* c;
   const float* bias = nullptr;
   const float* addend = nullptr;
@@ -54,15 +70,22 @@ class BatchedGemm {
         gemm_(g_.m, g_.k, g_.n, g_.transpose_a,
               split_.parts() == 1 ? threads : 1),
         scratch_(layout.Add<float>(gemm_.scratch_size(), split_.parts())) {
-    if (!node.attrs().Has("form")) return;
-    stored_.emplace(g_.k, g_.n, node.input(1).dtype(),
-                    node.attrs().GetString("form"), g_.transpose_b);
+    if (node.is(kCodedMatMul)) {
+      codes_ =
+          std::make_shared<CodedMatrix>(node.attrs(), Part(node.inputs(), 1));
+      coded_.emplace(*codes_, g_.transpose_b);
+    } else if (node.attrs().Has("form")) {
+      floats_.emplace(g_.k, g_.n, node.input(1).dtype(),
+                      node.attrs().GetString("form"), g_.transpose_b);
+    }
   }
 
   void Run(const Operands& operands, void* scratch) const {
-    std::optional<StoredMatrix> stored;
+    std::optional<FloatMatrix> floats;
+    std::optional<CodedWeight> coded;
     ProductHooks hooks;
-    if (stored_) hooks.stored = &stored.emplace(stored_->At(operands.b));
+    if (floats_) hooks.stored = &floats.emplace(floats_->At(*operands.b));
+    if (coded_) hooks.stored = &coded.emplace(coded_->At(operands.b));
     split_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t batch = begin; batch < end; ++batch) {
         gemm_.Run(ProductAt(operands, batch), scratch_.In(scratch, part),
@@ -73,48 +96,69 @@ class BatchedGemm {
 
  private:
   Product ProductAt(const Operands& x, int64_t batch) const {
-    return {.m = g_.m,
-            .k = g_.k,
-            .n = g_.n,
-            .a = {x.a + g_.a_matrix.OffsetOf(batch) * g_.m * g_.k,
-                  g_.transpose_a ? g_.m : g_.k, g_.transpose_a},
-            .b = {stored_ ? nullptr
-                          : static_cast<const float*>(x.b) +
-                                g_.b_matrix.OffsetOf(batch) * g_.k * g_.n,
-                  g_.transpose_b ? g_.k : g_.n, g_.transpose_b},
-            .c = x.c + batch * g_.m * g_.n,
-            .c_stride = g_.n,
-            .bias = x.bias,
-            .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
-            .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
+    return {
+        .m = g_.m,
+        .k = g_.k,
+        .n = g_.n,
+        .a = {x.a + g_.a_matrix.OffsetOf(batch) * g_.m * g_.k,
+              g_.transpose_a ? g_.m : g_.k, g_.transpose_a},
+        .b = {floats_ || coded_ ? nullptr
+                                : static_cast<const float*>(*x.b) +
+                                      g_.b_matrix.OffsetOf(batch) * g_.k * g_.n,
+              g_.transpose_b ? g_.k : g_.n, g_.transpose_b},
+        .c = x.c + batch * g_.m * g_.n,
+        .c_stride = g_.n,
+        .bias = x.bias,
+        .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
+        .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
   }
 
   host::MatMulGeometry g_;
   Split split_;
   Gemm gemm_;
   host::ScratchArray<float> scratch_;
-  std::optional<StoredMatrix> stored_;
+  std::optional<FloatMatrix> floats_;
+  std::shared_ptr<const CodedMatrix> codes_;
+  std::optional<CodedWeight> coded_;
 };
 
 Kernel Prepare(const Node& node, const KernelContext& context) {
   host::ScratchLayout layout;
   const BatchedGemm gemm(node, context.threads, layout);
-  int bias = 0;
-  int addend = 0;
-  const int factor = node.is(kMatMulMul) ? 2 : 0;
-  for (int i = 2; factor == 0 && i < node.input_count(); ++i) {
-    (node.input(i).size() == node.output().size() ? addend : bias) = i;
-  }
+  const Terms terms(node);
   const auto run = [=](const KernelArgs& args) {
     const auto if_given = [&](int i) {
       return i > 0 ? args.in<float>(i) : nullptr;
     };
-    gemm.Run({args.in<float>(0), args.inputs[1], args.out<float>(),
-              if_given(bias), if_given(addend), if_given(factor)},
-             args.scratch);
+    gemm.Run(
+        {args.in<float>(0), &args.inputs[1], args.out<float>(),
+         if_given(terms.bias), if_given(terms.addend), if_given(terms.factor)},
+        args.scratch);
     return absl::OkStatus();
   };
   return {run, layout.bytes()};
+}
+
+Kernel PrepareDequantize(const Node& node, const KernelContext& context) {
+  constexpr int64_t kRun = CodedWeight::kLongestRun;
+  const auto matrix =
+      std::make_shared<const CodedMatrix>(node.attrs(), node.inputs());
+  const int64_t runs = CeilDiv(matrix->columns, kRun);
+  const Split split(matrix->rows * runs, std::min(matrix->columns, kRun),
+                    context.threads);
+  return {[=, weight = CodedWeight(*matrix, /*transposed=*/false)](
+              const KernelArgs& args) {
+    const CodedWeight placed = weight.At(args.inputs.data());
+    split.Share([&](int, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t row = i / runs;
+        const int64_t column = i % runs * kRun;
+        placed.Widen(row, 1, column, std::min(kRun, matrix->columns - column),
+                     args.out<float>() + (row * matrix->columns) + column, 0);
+      }
+    });
+    return absl::OkStatus();
+  }};
 }
 
 }  // namespace
@@ -123,6 +167,8 @@ void AddMatMulKernels(Registry& registry) {
   AddWideningKernel(registry, op::kMatMul, Prepare, IsF32);
   AddKernel(registry, kMatMulAdd, Prepare);
   AddKernel(registry, kMatMulMul, Prepare);
+  AddKernel(registry, kCodedMatMul, Prepare);
+  AddKernel(registry, op::kDequantize, PrepareDequantize);
 }
 
 }  // namespace benday::cpu

@@ -13,6 +13,7 @@
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
 #include "ops/op_builder.h"
+#include "ops/regions.h"
 
 namespace benday::cpu {
 namespace {
@@ -41,41 +42,15 @@ Value PlainProduct(OpBuilder b, const Node& node) {
   return b.Emit(op::kMatMul, {node.input(0), b.Widen(right)}, attrs);
 }
 
-absl::StatusOr<TensorType> ProductType(const Node& node) {
+absl::StatusOr<Types> Infer(const Node& node) {
   const Value a = node.input(0);
   const Value b = node.input(1);
-  const int a_inner = node.attrs().GetBool("transpose_a") ? -2 : -1;
-  const int b_inner = node.attrs().GetBool("transpose_b") ? -1 : -2;
-  std::optional<Shape> shape;
-  if (a.rank() >= 2 && b.rank() >= 2 && a.dim(a_inner) == b.dim(b_inner)) {
-    shape = BroadcastShapes({a.shape().begin(), a.shape().end() - 2},
-                            {b.shape().begin(), b.shape().end() - 2});
-  }
-  if (!shape || a.dtype() != DType::kF32 || !IsRightFactor(node)) {
+  if (a.dtype() != DType::kF32 || !IsRightFactor(node)) {
     return Invalid("cannot multiply ", a.type().ToString(), " by ",
                    b.type().ToString());
   }
-  shape->push_back(a.dim(-3 - a_inner));
-  shape->push_back(b.dim(-3 - b_inner));
-  return TensorType{DType::kF32, *shape};
-}
-
-// Terms are stated in one way: in the product's shape, or else as a vector.
-absl::StatusOr<Types> Infer(const Node& node) {
-  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
-  const TensorType row = {product.dtype, {product.shape.back()}};
-  int rows = 0;
-  int wholes = 0;
-  for (int i = kFirstTerm; i < node.input_count(); ++i) {
-    const TensorType& term = node.input(i).type();
-    if (term != product && term != row) {
-      return Invalid("cannot add ", term.ToString(), " to ",
-                     product.ToString());
-    }
-    ++(term.size() == product.size() ? wholes : rows);
-  }
-  if (rows > 1 || wholes > 1) return Invalid("two terms have the same size");
-  return Types{product};
+  return InferProduct(a.type(), b.type(), node.attrs(),
+                      Part(node.inputs(), kFirstTerm));
 }
 
 Value Decomposed(OpBuilder b, const Node& node) {
@@ -87,12 +62,12 @@ Value Decomposed(OpBuilder b, const Node& node) {
 }
 
 absl::StatusOr<Types> InferMul(const Node& node) {
-  ABSL_ASSIGN_OR_RETURN(const TensorType product, ProductType(node));
-  if (node.input(kFirstTerm).type() != product || !TakesFactor(node)) {
+  ABSL_ASSIGN_OR_RETURN(const Types product, Infer(node));
+  if (node.input(kFirstTerm).type() != product[0] || !TakesFactor(node)) {
     return Invalid("takes sums of at most ", kMaxDepth,
-                   " terms, and a factor of ", product.ToString());
+                   " terms, and a factor of ", product[0].ToString());
   }
-  return Types{product};
+  return product;
 }
 
 Value DecomposedMul(OpBuilder b, const Node& node) {
@@ -134,6 +109,37 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 }
 
 }  // namespace
+
+// Terms are stated in one way: in the product's shape, or else as a vector.
+absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
+                                   const Attributes& attrs,
+                                   const Values& terms) {
+  const int a_inner = a.rank() - (attrs.GetBool("transpose_a") ? 2 : 1);
+  const int b_inner = b.rank() - (attrs.GetBool("transpose_b") ? 1 : 2);
+  std::optional<Shape> shape;
+  if (a.rank() >= 2 && b.rank() >= 2 && a.shape[a_inner] == b.shape[b_inner]) {
+    shape = BroadcastShapes({a.shape.begin(), a.shape.end() - 2},
+                            {b.shape.begin(), b.shape.end() - 2});
+  }
+  if (!shape)
+    return Invalid("cannot multiply ", a.ToString(), " by ", b.ToString());
+  shape->push_back(a.shape[(2 * a.rank()) - 3 - a_inner]);
+  shape->push_back(b.shape[(2 * b.rank()) - 3 - b_inner]);
+  const TensorType product = {DType::kF32, *shape};
+  const TensorType row = {DType::kF32, {shape->back()}};
+  int rows = 0;
+  int wholes = 0;
+  for (const Value term : terms) {
+    if (term.type() != product &&
+        (term.type() != row || attrs.GetBool("multiplies"))) {
+      return Invalid("cannot combine ", term.type().ToString(), " with ",
+                     product.ToString());
+    }
+    ++(term.size() == product.size() ? wholes : rows);
+  }
+  if (rows > 1 || wholes > 1) return Invalid("two terms have the same size");
+  return Types{product};
+}
 
 // A first pass over the result would overwrite the factor.
 bool TakesFactor(const Node& product) {

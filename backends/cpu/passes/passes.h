@@ -35,20 +35,36 @@ inline Value BeforeReshapes(Value value) {
   return value;
 }
 
+// The bf16 tensor that a factor is a widening of, before any reshapes, or null.
+inline Value NarrowSourceOf(Value factor) {
+  const Node* cast = BeforeReshapes(factor).producer();
+  const bool widens = cast != nullptr && cast->is(op::kCast) && IsF32(*cast) &&
+                      cast->input().dtype() == DType::kBF16;
+  return widens ? cast->input() : Value();
+}
+
+// Whether oneDNN is to take both factors from there.
+bool MultipliesNarrow(const Backend& backend, const Node& product);
+
 // The pass that gives convolutions the layout that their kernels need.
 void AddChannelsLast(Registry& registry);
 
 // The pass that drops large outputs of GELU until the backward pass needs them.
 void AddGeluRepeating(Registry& registry);
 
+// The pass that keeps narrow operands narrow until they are read.
+void AddLateWidening(Registry& registry);
+
 // The passes that make the ops of attention_ops.h.
 void AddAttentionKeeping(Registry& registry);
 void AddAttentionPacking(Registry& registry);
 
 // Each adds an op of ops.h, and the passes that make it.
+void AddCodedProducts(Registry& registry);
 void AddFusion(Registry& registry);
 void AddGeluDerivatives(Registry& registry);
 void AddMatMulFolding(Registry& registry);
+void AddOneDnnProducts(Registry& registry);
 void AddSumFolding(Registry& registry);
 void AddUpdateFolding(Registry& registry);
 void AddWeightPacking(Registry& registry);

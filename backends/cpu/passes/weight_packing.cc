@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/backend.h"
 #include "backends/cpu/convolution/convolution.h"
 #include "backends/cpu/forms.h"
 #include "backends/cpu/kernels/halves.h"
@@ -105,8 +106,13 @@ absl::StatusOr<bool> PackWeights(Program& program, const PassContext& context) {
     std::vector<Reader> readers;
     FindReaders(weight, weight, readers);
     if (readers.empty()) continue;
-    const std::string form =
-        weight.variable()->form.value_or(std::string(ChooseForm(readers)));
+    // oneDNN packs for itself.
+    const Node* first = readers[0].use.user;
+    const bool is_ours =
+        !LeavesToOneDnn(context.backend, DType::kF32) &&
+        (readers[0].form.empty() || !MultipliesNarrow(context.backend, *first));
+    const std::string form = weight.variable()->form.value_or(
+        std::string(is_ours ? ChooseForm(readers) : ""));
     graph.SetVariable(weight, {.kind = VariableKind::kFrozen, .form = form});
     for (const Reader& reader : readers) {
       if (form.empty() && (reader.form.empty() || !IsHalf(weight.dtype())))

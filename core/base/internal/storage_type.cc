@@ -53,6 +53,10 @@ int CodeOf(const Format& format, double magnitude) {
   return code > format.largest ? format.overflow : code;
 }
 
+// It has neither infinities nor NaN.
+constexpr Format kFloat4 = {1, 1, 7, 7, 7};
+constexpr int kFloat4Sign = 8;
+
 constexpr int kE8M0Bias = 127;
 constexpr int kE8M0Nan = 0xFF;
 
@@ -67,8 +71,15 @@ int PowerOfTwoCode(double value) {
 }  // namespace
 
 double DecodeStored(DType dtype, uint8_t bits) {
-  if (dtype == DType::kU4) return bits & 0xF;
-  if (dtype == DType::kI4) return (bits & 7) - (bits & 8);
+  if (IsNarrowInteger(dtype)) {
+    const int top = 1 << (BitWidth(dtype) - 1);
+    const bool is_signed = dtype == DType::kI4 || dtype == DType::kI2;
+    return (bits & (top - 1)) + ((is_signed ? -1 : 1) * (bits & top));
+  }
+  if (dtype == DType::kF4E2M1) {
+    const double magnitude = Magnitude(kFloat4, bits & (kFloat4Sign - 1));
+    return (bits & kFloat4Sign) != 0 ? -magnitude : magnitude;
+  }
   if (dtype == DType::kF8E8M0) {
     return bits == kE8M0Nan ? kNan : std::ldexp(1, bits - kE8M0Bias);
   }
@@ -78,7 +89,13 @@ double DecodeStored(DType dtype, uint8_t bits) {
   return bits >= kSignBit ? -magnitude : magnitude;
 }
 
-uint8_t EncodeFloat8(DType dtype, double value) {
+uint8_t EncodeNarrowFloat(DType dtype, double value) {
+  if (dtype == DType::kF4E2M1) {
+    // ONNX's own tests want a zero for NaN, whatever its documentation says.
+    if (std::isnan(value)) return kFloat4Sign;
+    return CodeOf(kFloat4, std::abs(value)) |
+           (std::signbit(value) ? kFloat4Sign : 0);
+  }
   if (dtype == DType::kF8E8M0) return PowerOfTwoCode(value);
   const Format format = FormatOf(dtype);
   const int code = CodeOf(format, std::abs(value));

@@ -12,10 +12,10 @@ namespace benday {
 // Exact.
 double DecodeStored(DType dtype, uint8_t bits);
 
-// The nearest value of an 8-bit float. Ties go to the even neighbour, or up for
-// a type without a mantissa. What is out of range becomes an infinity if the
-// type has one, and otherwise NaN.
-uint8_t EncodeFloat8(DType dtype, double value);
+// The nearest value of a float of 8 or 4 bits. Ties go to the even neighbour,
+// or up for a type without a mantissa. What is out of range becomes an infinity
+// if the type has one, else NaN if it has that, and else its largest value.
+uint8_t EncodeNarrowFloat(DType dtype, double value);
 
 }  // namespace benday
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/base/status.h"
+#include "core/ir/builder.h"
 #include "core/ir/graph.h"
 
 namespace benday {
@@ -30,6 +31,11 @@ class CompileBudget {
   int64_t nodes_ = 0;
   int64_t bytes_ = 0;
 };
+
+// Null once a file has been read.
+inline CompileBudget* BudgetOf(const Builder& b) {
+  return dynamic_cast<CompileBudget*>(b.context());
+}
 
 }  // namespace benday
 

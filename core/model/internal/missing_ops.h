@@ -19,18 +19,21 @@ using OpNames = std::set<std::string>;
 // Such as "Det" or "com.microsoft.Attention".
 std::string OpName(const ModelNode& node);
 
-// Those of the node, and of its subgraphs at any depth.
-OpNames MissingOpsOf(const Registry& registry, const ModelNode& node);
+bool IsSupported(const Registry& registry, const ModelNode& node);
+
+// Those that `outputs` need, in loops' bodies too, but not in branches.
+OpNames CertainOps(const Registry& registry, const ModelGraph& graph,
+                   const std::vector<std::string>& outputs);
 
 // Names them all. OK if there are none.
-absl::Status Refuse(const OpNames& ops);
+absl::Status Refuse(const Registry& registry, const OpNames& ops);
 
 // Among the nodes that `outputs` need.
 struct MissingOps {
   MissingOps(const Registry& registry, const ModelGraph& graph,
              const std::vector<std::string>& outputs);
 
-  OpNames certain;  // Outside any subgraph.
+  OpNames certain;  // All of CertainOps(), if one is outside any subgraph.
 
   // The outputs of the nodes that have others in their subgraphs.
   std::vector<std::string> doubtful;

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/string_elements.h"
+
 namespace benday {
 namespace {
 
@@ -88,8 +90,13 @@ absl::StatusOr<TensorMap> BoundTask::Run(VariableStore& store,
   std::vector<Tensor> converted;
   ABSL_RETURN_IF_ERROR(BindInputs(inputs, converted));
   ABSL_ASSIGN_OR_RETURN(TensorMap outputs, BindOutputs());
+  const StringScope strings;
   ABSL_RETURN_IF_ERROR(
       code_->executable->Run({parameters_, results_, arena, streaming_arena}));
+  for (auto& [name, output] : outputs) {
+    if (output.dtype() != DType::kString) continue;
+    ABSL_ASSIGN_OR_RETURN(output, output.Clone());
+  }
   return outputs;
 }
 

@@ -55,7 +55,8 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
                                         const TensorMap& inputs,
                                         ImportOptions options,
                                         Training& training) {
-  std::vector<std::string> names = options.outputs;
+  const size_t plain = options.outputs.size();
+  std::vector<std::string> names;
   const auto add = [&](std::string& tensor, const char* name) {
     if (tensor.empty()) return;
     options.outputs.push_back(std::exchange(tensor, name));
@@ -65,11 +66,12 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
   add(training.part_weight, "benday/part_weight");
   options.assign = !training.optimizer.empty();
   options.watched = training.watched;
+  options.differentiated = true;
   ABSL_ASSIGN_OR_RETURN(
       Imported imported,
       Import(compiler.registry, *compiler.task.model, inputs, options));
   std::vector<Result> results = imported.graph->results();
-  for (size_t i = 0; i < names.size(); ++i) results[i].name = names[i];
+  for (size_t i = 0; i < names.size(); ++i) results[plain + i].name = names[i];
   imported.graph->SetResults(std::move(results));
   const Value loss = imported.graph->FindResult(kLossResult);
   if (loss.size() != 1 || !IsFloat(loss.dtype())) {
@@ -80,48 +82,85 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
   return imported;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
+absl::StatusOr<std::unique_ptr<CompiledTask>> RunPasses(
+    const TaskCompiler& compiler, Imported imported, const Training* training,
     const TensorMap& inputs, const MemorySavings& savings,
-    std::string_view stop_after) const {
-  std::optional<Training> training = task.training;
-  ABSL_ASSIGN_OR_RETURN(const TensorMap part,
-                        OnePart(task.model->graph, inputs, division.parts()));
-  const ImportOptions options = {.outputs = task.outputs,
-                                 .variables = &store.specs(),
-                                 .replicas = division.replicas};
-  ABSL_ASSIGN_OR_RETURN(Imported imported,
-                        training
-                            ? ImportTraining(*this, part, options, *training)
-                            : Import(registry, *task.model, part, options));
+    std::string_view stop_after) {
   auto compiled = std::make_unique<CompiledTask>();
   compiled->signature = std::move(imported.specialized);
   compiled->program.graph = std::move(imported.graph);
   compiled->savings = savings;
   Graph& graph = *compiled->program.graph;
-  for (const std::string& name : savings.streamed) {
-    if (const Value weight = graph.FindParameter(name);
-        weight.is(VariableKind::kFrozen)) {
-      graph.SetVariable(weight,
-                        {VariableKind::kFrozen});  // Streaming unpacks it.
-    }
+  for (const Value weight : graph.parameters()) {
+    if (!weight.is(VariableKind::kFrozen)) continue;
+    // A stage may have settled its form since, and streaming unpacks it.
+    graph.SetVariable(weight,
+                      savings.streamed.contains(weight.name())
+                          ? VariableInfo{VariableKind::kFrozen}
+                          : compiler.store.specs().at(weight.name()).info);
   }
   for (const auto& [name, tensor] : inputs) {
     compiled->signature.emplace(name, Tensor::Placeholder(tensor.type()));
   }
   const auto fix_extents = [&](Region counter) {
     if (compiled->counter != nullptr) return Ints();
-    compiled->extents =
-        CountExtents(registry, *counter, inputs, division.parts());
+    compiled->extents = CountExtents(compiler.registry, *counter, inputs,
+                                     compiler.division.parts());
     compiled->counter = std::move(counter);
     return compiled->extents;
   };
   const PassContext context = {
-      registry, backend,      training ? &*training : nullptr,
-      savings,  task.options, fix_extents};
-  ABSL_RETURN_IF_ERROR(RunPipeline(compiled->program, backend_name, context,
-                                   {disabled_passes, std::string(stop_after)}));
+      compiler.registry, compiler.backend,      training,
+      savings,           compiler.task.options, fix_extents};
+  ABSL_RETURN_IF_ERROR(
+      RunPipeline(compiled->program, compiler.backend_name, context,
+                  {compiler.disabled_passes, std::string(stop_after)}));
+  return compiled;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
+    const TensorMap& inputs, const MemorySavings& savings,
+    std::string_view stop_after) const {
+  std::optional<Training> training = task.training;
+  ABSL_ASSIGN_OR_RETURN(const TensorMap cut,
+                        OnePart(task.model->graph, inputs, division.parts()));
+  const TensorMap& part = division.parts() > 1 ? cut : inputs;
+  const ImportOptions options = {.outputs = task.outputs,
+                                 .variables = &store.specs(),
+                                 .replicas = division.replicas,
+                                 .run_stage = run_stage};
+  ABSL_ASSIGN_OR_RETURN(Imported imported,
+                        training
+                            ? ImportTraining(*this, part, options, *training)
+                            : Import(registry, *task.model, part, options));
+  return RunPasses(*this, std::move(imported), training ? &*training : nullptr,
+                   inputs, savings, stop_after);
+}
+
+absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::CompileStage(
+    Imported stage, const TensorMap& inputs) const {
+  if (division.turns > 1 || division.replicas > 1) {
+    return absl::FailedPreconditionError(
+        "it depends on data, and so would differ among the parts of a batch; "
+        "do without accumulate, replicas and other ranks");
+  }
+  for (const Value parameter : stage.graph->parameters()) {
+    if (parameter.kind() != ValueKind::kInput) continue;
+    const auto given = inputs.find(parameter.name());
+    if (given == inputs.end() || !given->second.has_data()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("only the shape of '", parameter.name(), "' was given"));
+    }
+  }
+  ABSL_ASSIGN_OR_RETURN(auto compiled,
+                        RunPasses(*this, std::move(stage), /*training=*/nullptr,
+                                  inputs, {.streamed = store.streamed()}, ""));
+  if (!compiled->program.plan) return Invalid("no plugin plans buffers");
+  ABSL_ASSIGN_OR_RETURN(compiled->executable,
+                        backend.Compile(compiled->program));
+  compiled->is_stage = true;
   return compiled;
 }
 

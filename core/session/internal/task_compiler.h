@@ -3,6 +3,7 @@
 #ifndef BENDAY_CORE_SESSION_INTERNAL_TASK_COMPILER_H_
 #define BENDAY_CORE_SESSION_INTERNAL_TASK_COMPILER_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include "core/base/status.h"
 #include "core/base/tensor.h"
 #include "core/ir/program.h"
+#include "core/model/import.h"
 #include "core/plugin/backend.h"
 #include "core/plugin/pass.h"
 #include "core/session/internal/variable_store.h"
@@ -26,6 +28,9 @@ struct CompiledTask {
   Program program;
   std::unique_ptr<Executable> executable;
   MemorySavings savings;  // What met the task's memory budget.
+
+  // If so, its results are further inputs of what the task runs next.
+  bool is_stage = false;
 };
 
 // Holds references only, and lives for one call of the session's.
@@ -40,6 +45,10 @@ struct TaskCompiler {
       const TensorMap& inputs, const MemorySavings& savings,
       std::string_view stop_after) const;
 
+  // For what ImportOptions::run_stage is given.
+  absl::StatusOr<std::unique_ptr<CompiledTask>> CompileStage(
+      Imported stage, const TensorMap& inputs) const;
+
   MemoryPlan Measure(const CompiledTask& compiled) const;
 
   const Registry& registry;
@@ -49,6 +58,7 @@ struct TaskCompiler {
   const VariableStore& store;
   const Task& task;
   const Division& division;
+  std::function<absl::Status(Imported)> run_stage;  // It adds to the inputs.
 };
 
 }  // namespace benday

@@ -106,9 +106,13 @@ absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) {
   const Entry& entry = entries_.at(key);
   // A run that has been interrupted goes on with the memory that it has.
   if (!IsInInterruption()) ABSL_RETURN_IF_ERROR(SetPacked(key, false));
-  ABSL_ASSIGN_OR_RETURN(Tensor held,
-                        memory_.Download(entry.buffer, entry.type));
-  if (entry.is_packed) return memory_.Unpack(held, spec.info.form.value_or(""));
+  Buffer buffer = entry.buffer;
+  if (entry.is_packed) {
+    ABSL_ASSIGN_OR_RETURN(buffer, Snapshot(key));
+    ABSL_RETURN_IF_ERROR(
+        memory_.Unpack(buffer, entry.type, spec.info.form.value_or("")));
+  }
+  ABSL_ASSIGN_OR_RETURN(Tensor held, memory_.Download(buffer, entry.type));
   if (spec.info.pieces == 1) return held;
 
   absl::StatusOr<Tensor> whole = Tensor::Zeros(spec.type);
@@ -165,12 +169,13 @@ absl::Status VariableStore::SetPacked(const std::string& name, bool packed) {
   if (entry.is_packed == packed) return absl::OkStatus();
   const std::string form = specs_.at(name).info.form.value_or("");
   if (form.empty()) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const Tensor before,
-                        memory_.Download(entry.buffer, entry.type));
-  ABSL_ASSIGN_OR_RETURN(const Tensor after, packed
-                                                ? memory_.Pack(before, form)
-                                                : memory_.Unpack(before, form));
-  ABSL_ASSIGN_OR_RETURN(entry.buffer, memory_.Upload(after));
+  // Whoever has read it keeps the elements as they were.
+  if (entry.buffer.start.use_count() > 1) {
+    ABSL_ASSIGN_OR_RETURN(entry.buffer, Snapshot(name));
+    ++generation_;
+  }
+  ABSL_RETURN_IF_ERROR(packed ? memory_.Pack(entry.buffer, entry.type, form)
+                              : memory_.Unpack(entry.buffer, entry.type, form));
   entry.is_packed = packed;
   ++generation_;
   return absl::OkStatus();

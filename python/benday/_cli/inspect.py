@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     training = is_training(args)
-    model = ModelFile(args.model, task=args.task, training=training)
+    model = ModelFile(args.model, file=args.file, task=args.task, training=training)
     inputs = zeros_for(model.inputs, args.shape, count_parts(args))
     choices = model.native.choices()
     report: dict[str, Any] = {

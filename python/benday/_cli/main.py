@@ -42,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
         module.add_arguments(command)
         common = command.add_argument_group("every command")
         common.add_argument(
+            "--file", metavar="PATH", help="which ONNX file of a folder or a Hugging Face id"
+        )
+        common.add_argument(
             "--task",
             choices=["encoder", "classification", "squad", "pretraining"],
             help="the heads that a BERT checkpoint gets",
@@ -50,6 +53,11 @@ def _parser() -> argparse.ArgumentParser:
             common.add_argument("--device", action="append", help="may be repeated (default: cpu)")
         else:
             common.add_argument("--device", default="cpu", help="a backend (default: cpu)")
+        common.add_argument(
+            "--precision",
+            choices=["float32", "bfloat16", "auto"],
+            help="of what products read (default: auto to train a pretrained model, else float32)",
+        )
         common.add_argument("--threads", type=int, metavar="N", help="default: the physical cores")
         _add_shared_arguments(common)
         command.set_defaults(execute=module.execute)

@@ -66,6 +66,14 @@ def count_parameters(source: _native.Model | _native.Trainer) -> int:
     return sum(math.prod(shape) for _, _, shape, trains, _, _ in source.choices() if trains)
 
 
+def count_codes(model: _native.Model) -> int:
+    """Of the weights that are quantised, and so frozen. Some hold several in a byte."""
+    choices = model.choices()
+    return sum(
+        math.prod(shape) for _, _, shape, _, why, _ in choices if why.startswith("quantised")
+    )
+
+
 class ModelFile:
     """A model that has been read. A Trainer or a Runner takes over `native`.
 
@@ -76,13 +84,17 @@ class ModelFile:
         self,
         name: str,
         *,
+        file: str | None = None,
         task: Task | None = None,
         training: bool = False,
         seed: int = 0,
         for_text: bool = False,
     ) -> None:
         self.name = name
-        self.path = _preferred_checkpoint(name, task, for_text) or _locate(name)
+        if file is None:
+            self.path = _preferred_checkpoint(name, task, for_text) or _locate(name)
+        else:
+            self.path = _locate_file(name, file)
         self.checkpoint: Pretrained | None = None
         if self.path.is_dir():
             self.checkpoint = _load_checkpoint(self.path, task, training, seed)
@@ -91,6 +103,12 @@ class ModelFile:
         self.native = load_model(self.checkpoint or self.path, training=training)
         self.inputs = [Value(*value) for value in self.native.inputs()]
         self.outputs = [Value(*value) for value in self.native.outputs()]
+        self._map_keys: list[str] = []
+        for index, output in enumerate(self.outputs):
+            if keys := self.native.map_keys(output.name):  # To the command these are scores.
+                rows = (self.inputs[0].shape or [""])[0] if self.inputs else ""
+                self.outputs[index] = Value(output.name, "float32", [rows, len(keys)])
+                self._map_keys = keys
         self.metadata = self.native.metadata()
         self.inputs_without_rows = self.native.inputs_without_rows()
         if not self.outputs:
@@ -157,6 +175,8 @@ class ModelFile:
                 raise Error(f"the metadata {CLASSES_KEY} of '{self.name}' is not a list") from None
         if self.problem() == REGRESSION:
             return []
+        if self._map_keys:
+            return self._map_keys
         if self.checkpoint:
             return self.checkpoint.classes if len(self.checkpoint.classes) > 1 else []
         names = self.settings("config.json").get("id2label")
@@ -199,15 +219,37 @@ def _locate(name: str) -> Path:
         return _in_folder(path, name)
     if not _hub.is_id(name):
         return path
-    side_files = [*_SIDE_FILES, *(f"onnx/{file}" for file in _SIDE_FILES)]
-    folder = _hub.download(name, _MODEL_FILES + side_files)
+    folder = _download(name, _MODEL_FILES)
     found = _in_folder(folder, name)
-    if found.is_dir():
-        return locate(name)
-    if missing := [path for path in _external_data(found) if not path.exists()]:
+    return locate(name) if found.is_dir() else _with_external_data(name, folder, found)
+
+
+def _locate_file(name: str, file: str) -> Path:
+    if not Path(name).is_dir() and not _hub.is_id(name):
+        raise Error(f"--file is for a folder or a Hugging Face id, and '{name}' is neither")
+    if Path(file).is_absolute() or ".." in Path(file).parts:
+        raise Error(f"--file is a path within '{name}', such as onnx/model.onnx, not '{file}'")
+    folder = Path(name) if Path(name).is_dir() else _download(name, [Path(file).as_posix()])
+    if not (folder / file).is_file():
+        known = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.onnx"))
+        others = f"; it has {listed(known)}" if known and Path(name).is_dir() else ""
+        raise Error(f"'{name}' has no file '{file}'{others}")
+    return (
+        folder / file if Path(name).is_dir() else _with_external_data(name, folder, folder / file)
+    )
+
+
+def _download(name: str, files: list[str]) -> Path:
+    folders = {".", *(str(Path(file).parent) for file in files)}
+    beside = [Path(folder, file).as_posix() for folder in sorted(folders) for file in _SIDE_FILES]
+    return _hub.download(name, [glob.escape(file) for file in files + beside])
+
+
+def _with_external_data(name: str, folder: Path, model: Path) -> Path:
+    if missing := [path for path in _external_data(model) if not path.exists()]:
         patterns = [glob.escape(os.path.relpath(path, folder)) for path in missing]
         _hub.download(name, patterns, revision=folder.name)
-    return found
+    return model
 
 
 def _in_folder(folder: Path, name: str) -> Path:
@@ -222,7 +264,7 @@ def _in_folder(folder: Path, name: str) -> Path:
         return others[0]
     if others:
         names = listed([str(path.relative_to(folder)) for path in others])
-        raise Error(f"'{name}' has no model.onnx; name one of its files: {names}")
+        raise Error(f"'{name}' has no model.onnx; choose one with --file: {names}")
     raise Error(
         f"'{name}' has no model.onnx or onnx/model.onnx, nor the config.json of a BERT checkpoint; "
         "export the model to ONNX first"

@@ -127,6 +127,7 @@ def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dic
         "loss": args.loss,
         "optimizer": optim.Optimizer(args.optimizer or "adamw", {"lr": lr, **decay}),
         "device": args.device,
+        "precision": args.precision or "float32",
         "output": args.output,
         "num_classes": args.num_classes,
         "train": args.train,

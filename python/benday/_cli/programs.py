@@ -24,6 +24,11 @@ def count_parts(args: argparse.Namespace) -> int:
     return int((args.accumulate or 1) * (args.replicas or 1))
 
 
+def make_runner(model: ModelFile, args: argparse.Namespace, device: str) -> benday.Runner:
+    model.native.for_inference()
+    return benday.Runner(model.native, device, args.threads, precision=args.precision or "float32")
+
+
 def make_program(
     model: ModelFile,
     args: argparse.Namespace,
@@ -31,14 +36,13 @@ def make_program(
     trainer: type[benday.Trainer] = benday.Trainer,
 ) -> benday.Trainer | benday.Runner:
     if not is_training(args):
-        model.native.for_inference()
-        return benday.Runner(model.native, device, args.threads)
+        return make_runner(model, args, device)
     settings = {"loss": args.loss or "cross_entropy", "device": device}
     return trainer(model.native, **options.trainer_options(args, 0) | settings)
 
 
 def read_model(args: argparse.Namespace) -> ModelFile:
-    return ModelFile(args.model, task=args.task, training=is_training(args))
+    return ModelFile(args.model, file=args.file, task=args.task, training=is_training(args))
 
 
 def report_on(model: ModelFile, args: argparse.Namespace, device: str) -> benday.Report:

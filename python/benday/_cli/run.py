@@ -15,6 +15,7 @@ from benday._cli.arrays import count_rows, is_arrays, read_arrays, write_arrays
 from benday._cli.models import ModelFile, describe_type
 from benday._cli.output import listed, print_json
 from benday._cli.predictions import Classifier, Predictions
+from benday._cli.programs import make_runner
 from benday._cli.progress import progress
 from benday._cli.text import POOL_BATCHES, Encoder, TextBatches, layout_of
 from benday._printable import printable
@@ -47,7 +48,7 @@ def execute(args: argparse.Namespace) -> None:
     files = [Path(argument) for argument in args.data if _is_file(argument)]
     if files and len(args.data) > 1:
         raise Error(f"give one file or any number of texts, not '{files[0]}' among others")
-    model = ModelFile(args.model, task=args.task)
+    model = ModelFile(args.model, file=args.file, task=args.task)
     if args.out:
         destinations.check({"--out": args.out}, [*files, *model.files(), *map(Path, args.plugin)])
     fixed = model.fixed_batch_size()
@@ -59,16 +60,23 @@ def execute(args: argparse.Namespace) -> None:
         _run_text(model, files[0] if files else None, args)
 
 
-def _runner(model: ModelFile, args: argparse.Namespace) -> benday.Runner:
-    model.native.for_inference()
-    return benday.Runner(model.native, args.device, args.threads)
+def _run(runner: benday.Runner, inputs: Arrays) -> Arrays:
+    """With every output as an array: a ZipMap's has a column for each of its keys."""
+    arrays = {}
+    for name, output in runner.run(inputs).items():
+        if isinstance(output, list) and all(isinstance(row, dict) for row in output):
+            output = np.array([list(row.values()) for row in output], np.float32)
+        if not isinstance(output, np.ndarray):
+            raise Error(f"the output '{name}' is a sequence or an optional; use benday.Runner")
+        arrays[name] = output
+    return arrays
 
 
 def _run_rows(runner: benday.Runner, batch: Arrays, whole: Arrays, fixed: int | None) -> Arrays:
     """Fills a batch that is shorter than the `fixed` size with copies of its rows."""
     rows = len(next(iter(batch.values())))
     size = fixed or rows
-    outputs = runner.run(whole | {name: a[np.arange(size) % rows] for name, a in batch.items()})
+    outputs = _run(runner, whole | {name: a[np.arange(size) % rows] for name, a in batch.items()})
     return {name: array[:rows] for name, array in outputs.items() if array.shape[:1] == (size,)}
 
 
@@ -82,7 +90,7 @@ def _works_row_by_row(model: ModelFile) -> bool:
 def _run_in_batches(
     model: ModelFile, inputs: Arrays, path: Path, args: argparse.Namespace
 ) -> Arrays:
-    fixed, runner = model.fixed_batch_size(), _runner(model, args)
+    fixed, runner = model.fixed_batch_size(), make_runner(model, args, args.device)
     size = args.batch_size or fixed or _BATCH_SIZE
     rows = count_rows(inputs, path, model.inputs_without_rows)
     whole = {name: inputs.pop(name) for name in model.inputs_without_rows if name in inputs}
@@ -110,10 +118,12 @@ def _run_arrays(model: ModelFile, path: Path, args: argparse.Namespace) -> None:
     if args.batch_size or _works_row_by_row(model):
         outputs = _run_in_batches(model, inputs, path, args)
     else:
-        outputs = _runner(model, args).run(inputs)
+        outputs = _run(make_runner(model, args, args.device), inputs)
 
     if args.out:
-        write_arrays(args.out, outputs)
+        write_arrays(
+            args.out, {n: a.astype(str) if a.dtype == object else a for n, a in outputs.items()}
+        )
     if args.json:
         print_json({"out": str(args.out)} if args.out else {"outputs": outputs})
     elif args.out:
@@ -137,7 +147,10 @@ def _run_text(model: ModelFile, path: Path | None, args: argparse.Namespace) -> 
 
     fixed, name = model.fixed_batch_size(), model.output().name
     size = args.batch_size or fixed or _BATCH_SIZE
-    predictions, runner = Predictions(classifier, table, args.json), _runner(model, args)
+    predictions, runner = (
+        Predictions(classifier, table, args.json),
+        make_runner(model, args, args.device),
+    )
     with progress("running", total=len(table.texts)) as bar:
         bar.disable = bar.disable or sys.stdout.isatty()  # There the rows show the progress.
         for start in range(0, len(table.texts), POOL_BATCHES * size):

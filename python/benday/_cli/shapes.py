@@ -47,7 +47,7 @@ def zeros_for(inputs: Sequence[Value], shapes: Shapes, parts: int = 1) -> Arrays
         if value.fixed_size(0) is not None:
             whole[0] *= parts
         dtype = "float32" if value.dtype in ("", "bfloat16") else value.dtype
-        arrays[value.name] = np.zeros(whole, dtype)
+        arrays[value.name] = np.zeros(whole, "str" if dtype == "string" else dtype)
     return arrays
 
 

@@ -15,7 +15,7 @@ from benday import _job, _native
 from benday._checks import Error
 from benday._cli import checkpoints, destinations, options
 from benday._cli.arrays import is_arrays
-from benday._cli.models import MULTI_LABEL, OUTPUT_KEY, ModelFile, count_parameters
+from benday._cli.models import MULTI_LABEL, OUTPUT_KEY, ModelFile, count_codes, count_parameters
 from benday._cli.output import counted, note, print_json, wants_traceback
 from benday._cli.tasks import Task, find_task
 from benday._cli.text import TextBatches
@@ -31,6 +31,7 @@ _WARMUP_SHARE = 0.1
 _LARGE_MODEL = 1_000_000
 _LARGE_EPOCHS, _LARGE_RATE = 3, 5e-5
 _SMALL_EPOCHS, _SMALL_RATE = 10, 3e-3
+_QUANTISED_RATE = 3e-3  # Little but biases and norms is left to train, and has further to go.
 _SMALL_STEPS = 1000  # With little data, further epochs make up this many.
 
 # These would show in the trainer only by their effects, such as on the schedule.
@@ -38,6 +39,7 @@ _SAME_ON_ALL_RANKS = [
     "epochs",
     "batch_size",
     "lr",
+    "precision",
     "max_length",
     "text_column",
     "label_column",
@@ -200,7 +202,12 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
     if writes:
         _check_files(args, checkpoint, [])
     model = ModelFile(
-        args.model, task=args.task, training=True, seed=args.seed, for_text=not is_arrays(args.data)
+        args.model,
+        file=args.file,
+        task=args.task,
+        training=True,
+        seed=args.seed,
+        for_text=not is_arrays(args.data),
     )
     if writes:
         _check_files(args, checkpoint, model.files())
@@ -212,14 +219,18 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
         model.checkpoint = None  # So that the trainer need not copy its weights.
 
     batches = math.ceil(task.rows / batch_size)
-    epochs, rate = _LARGE_EPOCHS, _LARGE_RATE
-    if count_parameters(model.native) < _LARGE_MODEL:
-        epochs, rate = max(_SMALL_EPOCHS, math.ceil(_SMALL_STEPS / batches)), _SMALL_RATE
+    epochs, rate, precision = _LARGE_EPOCHS, _LARGE_RATE, "auto"
+    if (floats := count_parameters(model.native)) < _LARGE_MODEL:
+        if floats + count_codes(model.native) >= _LARGE_MODEL:
+            rate = _QUANTISED_RATE
+        else:
+            epochs = max(_SMALL_EPOCHS, math.ceil(_SMALL_STEPS / batches))
+            rate, precision = _SMALL_RATE, "float32"
     epochs, rate = args.epochs or epochs, rate if args.lr is None else args.lr
     steps = epochs * batches
     schedule = benday.optim.linear(rate, steps, warmup=int(_WARMUP_SHARE * steps))
     settings = options.trainer_options(args, schedule)
-    settings.update(task.trainer_options(), seed=args.seed)
+    settings.update(task.trainer_options(), seed=args.seed, precision=args.precision or precision)
     trainer = benday.Trainer(model.native, distributed=args.distributed, **settings)
     metadata = task.metadata | _name_scores(trainer, model, task, args.output)
     rooms = _reserve_room(trainer, args, metadata) if writes else []
@@ -227,8 +238,8 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
     trained = count_parameters(trainer._native)
     note(
         f"training {counted(trained, 'parameter')} on {counted(task.rows, 'row')}: {task.loss}, "
-        f"{counted(epochs, 'epoch')}, batches of {batch_size}, learning rate {rate:g}"
-        + (f", on {trainer.ranks} ranks" if trainer.ranks > 1 else "")
+        f"{counted(epochs, 'epoch')}, batches of {batch_size}, learning rate {rate:g}, "
+        f"in {trainer.precision}" + (f", on {trainer.ranks} ranks" if trainer.ranks > 1 else "")
     )
     saving = checkpoint.saving(model, epochs)
     size = None if isinstance(task.data, TextBatches) else batch_size
@@ -255,6 +266,7 @@ def _train(args: argparse.Namespace, writes: bool) -> None:
                 "validation_rows": task.validation_rows,
                 "classes": task.classes,
                 "parameters": trained,
+                "precision": trainer.precision,
                 "steps": trainer.steps,
                 "seconds": seconds,
                 **last,

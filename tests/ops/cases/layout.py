@@ -1,13 +1,17 @@
 """Ops that move elements, to fixed places or to those that data gives."""
 
 import numpy as np
-from nodes import Fixed, X, case, ints, scalar
+from nodes import Fixed, X, case, floats, ints, scalar
+from onnx import TensorProto, helper
 
 HUGE = 2**63 - 1
 
 
 def reshaping():
     yield case("Identity", X(2, 3))
+    yield case("Optional", X(2, 3), after="y0 = OptionalGetElement(r)")
+    nothing = helper.make_tensor_type_proto(TensorProto.FLOAT, [2])
+    yield case("Optional", type=nothing, after="y0 = OptionalHasElement(r)")
     yield case("OptionalGetElement", X(2, 3), expect=lambda x: x)
     yield case("OptionalHasElement", X(2, 3), expect=lambda x: np.array(True))
     yield case("Reshape", X(2, 3, 4), ints(0, -1, 2))
@@ -84,6 +88,15 @@ def indexing():
     yield case("Compress", X(3, 2), Fixed(np.array([True, False, False, True])))
     yield case("NonZero", Fixed(np.float32([[0, 2], [1, 1]])))
     yield case("NonZero", scalar([0, 0]))
+    yield case("NonZero", np.float32([[0, 2, 0], [1, 0, 1]]))
+    yield case("Compress", X(3, 2), [True, False, True], axis=0)
+    yield case("Unique", X(5), outputs=4)
+    yield case("Unique", [[2, 1, 2, 0], [3, 1, 3, 0]], outputs=4, axis=-1, sorted=0)
+    boxes = np.float32([[[0, 0, 2, 2], [0.1, 0, 2, 2.1], [3, 3, 1, 1.5], [9, 9, 10, 10]]])
+    scores = np.float32([[[0.9, 0.8, 0.7, 0.1], [0.2, 0.6, 0.3, 0.5]]])
+    for centred in (0, 1):
+        limits = ints(3), floats(0.5), floats(0.15)
+        yield case("NonMaxSuppression", boxes, scores, *limits, center_point_box=centred)
 
 
 CASES = [*reshaping(), *cutting(), *indexing()]

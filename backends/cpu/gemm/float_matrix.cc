@@ -1,4 +1,4 @@
-#include "backends/cpu/gemm/stored_matrix.h"
+#include "backends/cpu/gemm/float_matrix.h"
 
 #include <algorithm>
 #include <array>
@@ -16,8 +16,8 @@ constexpr int64_t kWidestPanel = 64;
 
 }  // namespace
 
-StoredMatrix::StoredMatrix(int64_t k, int64_t n, DType dtype,
-                           std::string_view form, bool transposed)
+FloatMatrix::FloatMatrix(int64_t k, int64_t n, DType dtype,
+                         std::string_view form, bool transposed)
     : k_(k),
       n_(n),
       dtype_(dtype),
@@ -25,20 +25,20 @@ StoredMatrix::StoredMatrix(int64_t k, int64_t n, DType dtype,
       in_panels_(!form.empty()),
       by_columns_(transposed != (form == kTransposedPanels)) {}
 
-StoredMatrix StoredMatrix::At(const void* data) const {
-  StoredMatrix placed = *this;
+FloatMatrix FloatMatrix::At(const void* data) const {
+  FloatMatrix placed = *this;
   placed.data_ = data;
   return placed;
 }
 
-int64_t StoredMatrix::Stride(int64_t term, int64_t column) const {
+int64_t FloatMatrix::Stride(int64_t term, int64_t column) const {
   const int64_t length = by_columns_ ? k_ : n_;
   if (!in_panels_) return length;
   const int64_t lanes = routines_.panel_columns;
   return std::min(lanes, length - ((by_columns_ ? term : column) & -lanes));
 }
 
-const void* StoredMatrix::Address(int64_t term, int64_t column) const {
+const void* FloatMatrix::Address(int64_t term, int64_t column) const {
   const int64_t row = by_columns_ ? column : term;
   const int64_t along = by_columns_ ? term : column;
   const int64_t panel = in_panels_ ? along & -routines_.panel_columns : 0;
@@ -47,7 +47,7 @@ const void* StoredMatrix::Address(int64_t term, int64_t column) const {
   return static_cast<const std::byte*>(data_) + offset * width_;
 }
 
-const float* StoredMatrix::PanelsOf(const MatrixBlock& block) const {
+const float* FloatMatrix::PanelsOf(const MatrixBlock& block) const {
   if (!in_panels_ || by_columns_ || dtype_ != DType::kF32 ||
       block.columns % routines_.panel_columns != 0) {
     return nullptr;
@@ -55,7 +55,7 @@ const float* StoredMatrix::PanelsOf(const MatrixBlock& block) const {
   return static_cast<const float*>(Address(block.term, block.column));
 }
 
-void StoredMatrix::PackTile(const MatrixBlock& tile, float* to) const {
+void FloatMatrix::PackTile(const MatrixBlock& tile, float* to) const {
   const void* from = Address(tile.term, tile.column);
   const int64_t stride = Stride(tile.term, tile.column);
   if (dtype_ == DType::kF32) {
@@ -75,7 +75,7 @@ void StoredMatrix::PackTile(const MatrixBlock& tile, float* to) const {
                    to);
 }
 
-void StoredMatrix::Pack(const MatrixBlock& block, float* panels) const {
+void FloatMatrix::Pack(const MatrixBlock& block, float* panels) const {
   const int64_t lanes = routines_.panel_columns;
   int64_t done = 0;  // Of the columns.
   for (; in_panels_ && !by_columns_ && done + lanes <= block.columns;
@@ -96,8 +96,8 @@ void StoredMatrix::Pack(const MatrixBlock& block, float* panels) const {
   }
 }
 
-Area StoredMatrix::Shares(const MatrixBlock& block, int64_t begin, int64_t end,
-                          int64_t count) const {
+Area FloatMatrix::Shares(const MatrixBlock& block, int64_t begin, int64_t end,
+                         int64_t count) const {
   const auto floats = [&](int64_t elements) {
     return elements * width_ / int64_t{sizeof(float)};
   };

@@ -1,4 +1,4 @@
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -26,14 +26,8 @@ std::optional<Tensor> KnownScalar(OpBuilder b, Value value,
 }
 
 std::string RefusedTypeName(int64_t code) {
-  for (const auto& [known, name] : {std::pair{8, "STRING"},
-                                    {14, "COMPLEX64"},
-                                    {15, "COMPLEX128"},
-                                    {23, "FLOAT4E2M1"},
-                                    {25, "UINT2"},
-                                    {26, "INT2"}}) {
-    if (code == known) return name;
-  }
+  if (code == 14) return "COMPLEX64";
+  if (code == 15) return "COMPLEX128";
   return absl::StrCat(code);
 }
 
@@ -137,6 +131,32 @@ DType TypeAttribute(OpBuilder b, const Node& node, std::string_view name,
                                      " in '", name, "' is not supported"));
   }
   return dtype.value_or(fallback);
+}
+
+Attributes PassedOn(const Node& node,
+                    std::initializer_list<std::string_view> dropped) {
+  Attributes attrs = node.attrs();
+  for (const char* name :
+       {kOpsetAttribute, kOutputCountAttribute, kNodeIndexAttribute}) {
+    attrs.Erase(name);
+  }
+  for (const std::string_view name : dropped) attrs.Erase(name);
+  return attrs;
+}
+
+void RefuseInput(OpBuilder b, const Node& node, int input,
+                 std::string_view name) {
+  if (!node.input(input)) return;
+  b.builder().FailWith(Unsupported("the input ", name, " is not supported"));
+}
+
+void RefuseFlags(OpBuilder b, const Node& node,
+                 std::initializer_list<std::string_view> flags) {
+  for (const std::string_view flag : flags) {
+    if (!node.attrs().GetBool(flag)) continue;
+    b.builder().FailWith(
+        Unsupported(flag, "=", node.attrs().GetInt(flag), " is not supported"));
+  }
 }
 
 Shape Dims(Value x, int64_t from, int64_t to) {
@@ -245,6 +265,36 @@ Value Clamp(OpBuilder b, Value x, Operand low, Operand high) {
   if (low.is_number || low.value) x = b.Select(b.Less(x, low), low, x);
   if (high.is_number || high.value) x = b.Select(b.Greater(x, high), high, x);
   return x;
+}
+
+Value SplitHeads(OpBuilder b, Value x, int64_t heads, std::string_view what) {
+  if (!RequireRank(b, x, 3, 3, "an input with packed heads") ||
+      !Require(b, heads > 0 && x.dim(2) % heads == 0, what,
+               " must divide the hidden size ", x.dim(2))) {
+    return {};
+  }
+  return b.Reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads});
+}
+
+Value MergeHeads(OpBuilder b, Value x) {
+  return b.Reshape(x, {x.dim(0), x.dim(1), ElementCount(Dims(x, 2))});
+}
+
+int64_t GroupSize(OpBuilder b, int64_t query_heads, int64_t key_heads) {
+  return Require(b, key_heads > 0 && query_heads % key_heads == 0, "the ",
+                 query_heads, " query heads must be a multiple of the ",
+                 key_heads, " heads of keys and values")
+             ? query_heads / key_heads
+             : 1;
+}
+
+Value RepeatEach(OpBuilder b, Value x, int64_t axis, int64_t times) {
+  if (times == 1) return x;
+  Value single =
+      b.Reshape(x, Join({Dims(x, 0, axis + 1), {1}, Dims(x, axis + 1)}));
+  return b.Reshape(
+      b.Broadcast(single, WithDim(single.shape(), axis + 1, times)),
+      WithDim(x.shape(), axis, x.dim(axis) * times));
 }
 
 Value IsNan(OpBuilder b, Value x) { return b.Not(b.Equal(x, x)); }

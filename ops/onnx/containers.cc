@@ -1,4 +1,4 @@
-#include "ops/onnx/sequences.h"
+#include "ops/onnx/containers.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -11,10 +11,10 @@
 namespace benday::onnx_ops {
 namespace {
 
-constexpr char kSequence[] = "sequence";
-
 // Each element is a node or more, and each edit lists them all again.
 constexpr int64_t kMaxLength = 4096;
+
+bool IsSequence(Value value) { return ContainerKindOf(value) == kSequenceKind; }
 
 bool RequireLength(OpBuilder b, int64_t length) {
   return Require(b, length <= kMaxLength, "a sequence can have at most ",
@@ -24,10 +24,10 @@ bool RequireLength(OpBuilder b, int64_t length) {
 Value Pack(OpBuilder b, const Values& elements) {
   RequireLength(b, std::ssize(elements));
   for (Value element : elements) {
-    Require(b, !IsSequence(element) && element.dtype() == elements[0].dtype(),
+    Require(b, !IsContainer(element) && element.dtype() == elements[0].dtype(),
             "the elements of a sequence must be tensors of one type");
   }
-  return b.Emit(kSequence, elements);
+  return b.Emit(kContainerOp, elements, {{"kind", kSequenceKind}});
 }
 
 Values Unpack(OpBuilder b, Value sequence) {
@@ -140,29 +140,46 @@ Values SequenceMap(OpBuilder b, const Node& node) {
   return sequences;
 }
 
+// An optional that has a value is that value.
+Value Optional(OpBuilder b, const Node& node) {
+  return node.input() ? node.input()
+                      : b.Emit(kContainerOp, {}, {{"kind", kNothingKind}});
+}
+
+bool HasElement(Value optional) {
+  return optional && ContainerKindOf(optional) != kNothingKind;
+}
+
+Value OptionalHasElement(OpBuilder b, const Node& node) {
+  return b.Scalar(DType::kBool, HasElement(node.input()) ? 1 : 0);
+}
+
+Value OptionalGetElement(OpBuilder b, const Node& node) {
+  return HasElement(node.input()) ? node.input()
+                                  : b.Fail("the optional is empty");
+}
+
 }  // namespace
 
-OpDef SequenceDefinition() {
-  return {
-      .key = kSequence,
-      .inputs = {0, kVariadic},
-      .infer = [](const Node&) { return Types{{DType::kBool, {}}}; },
-      .decompose =
-          [](Builder& b, const Node&) {
-            return b.FailWith(Unsupported(
-                "a sequence cannot be an output of the model, or of an If on "
-                "computed data"));
-          },
-  };
+OpDef ContainerDefinition() {
+  return {.key = kContainerOp,
+          .inputs = {0, kVariadic},
+          .attributes = "kind:string",
+          .infer = [](const Node&) { return Types{{DType::kBool, {}}}; },
+          .decompose =
+              [](Builder& b, const Node&) {
+                return b.Fail(
+                    "needs tensors, not a sequence, a map or an optional");
+              },
+          .takes_strings = true};
 }
 
-bool IsSequence(Value value) {
-  return value.producer() != nullptr && value.producer()->is(kSequence);
-}
-
-OnnxOps SequenceOps() {
+OnnxOps ContainerOps() {
   return {
       {"ConcatFromSequence", {1}, "axis:int new_axis:int?", ConcatFromSequence},
+      {"Optional", {0, 1}, "", Optional},
+      {"OptionalGetElement", {1}, "", OptionalGetElement},
+      {"OptionalHasElement", {0, 1}, "", OptionalHasElement},
       {"SequenceAt", {2}, "", SequenceAt},
       {"SequenceConstruct", {1, kVariadic}, "", SequenceConstruct},
       {"SequenceEmpty", {0}, "dtype:int?", SequenceEmpty},

@@ -1,0 +1,168 @@
+// Hands products and convolutions to oneDNN, with their operands as narrow as
+// they were before they were widened. That is what reaches the matrix units.
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/backend.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/onednn/convolution.h"
+#include "backends/cpu/onednn/matmul.h"
+#include "backends/cpu/passes/passes.h"
+#include "core/ir/rewrite.h"
+#include "ops/convolution/window.h"
+#include "ops/op_builder.h"
+#include "ops/regions.h"
+#include "ops/type_rules.h"
+
+namespace benday::cpu {
+namespace {
+
+absl::Status CheckOperands(const Node& node) {
+  const DType dtype = node.input().dtype();
+  if ((dtype == DType::kF32 || dtype == DType::kBF16) &&
+      node.input(1).dtype() == dtype && node.input(0).size() > 0 &&
+      node.input(1).size() > 0) {
+    return absl::OkStatus();
+  }
+  return Invalid("takes two operands of f32 or of bf16, which are not empty");
+}
+
+absl::StatusOr<Types> InferMatMul(const Node& node) {
+  ABSL_RETURN_IF_ERROR(CheckOperands(node));
+  return InferProduct(node.input(0).type(), node.input(1).type(), node.attrs(),
+                      Part(node.inputs(), 2));
+}
+
+Value PlainMatMul(OpBuilder b, const Node& node) {
+  Value y = b.MatMul(b.Widen(node.input(0)), b.Widen(node.input(1)),
+                     node.attrs().GetBool("transpose_a"),
+                     node.attrs().GetBool("transpose_b"));
+  for (const Value term : Part(node.inputs(), 2)) {
+    y = node.attrs().GetBool("multiplies") ? b.Mul(y, term) : b.Add(y, term);
+  }
+  return y;
+}
+
+// The node that a cpu.onednn_conv stands for, without outputs. Only the key of
+// its definition is of use.
+Node ConvolutionOf(const Node& node) {
+  static const auto* const kDefs =
+      new std::array<OpDef, 3>{{{std::string(op::kConvInputGrad)},
+                                {std::string(op::kConvFilterGrad)},
+                                {std::string(op::kConv)}}};
+  const auto* def =
+      std::ranges::find(kDefs->begin(), kDefs->end() - 1,
+                        node.attrs().GetString("of"), &OpDef::key);
+  Attributes attrs = node.attrs();
+  attrs.Erase("of");
+  return {*def, node.inputs(), attrs, {}, node.origin()};
+}
+
+absl::StatusOr<Types> InferConv(const Node& node) {
+  ABSL_RETURN_IF_ERROR(CheckOperands(node));
+  const Node conv = ConvolutionOf(node);
+  ABSL_ASSIGN_OR_RETURN(const Window window, WindowOf(conv));
+  const ConvShapes shapes = ConvShapesOf(conv);
+  Shape y = Field(window, &WindowAxis::count);
+  y.insert(y.begin(), {shapes.x[0], shapes.w[0]});
+  y = StoredShape(conv, y);
+  if (conv.is(op::kConv)) return Types{{DType::kF32, y}};
+  const Value dy = conv.input(conv.is(op::kConvInputGrad) ? 0 : 1);
+  ABSL_RETURN_IF_ERROR(ExpectType(dy, {dy.dtype(), y}, "the gradient"));
+  return Types{{DType::kF32, conv.attrs().GetInts("shape")}};
+}
+
+Value PlainConv(OpBuilder b, const Node& node) {
+  const Node conv = ConvolutionOf(node);
+  return b.Emit(conv.op(), {b.Widen(conv.input(0)), b.Widen(conv.input(1))},
+                conv.attrs());
+}
+
+// The node's inputs with the factors that oneDNN is to get, or none.
+Values InputsFor(OpBuilder b, const Backend& backend, const Node& node) {
+  if (!HasF32Elements(node) || node.attrs().Has("form")) return {};
+  Values inputs = node.inputs();
+  if (!MultipliesNarrow(backend, node)) {
+    return LeavesToOneDnn(backend, DType::kF32) ? inputs : Values();
+  }
+  for (const int i : {0, 1})
+    inputs[i] = b.Reshape(NarrowSourceOf(inputs[i]), inputs[i].shape());
+  return inputs;
+}
+
+Value Replace(OpBuilder b, const Backend& backend, const Node& node) {
+  const Values inputs = InputsFor(b, backend, node);
+  if (inputs.empty()) return {};
+  Attributes attrs = node.attrs();
+  const bool convolves = attrs.Has("groups");
+  if (convolves && (!HasChannelsLast(node) || IsOutlandish(node))) return {};
+  if (convolves) attrs.Set("of", std::string(node.op()));
+  if (node.is(kMatMulMul)) attrs.Set("multiplies", 1);
+  const Value y =
+      b.Emit(convolves ? kOneDnnConv : kOneDnnMatMul, inputs, attrs);
+  return y && backend.Supports(*y.producer()) ? y : Value();
+}
+
+absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
+  const Backend& backend = context.backend;
+  if (!LeavesToOneDnn(backend, DType::kBF16) &&
+      !LeavesToOneDnn(backend, DType::kF32))
+    return false;
+  std::vector<RewriteRule> rules;
+  for (const op::Key key : {op::kMatMul, kMatMulAdd, kMatMulMul, op::kConv,
+                            op::kConvInputGrad, op::kConvFilterGrad}) {
+    rules.push_back({key, [&](Builder& b, const Node& node) {
+                       return Replace(b, backend, node);
+                     }});
+  }
+  return Rewrite(context.registry, *program.graph, rules);
+}
+
+}  // namespace
+
+bool MultipliesNarrow(const Backend& backend, const Node& product) {
+  return NarrowSourceOf(product.input(0)) && NarrowSourceOf(product.input(1)) &&
+         LeavesToOneDnn(backend, DType::kBF16);
+}
+
+void AddOneDnnProducts(Registry& registry) {
+  registry.AddOp(
+      {.key = std::string(kOneDnnMatMul),
+       .inputs = {2, 4},
+       .attributes = "transpose_a:int? transpose_b:int? multiplies:int?",
+       .infer = InferMatMul,
+       .decompose = PlainMatMul,
+       .effort = Effort::kProduct});
+  registry.AddKernel({kBackend, std::string(kOneDnnMatMul), PrepareOneDnnMatMul,
+                      HasOneDnnMatMul});
+  registry.AddOp({.key = std::string(kOneDnnConv),
+                  .inputs = {2},
+                  .attributes = "of:string strides:ints dilations:ints "
+                                "pads_before:ints pads_after:ints groups:int "
+                                "channels_last:int shape:ints?",
+                  .infer = InferConv,
+                  .decompose = PlainConv,
+                  .effort = Effort::kProduct});
+  registry.AddKernel(
+      {kBackend, std::string(kOneDnnConv),
+       [](const Node& node, const KernelContext& context) {
+         return PrepareOneDnnConvolution(ConvolutionOf(node), context);
+       },
+       [](const Node& node) {
+         return HasOneDnnConvolution(ConvolutionOf(node), /*tuned=*/true);
+       }});
+  registry.AddPass(
+      {.name = "cpu_use_onednn",
+       .section = Section::kBackend,
+       .after = {"cpu_share_gelu", "cpu_fold_adds"},
+       .before = {"cpu_fold_updates", "cpu_read_codes", "cpu_read_packed"},
+       .run = Run,
+       .backend = kBackend,
+       .summary = "Gives oneDNN the products of bfloat16, if the processor has "
+                  "instructions for them"});
+}
+
+}  // namespace benday::cpu

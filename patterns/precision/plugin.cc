@@ -1,0 +1,99 @@
+// Rounds the operands of products to bfloat16, with plain casts there and back.
+// So it means the same on every backend, and one with matrix units need only
+// fold the way back into its products.
+
+#include "core/plugin/plugin.h"
+
+#include <algorithm>
+#include <string>
+
+#include "ops/convolution/window.h"
+#include "ops/op_builder.h"
+#include "patterns/precision/precision.h"
+
+namespace benday {
+namespace {
+
+// Whether the node's model has it for a layer. Resize and DFT, say, multiply by
+// tables that have to be exact.
+bool IsOfLayer(const Node& node) {
+  const OpDef* source = node.origin().op;
+  if (source == nullptr || source->effort == Effort::kProduct) return true;
+  return source->roles &&
+         std::ranges::any_of(*source->roles, [](InputRole role) {
+           return role == InputRole::kMatrix || role == InputRole::kFilter;
+         });
+}
+
+// Nothing here may depend on the size of the batch, or cutting that would
+// change the result.
+bool SumsEnough(const Node& node) {
+  if (node.is(op::kMatMul)) {
+    // An outer product is how rotary angles are made from positions.
+    return node.origin().role != Role::kForward ||
+           node.input().dim(node.attrs().GetBool("transpose_a") ? -2 : -1) > 1;
+  }
+  if (!node.is(op::kConv) && !node.is(op::kConvInputGrad) &&
+      !node.is(op::kConvFilterGrad)) {
+    return false;
+  }
+  const bool is_depthwise =
+      node.attrs().GetInt("groups") > 1 && ConvShapesOf(node).w[1] == 1;
+  return !is_depthwise;
+}
+
+// Views go last, so that all readers of a value share its rounded copy.
+Value Rounded(OpBuilder b, Value x) {
+  const Node* view = x.producer();
+  if (view != nullptr && view->is(op::kReshape)) {
+    return b.Reshape(Rounded(b, view->input()), x.shape());
+  }
+  return b.Cast(x, DType::kBF16);
+}
+
+// Not inside loops, which would round their weights again at every turn.
+absl::StatusOr<bool> RoundOperands(Program& program,
+                                   const PassContext& context) {
+  if (!context.options.Get<Precision>().RoundsOn(context.backend)) return false;
+  Graph& graph = *program.graph;
+  Builder builder(context.registry, graph);
+  const OpBuilder b = builder;
+  bool changed = false;
+  for (Node* node : graph.nodes()) {
+    if (node->output().dtype() != DType::kF32 || !SumsEnough(*node) ||
+        !IsOfLayer(*node)) {
+      continue;
+    }
+    builder.InsertBefore(node);
+    builder.set_origin(node->origin());
+    for (const int input : {0, 1}) {
+      const Value wide = b.Widen(Rounded(b, node->input(input)));
+      ABSL_RETURN_IF_ERROR(builder.status());
+      graph.SetInput(node, input, wide);
+    }
+    changed = true;
+  }
+  if (changed) graph.EraseUnused();
+  return changed;
+}
+
+void AddAll(Registry& registry) {
+  registry.AddOptions(
+      {std::string(Precision::kName),
+       [](const Extensions&, Division&) { return absl::OkStatus(); }});
+  registry.AddPass(
+      {.name = "round_operands",
+       .section = Section::kLower,
+       .after = {"cpu_channels_last?"},
+       .before = {"lower?"},
+       .run = RoundOperands,
+       .required = true,
+       .summary =
+           "Under bfloat16, rounds what products and convolutions read"});
+}
+
+}  // namespace
+
+}  // namespace benday
+
+BENDAY_PLUGIN(registry) { benday::AddAll(registry); }
