@@ -38,6 +38,7 @@ filegroup(
         "//core:api_headers",
         "//ops:backpropagate_headers",
         "//ops:vocabulary_headers",
+        "//ops/composites:vocabulary_headers",
         "//ops/convolution:window_headers",
         "//ops/graphcore:vocabulary_headers",
         "//ops/losses:vocabulary_headers",

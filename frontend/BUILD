@@ -10,6 +10,7 @@ benday_library(
     visibility = ["//visibility:public"],
     deps = [
         "//core",
+        "//models/hub",
         "//ops:vocabulary",
         "//ops/convolution:window",
         "//ops/graphcore:vocabulary",
@@ -17,5 +18,6 @@ benday_library(
         "//patterns/precision:options",
         "//patterns/strategy:options",
         "//third_party:crc32c",
+        "//third_party:re2",
     ],
 )

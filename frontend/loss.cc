@@ -29,12 +29,13 @@ struct StockLossDef {
 
 constexpr std::string_view kCrossEntropy = "cross_entropy";
 
-constexpr std::array<StockLossDef, 4> kStockLosses = {{
+constexpr std::array<StockLossDef, 5> kStockLosses = {{
     {kCrossEntropy, loss_op::kCrossEntropy, loss_op::kSoftmax, 3},
     {"binary_cross_entropy", loss_op::kBinaryCrossEntropy, loss_op::kSigmoid,
      6},
     {"mse", loss_op::kMeanSquaredError, "", 2},
     {"l1", loss_op::kMeanAbsoluteError, "", 2},
+    {kNextTokenLoss, loss_op::kNextToken, loss_op::kSoftmax, 2},
 }};
 
 const StockLossDef* FindStockLoss(std::string_view name) {
@@ -55,7 +56,7 @@ std::string ListStockLosses() {
 absl::Status BypassActivation(ModelBuilder& builder, ModelNode& loss) {
   const ModelGraph& graph = builder.model().graph;
   const std::string output = loss.inputs[0];
-  const bool of_classes = loss.op_type == loss_op::kCrossEntropy;
+  const bool of_classes = loss.op_type != loss_op::kBinaryCrossEntropy;
   if (const std::optional<Channels> channels = FindChannels(graph, output)) {
     loss.attrs.Set("likely_axis", channels->axis)
         .Set("likely_sizes", channels->sizes);
@@ -189,7 +190,12 @@ absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
                                           const Variables& variables) {
   ModelNode& node = NodeOf(model.graph, loss);
   if (node.op_type != loss_op::kCrossEntropy) {
-    return InferType(registry, model, node.inputs[0], inputs, &variables);
+    ABSL_ASSIGN_OR_RETURN(
+        TensorType type,
+        InferType(registry, model, node.inputs[0], inputs, &variables));
+    if (node.op_type != loss_op::kNextToken || type.shape.empty()) return type;
+    type.shape.pop_back();
+    return TensorType{DType::kI64, type.shape};
   }
   node.op_type = loss_op::kExampleLabels;
   node.inputs[1].clear();
@@ -202,6 +208,11 @@ std::string_view ActivationFor(const Loss& loss) {
   const StockLossDef* def =
       stock != nullptr ? FindStockLoss(stock->name) : nullptr;
   return def != nullptr ? def->activation : "";
+}
+
+bool PredictsTokens(const Loss& loss) {
+  const auto* stock = std::get_if<StockLoss>(&loss);
+  return stock != nullptr && stock->name == kNextTokenLoss;
 }
 
 absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss) {

@@ -19,11 +19,15 @@
 
 namespace benday {
 
+// Scores each position against the next one's label. With it, a batch may leave
+// out the inputs that decoders/decoder_inputs.h lists.
+inline constexpr std::string_view kNextTokenLoss = "next_token";
+
 // The mean loss between an output and an input of labels, as PyTorch has it.
 // The two cross entropies work on logits, so they bypass the model's final
 // activation, and they ignore label -100.
 struct StockLoss {
-  // "cross_entropy", "binary_cross_entropy", "mse" or "l1".
+  // "cross_entropy", "binary_cross_entropy", "mse", "l1" or "next_token".
   std::string name;
 
   // Of the classes, for "cross_entropy". By default the model and the labels
@@ -87,6 +91,8 @@ absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
 
 // The activation whose results `loss` takes logits for, or empty.
 std::string_view ActivationFor(const Loss& loss);
+
+bool PredictsTokens(const Loss& loss);
 
 // Turns a string that names no tensor of `graph` into a StockLoss.
 absl::StatusOr<Loss> ResolveLoss(const ModelGraph& graph, const Loss& loss);

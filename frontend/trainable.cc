@@ -99,7 +99,7 @@ absl::Status TrainOnly(const ModelGraph& graph,
   for (size_t i = 0; i < choices.size(); ++i) {
     if (choices[i].trains == picked.contains(i)) continue;
     choices[i].trains = picked.contains(i);
-    choices[i].reason = choices[i].trains ? "listed in train" : "not in train";
+    choices[i].reason = choices[i].trains ? "listed in train" : kNotListed;
   }
   return absl::OkStatus();
 }

@@ -23,6 +23,9 @@ struct WeightSelection {
   std::vector<std::string> freeze;
 };
 
+// The reason for a weight that would train, if `train` did not leave it out.
+inline constexpr char kNotListed[] = "not in train";
+
 struct WeightChoice {
   // By its name, or by any of its paths.
   bool Matches(const std::string& pattern) const;

@@ -80,7 +80,10 @@ class Trainer {
     return Export(path, {});
   }
 
-  // A bound on the size of that file.
+  // Writes LoRA's branches, and any layer that trains whole, as PEFT does.
+  virtual absl::Status SaveAdapter(const std::string& folder) const = 0;
+
+  // A bound on the size of the exported file.
   virtual int64_t ExportBytes() const = 0;
 
   // Writes all that is needed to continue bit for bit, hyperparameters

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/session/session.h"
+#include "frontend/lora/lora.h"
 #include "frontend/loss.h"
 #include "frontend/optimizer.h"
 #include "frontend/runner.h"
@@ -60,6 +61,10 @@ struct TrainerOptions {
 
   // With `num_classes`: for each class, the old one whose weights it keeps.
   std::vector<std::optional<int64_t>> kept_classes;
+
+  // Then only its branches and a new last layer train, unless `weights` says
+  // otherwise.
+  std::optional<LoRA> lora;
 };
 
 }  // namespace benday

@@ -122,15 +122,27 @@ void AddCompositeCases(std::vector<Case>& cases) {
   const std::string heads =
       "q: f64[2,3,2,4], k: f64[2,5,2,4], v: f64[2,5,2,3], m: f64[2,1,3,5]";
   const std::string attend = "y = attention(q, k, v, m, i64[]{1}) scale=0.7";
-  cases.insert(cases.end(),
-               {{"x: f64[2,5]", "y = softmax(x)"},
-                {"x: f64[2,5]", "y = log_softmax(x)"},
-                {"x: f64[4,3]", "y = cross_entropy(x, i64[4]{2,-100,0,1})"},
-                {"x: f64[2,3,4], s: f64[4], b: f64[4]",
-                 "y, mean, inverse = layer_norm(x, s, b) epsilon=0.01"},
-                {heads, attend},
-                {heads, attend + " ratio=0.3 stream=2 zero_masked_rows=1"},
-                {heads, attend + " hides=1"}});
+  cases.insert(
+      cases.end(),
+      {{"x: f64[2,5]", "y = softmax(x)"},
+       {"x: f64[2,5]", "y = log_softmax(x)"},
+       {"x: f64[4,3]", "y = cross_entropy(x, i64[4]{2,-100,0,1})"},
+       {"x: f64[2,3,4], s: f64[4], b: f64[4]",
+        "y, mean, inverse = layer_norm(x, s, b) epsilon=0.01"},
+       {heads, attend},
+       {heads, attend + " ratio=0.3 stream=2 zero_masked_rows=1"},
+       {heads, attend + " hides=1"},
+       {heads, attend + " band=[0,1]"},
+       {"q: f64[1,4,4,2], k: f64[1,4,2,2], v: f64[1,4,2,3], m: f64[1,1,3,4]",
+        attend + " band=[-4,0]"},
+       {"x: f64[2,3,4], s: f64[4]", "y = rms_norm(x, s) epsilon=0.01"},
+       {"x: f64[2,3,4], c: f64[3,4], s: f64[3,4]", "y = rotary(x, c, s)"},
+       {"x: f64[2,3,4], c: f64[4], s: f64[4]",
+        "y = rotary(x, c, s) transposed=1"},
+       {"x: f64[2,3], z: f64[3]", "y = gate(x, z)"},
+       {"x: f64[5,2]",
+        "y, slopes = linear_cross_entropy(x, f64[2,3]{1,-2,0.5,0.3,1,2}, "
+        "i64[5]{2,-100,0,1,1}) rows=2"}});
 }
 
 void AddControlFlowCases(std::vector<Case>& cases) {

@@ -58,6 +58,7 @@ benday_public_library(
     hdrs = ["cut.h"],
     deps = [
         "//ops:vocabulary",
+        "//ops/composites:vocabulary",
         "//ops/graphcore:vocabulary",
         "//patterns/serialize_matmul:vocabulary",
     ],

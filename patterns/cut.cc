@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/ir/alias_analysis.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/graphcore/vocabulary.h"
 #include "patterns/serialize_matmul/vocabulary.h"
 
@@ -117,7 +118,8 @@ int64_t DrawCount(const Node& node, int64_t slices) {
 std::optional<Cut> FollowCut(const Node& node, int input, int64_t axis,
                              int64_t count) {
   if (node.input(input).size() == 0) return std::nullopt;
-  if (node.def().elementwise) {
+  if (node.def().elementwise ||
+      (node.is(op::kRotary) && axis + 1 < node.input(input).rank())) {
     return OfAllInputs(node, input, axis - node.input(input).rank());
   }
   if (IsOneOf(node, {op::kMatMul, op::kSlicedMatMul})) {

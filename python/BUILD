@@ -17,6 +17,7 @@ benday_binary(
         "//frontend",
         "//models/bert",
         "//models/bert:checkpoint",
+        "//models/decoder",
         "//third_party:nanobind",
         "//third_party:onnx",
     ],

@@ -22,6 +22,7 @@ benday_plugin(
         ":simd",
         "//backends/host:host_backend",
         "//backends/host:kernel_support",
+        "//ops/composites:vocabulary",
         "//ops/convolution:window",
         "//ops/quantized:vocabulary",
         "//optimizers:vocabulary",

@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "core/ir/op.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 
 namespace benday::cpu {
@@ -33,8 +34,8 @@ absl::Status CheckParts(const Node& node) {
   const Shape q = PartShape(node, 0);
   const Shape k = PartShape(node, 1);
   const Shape v = PartShape(node, 2);
-  if (k != Shape{q[0], k[1], q[2], q[3]} ||
-      v != Shape{q[0], k[1], q[2], v[3]}) {
+  if (k != Shape{q[0], k[1], k[2], q[3]} ||
+      v != Shape{q[0], k[1], k[2], v[3]} || q[2] % k[2] != 0) {
     return Invalid("the shapes of its queries, keys and values disagree");
   }
   return absl::OkStatus();
@@ -50,8 +51,10 @@ absl::StatusOr<Types> Infer(const Node& node) {
   }
   Shape shape = PartShape(node, 0);
   const Shape v = PartShape(node, 2);
-  const Shape scores = {shape[0], shape[2], shape[1], v[1]};
   const Value mask = node.input(MaskInput(node));
+  ABSL_ASSIGN_OR_RETURN(
+      const Shape scores,
+      op::MaskShape(node.attrs(), mask, {shape[0], shape[2], shape[1], v[1]}));
   if (mask.dtype() != DType::kF32 || mask.rank() != 4 ||
       BroadcastShapes(mask.shape(), scores) != scores) {
     return Invalid("takes a mask for ", ShapeToString(scores));
@@ -66,6 +69,7 @@ absl::StatusOr<Types> Infer(const Node& node) {
     if (i == MaskInput(node)) continue;
     (i < MaskInput(node) ? parts : rest).push_back(node.input(i).type());
   }
+  for (TensorType& part : parts) part.shape.end()[-2] = shape[2];
   Types expected = IsAttentionGrad(node) ? forward : Types();
   expected.insert(expected.begin(), TensorType{DType::kI64});
   if (rest != expected) {
@@ -126,7 +130,7 @@ void AddAttentionOps(Registry& registry) {
                     .inputs = {3, 7},
                     .attributes = "scale:float ratio:float? stream:int? "
                                   "offset:int? zero_masked_rows:int? "
-                                  "hides:int? trims:int? keeps:int?",
+                                  "hides:int? trims:int? keeps:int? band:ints?",
                     .infer = Infer,
                     .decompose = Decomposed});
   }

@@ -18,7 +18,7 @@ void AddAll(Registry& registry) {
   AddChannelsLast(registry);
   AddCodedProducts(registry);
   AddFusion(registry);
-  AddGeluRepeating(registry);
+  AddRepeating(registry);
   AddGeluDerivatives(registry);
   AddLateWidening(registry);
   AddMatMulFolding(registry);

@@ -12,7 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/fork.h"
-#include "core/base/internal/machine_memory.h"
+#include "core/base/machine_memory.h"
 #include "core/ir/text.h"
 #include "core/model/import.h"
 #include "core/session/internal/bound_task.h"

@@ -52,9 +52,20 @@ absl::Status TrainerImpl::Export(const std::string& path,
   return WriteOnnx(model, path);
 }
 
+absl::Status TrainerImpl::SaveAdapter(const std::string& folder) const {
+  const std::scoped_lock lock(mutex_);
+  if (!setup_->adaptation)
+    return Invalid(
+        "there is no adapter to save, since the trainer has no LoRA");
+  if (!writes()) return absl::OkStatus();
+  return setup_->adaptation->Save(folder, TrainedNames(setup_->choices),
+                                  setup_->Reader(steps_));
+}
+
 int64_t TrainerImpl::ExportBytes() const {
   const std::scoped_lock lock(mutex_);
-  return BytesOf(setup_->exported.graph) + kBytesOfHeader;
+  return BytesOf(setup_->exported.graph) + kBytesOfHeader +
+         (setup_->adaptation ? setup_->adaptation->MergedBytes() : 0);
 }
 
 int64_t TrainerImpl::CheckpointBytes() const {
@@ -113,7 +124,7 @@ absl::StatusOr<std::unique_ptr<Setup>> TrainerImpl::Migrate(
         ranks_->Gather("restoring", absl::StrJoin(names, separator)));
     names = absl::StrSplit(lists[0], separator, absl::SkipEmpty());
   }
-  if (names.empty() || source_ == nullptr) return nullptr;
+  if (names.empty() || source_ == nullptr || options_.lora) return nullptr;
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Setup> setup,
       EarlierSetup(registry_, *source_, *setup_, options_, names));

@@ -1,5 +1,6 @@
 #include "frontend/trainer/model_with_loss.h"
 
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -30,6 +31,18 @@ absl::StatusOr<std::string> ChooseOutput(const ModelGraph& graph,
 template <typename T>
 std::vector<T> After(const std::vector<T>& all, const std::vector<T>& first) {
   return {all.begin() + std::ssize(first), all.end()};
+}
+
+std::vector<std::string> NewWeights(const std::vector<Initializer>& before,
+                                    const ModelGraph& graph) {
+  std::set<const void*> old;
+  for (const Initializer& stored : before) old.insert(stored.tensor.data());
+  std::vector<std::string> names;
+  for (const auto& [name, tensor, unread] : graph.initializers) {
+    if (IsFloat(tensor.dtype()) && !old.contains(tensor.data()))
+      names.push_back(name);
+  }
+  return names;
 }
 
 absl::StatusOr<LossTensors> AddLoss(ModelBuilder& builder, Loss& loss,
@@ -82,11 +95,13 @@ absl::StatusOr<ModelWithLoss> ModelWithLoss::Create(const Registry& registry,
       model.graph.outputs.push_back({output, DType::kF32, std::vector<Dim>(2)});
     // Its old last layer may be among them.
     if (!appends) StoreConstantWeights(registry, model.graph, {output}, {});
+    const std::vector<Initializer> before = model.graph.initializers;
     ABSL_ASSIGN_OR_RETURN(
         output,
         AddClassifier(registry, model, output,
                       {*options.num_classes, options.kept_classes,
                        options.session.seed, ActivationFor(loss), appends}));
+    result.new_weights = NewWeights(before, model.graph);
   } else if (!options.kept_classes.empty()) {
     return Invalid("kept_classes needs num_classes");
   }

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/base/status.h"
 #include "core/model/model.h"
@@ -30,6 +31,8 @@ struct ModelWithLoss {
   LossTensors loss;
   bool is_stock = false;
   std::string output;  // That the loss is of.
+
+  std::vector<std::string> new_weights;  // The classifier's.
 
   // If a new layer has replaced one. See earlier_weights.h.
   std::optional<Model> before_classifier;

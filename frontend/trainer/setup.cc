@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "frontend/decoders/decoder_inputs.h"
 #include "frontend/inference_form.h"
 #include "frontend/model_queries.h"
 #include "frontend/rows/parts.h"
@@ -19,6 +20,7 @@
 #include "frontend/weights/frozen_weights.h"
 #include "frontend/weights/quantization.h"
 #include "frontend/weights/shared_weights.h"
+#include "models/hub/weight_files.h"
 
 namespace benday {
 namespace {
@@ -46,17 +48,29 @@ std::vector<std::string> RootsOf(const ModelWithLoss& source) {
 }
 
 absl::Status Choose(const Registry& registry, const ModelGraph& graph,
-                    const std::string& loss, const TrainerOptions& options,
+                    const ModelWithLoss& source, const TrainerOptions& options,
                     Setup& setup) {
+  WeightSelection selection = options.weights;
+  if (setup.adaptation && !selection.train) {
+    selection.train = setup.adaptation->Weights();
+    selection.train->insert(selection.train->end(), source.new_weights.begin(),
+                            source.new_weights.end());
+  }
   ABSL_ASSIGN_OR_RETURN(
-      setup.choices, ChooseWeights(registry, graph, {loss}, options.weights));
+      setup.choices,
+      ChooseWeights(registry, graph, {source.loss.loss}, selection));
+  for (WeightChoice& choice : setup.choices) {
+    if (setup.adaptation && !options.weights.train &&
+        choice.reason == kNotListed)
+      choice.reason = "frozen by LoRA";
+  }
   if (!TrainedNames(setup.choices).empty()) return absl::OkStatus();
   if (!options.num_classes && !Quantization(registry, graph).fixed.empty() &&
       options.weights.freeze.empty()) {
     return Invalid(
         "there is nothing to train: the model's weights are all quantised, and "
         "so frozen; ",
-        "num_classes gives it a new last layer");
+        "LoRA gives it branches, and num_classes a new last layer");
   }
   return Invalid(
       "there is nothing to train: each of the model's ", setup.choices.size(),
@@ -150,6 +164,34 @@ absl::Status MoveWeights(ModelWithLoss& source, ModelGraph& graph,
   return absl::OkStatus();
 }
 
+absl::Status WidenTrained(ModelGraph& graph, Setup& setup) {
+  std::set<std::string> names;
+  for (WeightChoice& choice : setup.choices) {
+    if (!choice.trains) continue;
+    names.insert(choice.name);
+    choice.type.dtype = MasterType(choice.type.dtype);
+  }
+  for (auto& [name, tensor, unread] : graph.initializers) {
+    if (!names.contains(name)) continue;
+    ABSL_ASSIGN_OR_RETURN(tensor, tensor.Cast(MasterType(tensor.dtype())));
+  }
+  for (auto& [name, tensor, unread] : setup.exported.graph.initializers) {
+    if (names.contains(name))
+      tensor =
+          Tensor::Placeholder({MasterType(tensor.dtype()), tensor.shape()});
+  }
+  return absl::OkStatus();
+}
+
+decltype(Setup::needs) NeedsOf(Model model, const Loss& loss) {
+  if (PredictsTokens(loss)) FillDecoderInputs(model);
+  decltype(Setup::needs) needs;
+  for (const std::string& output : NamesOf(model.graph.outputs)) {
+    needs.emplace_back(output, model.graph.InputsNeededFor({output}));
+  }
+  return needs;
+}
+
 void AddOptionalInput(ModelGraph& graph, const char* name, Tensor otherwise) {
   graph.inputs.push_back({name, otherwise.dtype()});
   graph.initializers.push_back({name, std::move(otherwise)});
@@ -172,17 +214,22 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
   if (stored_weights == nullptr) {
     RecoverWeights(registry, model.graph, RootsOf(source), options.weights);
   }
-  setup->exported = InferenceForm(model);
-  for (const std::string& output : NamesOf(model.graph.outputs)) {
-    setup->needs.emplace_back(output,
-                              setup->exported.graph.InputsNeededFor({output}));
+  if (options.lora) {
+    ABSL_ASSIGN_OR_RETURN(
+        setup->adaptation,
+        Adaptation::Create(registry, model.graph, *options.lora,
+                           RootsOf(source), source.output,
+                           options.session.seed));
   }
+  setup->exported = InferenceForm(model);
+  if (setup->adaptation) ABSL_RETURN_IF_ERROR(setup->adaptation->AddTo(model));
+  setup->needs = NeedsOf(setup->exported, options.loss);
   setup->loss = source.loss;
   setup->output = source.output;
   model = Joined(std::move(model), source.added);
   if (stored_weights == nullptr) {
     ABSL_RETURN_IF_ERROR(
-        Choose(registry, model.graph, source.loss.loss, options, *setup));
+        Choose(registry, model.graph, source, options, *setup));
   } else {
     for (const Initializer& stored : model.graph.initializers) {
       setup->choices.push_back(
@@ -194,7 +241,11 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
   ABSL_RETURN_IF_ERROR(PlanTraining(registry, source.loss, options, *setup));
 
   setup->statistics = RunningStatistics(model.graph);
+  if (model.metadata.contains(hub::kWidensKey) && !options.keep_halves) {
+    ABSL_RETURN_IF_ERROR(WidenTrained(model.graph, *setup));
+  }
   ABSL_RETURN_IF_ERROR(MoveWeights(source, model.graph, options, *setup));
+  if (PredictsTokens(options.loss)) FillDecoderInputs(model);
   AddOptionalInput(model.graph, kRealRows, Tensor::Scalar(DType::kBool, 1));
   if (source.is_stock) IgnoreFiller(model.graph, source.loss.loss);
   if (options.session.communicator != nullptr) {
@@ -239,7 +290,20 @@ absl::StatusOr<Model> Setup::Exported(int64_t steps) const {
     if (source == stored.name) continue;
     ABSL_ASSIGN_OR_RETURN(stored.tensor, Transposed(stored.tensor));
   }
+  if (adaptation)
+    ABSL_RETURN_IF_ERROR(adaptation->MergeInto(model, Reader(steps)));
   return model;
+}
+
+Adaptation::Reader Setup::Reader(int64_t steps) const {
+  return [this, steps, variables = session->variables()](
+             const std::string& name) -> absl::StatusOr<Tensor> {
+    if (!variables.contains(name))
+      return models->training().model->graph.FindInitializer(name)->tensor;
+    ABSL_ASSIGN_OR_RETURN(Tensor value, session->ReadVariable(name));
+    ABSL_RETURN_IF_ERROR(CheckFiniteToWrite(name, value, steps));
+    return value;
+  };
 }
 
 }  // namespace benday

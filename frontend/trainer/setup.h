@@ -16,6 +16,7 @@
 #include "core/plugin/registry.h"
 #include "core/session/session.h"
 #include "frontend/checkpoints/saved_state.h"
+#include "frontend/lora/adaptation.h"
 #include "frontend/optimizer.h"
 #include "frontend/trainable.h"
 #include "frontend/trainer/model_with_loss.h"
@@ -47,6 +48,10 @@ struct Setup {
   // The inference form without the loss, with the session's present weights.
   absl::StatusOr<Model> Exported(int64_t steps) const;
 
+  // Of the weights for a file, so it refuses those that are not finite.
+  Adaptation::Reader Reader(int64_t steps) const;
+
+  std::optional<Adaptation> adaptation;
   std::vector<WeightChoice> choices;
   std::vector<std::string> statistics;  // The running ones.
   Training training;

@@ -54,6 +54,7 @@ class TrainerImpl final : public Trainer {
   absl::StatusOr<TensorMap> Parameters() const override;
   absl::Status Export(const std::string& path,
                       const Metadata& metadata) const override;
+  absl::Status SaveAdapter(const std::string& folder) const override;
   int64_t ExportBytes() const override;
   absl::Status Save(const std::string& path) const override {
     return Save(path, {});

@@ -29,6 +29,17 @@ absl::Status AddFrozen(Session& session, const std::string& name,
   return session.AddVariable(name, std::move(value), VariableKind::kFrozen);
 }
 
+absl::Status MoveLargeInitializers(ModelGraph& graph, Session& session) {
+  const std::set<std::string> large = LargeInitializers(graph);
+  for (auto& [name, tensor, unread] : graph.initializers) {
+    if (!large.contains(name)) continue;
+    ABSL_RETURN_IF_ERROR(
+        AddFrozen(session, name,
+                  std::exchange(tensor, Tensor::Placeholder(tensor.type()))));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status FillFrozen(const Session& session, ModelGraph& graph) {
   const Variables variables = session.variables();
   for (Initializer& stored : graph.initializers) {

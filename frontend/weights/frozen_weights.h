@@ -22,6 +22,9 @@ absl::Status AddFrozen(Session& session, const std::string& name, Tensor value);
 // Fills in the placeholders of `graph` that stand for frozen weights.
 absl::Status FillFrozen(const Session& session, ModelGraph& graph);
 
+// Adds them all as frozen, and leaves placeholders.
+absl::Status MoveLargeInitializers(ModelGraph& graph, Session& session);
+
 }  // namespace benday
 
 #endif  // BENDAY_FRONTEND_WEIGHTS_FROZEN_WEIGHTS_H_

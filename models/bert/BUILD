@@ -28,6 +28,6 @@ benday_library(
     hdrs = glob(["checkpoint*.h"]),
     deps = [
         ":bert",
-        "//third_party:json",
+        "//models/hub",
     ],
 )

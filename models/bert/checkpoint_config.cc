@@ -4,24 +4,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <set>
 #include <string>
 #include <string_view>
-#include <system_error>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "core/base/file.h"
-#include "nlohmann/json.hpp"
+#include "models/hub/json_file.h"
+#include "models/hub/weight_files.h"
 
 namespace benday::bert {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr int64_t kMaxJsonBytes = int64_t{64} << 20;
-constexpr int kMaxJsonDepth = 64;  // Copying and printing recurse.
+using hub::Find;
+using hub::Json;
+using hub::Read;
 
 constexpr char kClassifierDropout[] = "classifier_dropout";
 
@@ -42,70 +38,6 @@ constexpr auto kNumbers =
         {"hidden_dropout_prob", &Config::hidden_dropout_prob},
         {"attention_probs_dropout_prob", &Config::attention_probs_dropout_prob},
     });
-
-absl::StatusOr<Json> ParseObject(std::string_view text) {
-  // The parser would take it for the end of the text.
-  if (text.find('\0') != std::string_view::npos) {
-    return Invalid("it has zero bytes, so it is damaged or not in UTF-8");
-  }
-  bool too_deep = false;
-  const auto is_kept = [&](int depth, Json::parse_event_t, const Json&) {
-    too_deep |= depth > kMaxJsonDepth;
-    return depth <= kMaxJsonDepth;
-  };
-  try {
-    Json json = Json::parse(text, is_kept);
-    if (too_deep) return Invalid("it is nested too deeply");
-    if (!json.is_object()) return Invalid("it must hold a JSON object");
-    return json;
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();  // After "[its id] ".
-    return Invalid("it is not valid JSON in UTF-8: ",
-                   what.substr(what.find("] ") + 2));
-  }
-}
-
-// Calls `parse` on the object in a file, and puts the path before any error.
-template <typename Parse>
-std::invoke_result_t<Parse, Json> ReadJson(const std::string& path,
-                                           Parse parse) {
-  ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  const std::string context = absl::StrCat("cannot load '", path, "'");
-  if (file.size() > kMaxJsonBytes) return Invalid(context, ": it is too large");
-  std::string text(file.size(), '\0');
-  ABSL_RETURN_IF_ERROR(file.Read(0, file.size(), text.data()));
-  const absl::StatusOr<Json> json = ParseObject(text);
-  ABSL_RETURN_IF_ERROR(InContext(context, json.status()));
-  auto result = parse(*json);
-  ABSL_RETURN_IF_ERROR(InContext(context, result.status()));
-  return result;
-}
-
-// Null if the entry is absent or null.
-const Json* Find(const Json& object, const std::string& key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
-// Leaves `value` as it is if there is no entry.
-template <typename T>
-absl::Status Read(const Json& object, const std::string& key, T& value) {
-  const Json* entry = Find(object, key);
-  if (entry == nullptr) return absl::OkStatus();
-  const auto [fits, wanted] = [&]() -> std::pair<bool, const char*> {
-    if (std::is_same_v<T, bool>) return {entry->is_boolean(), "true or false"};
-    if (std::is_integral_v<T>)
-      return {entry->is_number_integer(), "an integer"};
-    if (std::is_floating_point_v<T>) return {entry->is_number(), "a number"};
-    return {entry->is_string(), "a string"};
-  }();
-  if (!fits) {
-    return Invalid(key, " must be ", wanted, ", not ",
-                   entry->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 40));
-  }
-  value = entry->get<T>();
-  return absl::OkStatus();
-}
 
 absl::StatusOr<std::string> ReadArchitecture(const Json& json) {
   std::string architecture;
@@ -188,50 +120,12 @@ absl::StatusOr<CheckpointConfig> ParseConfig(const Json& json) {
   return read;
 }
 
-absl::StatusOr<std::set<std::string>> ParseIndex(const Json& json) {
-  const Json* shards = Find(json, "weight_map");
-  if (shards == nullptr || !shards->is_object() || shards->empty()) {
-    return Invalid("it has no weight_map");
-  }
-  std::set<std::string> files;
-  for (const auto& [weight, file] : shards->items()) {
-    const std::string name = file.is_string() ? file.get<std::string>() : "";
-    if (name.empty() || name.find('/') != std::string::npos) {
-      return Invalid("it does not name a file beside it for '", weight, "'");
-    }
-    files.insert(name);
-  }
-  return files;
-}
-
 }  // namespace
 
 absl::StatusOr<CheckpointConfig> ReadCheckpointConfig(
     const std::string& folder) {
-  return ReadJson(std::filesystem::path(folder) / kConfigFile, ParseConfig);
-}
-
-absl::StatusOr<std::vector<std::string>> FindWeightFiles(
-    const std::string& folder) {
-  const std::filesystem::path root = folder;
-  const auto has = [&](const char* name) {
-    std::error_code error;
-    return std::filesystem::exists(root / name, error);
-  };
-  std::set<std::string> files = {kWeightsFile};
-  if (!has(kWeightsFile)) {
-    if (!has(kIndexFile)) {
-      return absl::NotFoundError(absl::StrCat(
-          "'", folder, "' has neither ", kWeightsFile, " nor ", kIndexFile,
-          "; `transformers` converts other formats, such as pytorch_model.bin, "
-          "with save_pretrained"));
-    }
-    ABSL_ASSIGN_OR_RETURN(files, ReadJson(root / kIndexFile, ParseIndex));
-  }
-  std::vector<std::string> paths;
-  paths.reserve(files.size());
-  for (const std::string& file : files) paths.push_back(root / file);
-  return paths;
+  return hub::ReadJson(std::filesystem::path(folder) / hub::kConfigFile,
+                       ParseConfig);
 }
 
 absl::StatusOr<std::string> ConfigText(const Config& config,
@@ -249,7 +143,7 @@ absl::StatusOr<std::string> ConfigText(const Config& config,
   }
   Json json = Json::object();
   if (!settings.inherited.empty()) {
-    ABSL_ASSIGN_OR_RETURN(json, ParseObject(settings.inherited));
+    ABSL_ASSIGN_OR_RETURN(json, hub::ParseObject(settings.inherited));
   }
   // These describe the weights that were there before.
   const absl::StatusOr<std::vector<std::string>> before = ReadClasses(json);

@@ -13,10 +13,6 @@
 
 namespace benday::bert {
 
-inline constexpr char kConfigFile[] = "config.json";
-inline constexpr char kWeightsFile[] = "model.safetensors";
-inline constexpr char kIndexFile[] = "model.safetensors.index.json";
-
 struct CheckpointConfig {
   Config config;
   std::string architecture;          // Such as "BertForMaskedLM", or empty.
@@ -28,10 +24,6 @@ struct CheckpointConfig {
 // Refuses what would make `transformers` compute something else than `config`
 // describes, such as another architecture or kind of positions.
 absl::StatusOr<CheckpointConfig> ReadCheckpointConfig(
-    const std::string& folder);
-
-// The paths of the folder's one safetensors file, or of its shards.
-absl::StatusOr<std::vector<std::string>> FindWeightFiles(
     const std::string& folder);
 
 // What a saved folder has besides the Config and the weights.

@@ -14,6 +14,7 @@
 #include "core/session/checkpoint.h"
 #include "models/bert/checkpoint.h"
 #include "models/bert/checkpoint_names.h"
+#include "models/hub/weight_files.h"
 
 namespace benday::bert {
 namespace {
@@ -177,7 +178,7 @@ absl::StatusOr<LoadedModel> LoadCheckpoint(const std::string& folder,
   ABSL_ASSIGN_OR_RETURN(const CheckpointConfig read,
                         ReadCheckpointConfig(folder));
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
-                        FindWeightFiles(folder));
+                        hub::FindWeightFiles(folder));
   StoredWeights weights;
   for (const std::string& path : paths) {
     ABSL_RETURN_IF_ERROR(weights.AddFile(path));

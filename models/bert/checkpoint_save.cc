@@ -14,6 +14,7 @@
 #include "core/session/checkpoint.h"
 #include "models/bert/checkpoint.h"
 #include "models/bert/checkpoint_names.h"
+#include "models/hub/weight_files.h"
 
 namespace benday::bert {
 namespace {
@@ -150,14 +151,14 @@ absl::Status Save(const std::filesystem::path& folder, const Config& config,
   std::filesystem::create_directories(folder, error);
   if (error) return Invalid(error.message());
   // A full disk then replaces none of the files.
-  settings.files[kConfigFile] = text;
+  settings.files[hub::kConfigFile] = text;
   std::vector<OutputFile> files;
   for (const auto& [name, content] : settings.files) {
     ABSL_ASSIGN_OR_RETURN(OutputFile file,
                           WriteUncommitted(folder / name, content));
     files.push_back(std::move(file));
   }
-  ABSL_RETURN_IF_ERROR(WriteWeights(checkpoint, folder / kWeightsFile));
+  ABSL_RETURN_IF_ERROR(WriteWeights(checkpoint, folder / hub::kWeightsFile));
   for (OutputFile& file : files) ABSL_RETURN_IF_ERROR(file.Commit());
   return absl::OkStatus();
 }

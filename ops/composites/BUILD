@@ -1,6 +1,14 @@
-load("//tools/rules:defs.bzl", "benday_plugin")
+load("//tools/rules:defs.bzl", "benday_plugin", "benday_public_library")
+
+benday_public_library(
+    name = "vocabulary",
+    hdrs = ["vocabulary.h"],
+    deps = ["//ops:vocabulary"],
+)
 
 benday_plugin(
     name = "composites",
+    srcs = glob(["*.cc"]) + ["families.h"],
     visibility = ["//visibility:public"],
+    deps = [":vocabulary"],
 )

@@ -1,9 +1,12 @@
 // Scaled dot-product attention.
 
+#include <cstdint>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "ops/composites/families.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 #include "ops/type_rules.h"
 
@@ -12,7 +15,7 @@ namespace {
 
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
-    "zero_masked_rows:int? trims:int?";
+    "zero_masked_rows:int? trims:int? band:ints?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
@@ -25,13 +28,20 @@ absl::StatusOr<Types> InferAttention(const Node& node) {
   const TensorType skipped = {.shape = {node.attrs().GetInt("offset")}};
   ABSL_RETURN_IF_ERROR(InContext("the offset", skipped.Validate()));
   if (q.rank() != 4) return Invalid("the queries must have four axes");
-  const auto type = [&](Value rows, Value columns) {
+  const int64_t shared = k.dim(-2);
+  if (shared != q.dim(2) && (shared == 0 || q.dim(2) % shared != 0)) {
+    return Invalid(q.dim(2), " heads cannot share ", shared, " heads of keys");
+  }
+  const auto type = [&](Value columns) {
     return TensorType{q.dtype(),
-                      {q.dim(0), rows.dim(1), q.dim(2), columns.dim(3)}};
+                      {q.dim(0), k.dim(-3), shared, columns.dim(-1)}};
   };
-  ABSL_RETURN_IF_ERROR(ExpectType(k, type(k, q), "the keys"));
-  ABSL_RETURN_IF_ERROR(ExpectType(v, type(k, v), "the values"));
-  const Shape scores = {q.dim(0), q.dim(2), q.dim(1), k.dim(1)};
+  ABSL_RETURN_IF_ERROR(ExpectType(k, type(q), "the keys"));
+  ABSL_RETURN_IF_ERROR(ExpectType(v, type(v), "the values"));
+  ABSL_ASSIGN_OR_RETURN(
+      const Shape scores,
+      op::MaskShape(node.attrs(), mask,
+                    {q.dim(0), q.dim(2), q.dim(1), k.dim(1)}));
   if (mask.dtype() != q.dtype() || mask.rank() != 4 ||
       BroadcastShapes(mask.shape(), scores) != scores) {
     return Invalid("a mask of ", mask.type().ToString(),
@@ -43,14 +53,16 @@ absl::StatusOr<Types> InferAttention(const Node& node) {
       !(ratio >= 0 && ratio < 1)) {
     return Invalid("the dropout ratio must be in [0, 1), not ", ratio);
   }
-  return Types{type(q, v)};
+  return Types{{q.dtype(), {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}}};
 }
 
 absl::StatusOr<Types> InferAttentionGrad(const Node& node) {
   ABSL_ASSIGN_OR_RETURN(const Types output, InferAttention(node));
   ABSL_RETURN_IF_ERROR(ExpectType(node.input(5), output[0], "the gradient"));
-  return Types{node.input(0).type(), node.input(1).type(),
-               node.input(2).type()};
+  Types parts = {node.input(0).type(), node.input(1).type(),
+                 node.input(2).type()};
+  for (TensorType& part : parts) part.shape[2] = node.input().dim(2);
+  return parts;
 }
 
 // The formulas for an attention or attention_grad node, on tensors whose heads
@@ -64,6 +76,7 @@ class Formulas {
         q_(Enter(node.input(0))),
         k_(Enter(node.input(1))),
         v_(Enter(node.input(2))),
+        mask_(WholeMask()),
         p_(Probabilities()) {}
 
   Value Output() const { return Leave(b_.MatMul(Drop(p_), v_)); }
@@ -75,25 +88,64 @@ class Formulas {
             Leave(b_.MatMul(Drop(p_), Enter(dy), true, false))};
   }
 
+  Value MaskGradient(Value dy) const {
+    const Value scores = ScoreGradient(dy);
+    if (!node_.attrs().Has("band")) return scores;
+    const auto [before, after] = Outside();
+    const auto sum = [&](Value within) {
+      return b_.ReduceSum(b_.Select(within, scores, 0), {2});
+    };
+    return b_.Concat(
+        {sum(before), sum(b_.Not(b_.Or(before, after))), sum(after)}, 2);
+  }
+
+ private:
   Value ScoreGradient(Value dy) const {
     Value dp = Drop(b_.MatMul(Enter(dy), v_, false, true));
     return FillHidden(b_.Emit(op::kSoftmaxGrad, {p_, dp}), 0);
   }
 
- private:
-  Value Enter(Value x) const { return b_.MoveAxis(b_.Widen(x), 2, 1); }
+  // Each head gets a copy of the keys or values that it shares.
+  Value Enter(Value x) const {
+    x = b_.MoveAxis(b_.Widen(x), 2, 1);
+    const int64_t heads = node_.input().dim(2);
+    if (x.dim(1) == heads) return x;
+    Shape shape = {x.dim(0), x.dim(1), 1, x.dim(2), x.dim(3)};
+    const Value single = b_.Reshape(x, shape);
+    shape[2] = heads / x.dim(1);
+    return b_.Reshape(b_.Broadcast(single, shape),
+                      {x.dim(0), heads, x.dim(2), x.dim(3)});
+  }
+
+  // Whether each score is before the band, and whether it is after.
+  std::pair<Value, Value> Outside() const {
+    const Ints band = node_.attrs().GetInts("band");
+    const Value query = b_.Reshape(b_.Iota(q_.dim(2)), {q_.dim(2), 1});
+    const Value key = b_.Iota(k_.dim(2));
+    return {b_.Less(key, b_.Add(query, b_.IntScalar(band[0]))),
+            b_.Greater(key, b_.Add(query, b_.IntScalar(band[1])))};
+  }
+
+  Value WholeMask() const {
+    const Value mask = node_.input(3);
+    if (!node_.attrs().Has("band")) return mask;
+    const auto row = [&](int64_t i) { return b_.SliceAxis(mask, 2, i, 1); };
+    const auto [before, after] = Outside();
+    return b_.Select(before, row(0), b_.Select(after, row(2), row(1)));
+  }
+
   Value Leave(Value x) const {
     return b_.Cast(b_.MoveAxis(x, 1, 2), node_.input().dtype());
   }
 
   Value FillHidden(Value x, double filler) const {
     if (!node_.attrs().GetBool("hides")) return x;
-    return b_.Select(b_.Equal(node_.input(3), kHidden), filler, x);
+    return b_.Select(b_.Equal(mask_, kHidden), filler, x);
   }
 
   Value Probabilities() const {
-    Value scores = b_.Add(b_.Mul(b_.MatMul(q_, k_, false, true), scale_),
-                          b_.Widen(node_.input(3)));
+    Value scores =
+        b_.Add(b_.Mul(b_.MatMul(q_, k_, false, true), scale_), b_.Widen(mask_));
     Value p = b_.Emit(op::kSoftmax, FillHidden(scores, kHidden));
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;
     return b_.Select(b_.Equal(p, p), p, 0);
@@ -111,7 +163,7 @@ class Formulas {
   OpBuilder b_;
   const Node& node_;
   double scale_;
-  Value q_, k_, v_, p_;
+  Value q_, k_, v_, mask_, p_;
 };
 
 Value Attention(OpBuilder b, const Node& node) {
@@ -126,9 +178,17 @@ Values AttentionGradient(OpBuilder b, const Node& node, const Cotangents& c) {
   Values inputs = node.inputs();
   inputs.push_back(c.dy[0]);
   Values gradients = b.EmitAll(op::kAttentionGrad, inputs, node.attrs());
+  for (int part = 1; part < 3 && b.ok(); ++part) {
+    const Value x = node.input(part);
+    Value& each = gradients[part];
+    if (each.dim(2) == x.dim(2)) continue;
+    const Shape grouped = {x.dim(0), x.dim(1), x.dim(2), each.dim(2) / x.dim(2),
+                           x.dim(3)};
+    each = b.Reshape(b.ReduceSum(b.Reshape(each, grouped), {3}), x.shape());
+  }
   if (c.wanted[3]) {  // A learned bias, which is rare enough to go unfused.
-    gradients.push_back(b.Cast(Formulas(b, node).ScoreGradient(c.dy[0]),
-                               node.input(3).dtype()));
+    gradients.push_back(
+        b.Cast(Formulas(b, node).MaskGradient(c.dy[0]), node.input(3).dtype()));
   }
   return gradients;
 }

@@ -1,4 +1,4 @@
-// The families of ops in this plugin. ops/vocabulary.h says what each op means.
+// The families of ops in this plugin. The vocabularies say what each op means.
 
 #ifndef BENDAY_OPS_COMPOSITES_FAMILIES_H_
 #define BENDAY_OPS_COMPOSITES_FAMILIES_H_
@@ -10,6 +10,7 @@ namespace benday {
 void AddActivationOps(Registry& registry);
 void AddRowOps(Registry& registry);
 void AddAttentionOps(Registry& registry);
+void AddDecoderOps(Registry& registry);
 
 }  // namespace benday
 

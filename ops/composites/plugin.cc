@@ -6,4 +6,5 @@ BENDAY_PLUGIN(registry) {
   benday::AddActivationOps(registry);
   benday::AddRowOps(registry);
   benday::AddAttentionOps(registry);
+  benday::AddDecoderOps(registry);
 }

@@ -10,6 +10,7 @@ benday_public_library(
 benday_plugin(
     name = "losses",
     srcs = [
+        "decoder_inputs.cc",
         "families.h",
         "logits.cc",
         "logits.h",

@@ -20,6 +20,7 @@ inline void AddMacro(Registry& registry, std::string_view op_type, Arity inputs,
                   .decompose = rule});
 }
 
+void AddDecoderInputs(Registry& registry);
 void AddStockLosses(Registry& registry);
 void AddSums(Registry& registry);
 

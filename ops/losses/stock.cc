@@ -231,6 +231,35 @@ Values CrossEntropy(OpBuilder b, const Node& node) {
       b, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis), real);
 }
 
+// Shifting the labels, and not the logits, spares a copy of those.
+Values NextToken(OpBuilder b, const Node& node) {
+  if (!CheckOutput(b, node)) return {};
+  const Value logits = LogitsOfClasses(b, node).values;
+  const Value given = node.input(1);
+  if (!b.ok()) return {};
+  if (logits.rank() != 3 || IsFloat(given.dtype()) ||
+      given.shape() != WithoutAxis(logits.shape(), 2)) {
+    return b.Fail(
+        "needs logits of [batch, length, vocabulary] and integer labels of "
+        "[batch, length], not ",
+        ShapeToString(logits.shape()), " and ", LongDTypeName(given.dtype()),
+        ShapeToString(given.shape()));
+  }
+  const Value checked = CheckedLabels(b, given, logits.dim(2));
+  const Value next =
+      b.Concat({b.SliceAxis(checked, 1, 1, given.dim(1) - 1),
+                b.Full({DType::kI64, {given.dim(0), 1}}, kIgnoredLabel)},
+               1);
+  const Value labels = b.Reshape(b.Select(IsReal(b, node, given.shape()), next,
+                                          b.IntScalar(kIgnoredLabel)),
+                                 {given.size()});
+  const Value count = CountTrue(b, IsCounted(b, labels));
+  return {
+      Mean(b, b.Emit(op::kCrossEntropy, {ClassesLast(b, logits, 2), labels}),
+           count),
+      count};
+}
+
 // An answer is a set of labels, and is right only if all of them are. Judged
 // one by one, a model that predicts none of many rare labels would look good.
 Values CountAnswers(OpBuilder b, const Node& node, Value counted,
@@ -317,6 +346,7 @@ void AddStockLosses(Registry& registry) {
   AddMacro(registry, kInnerProduct, {2}, InnerProduct,
            "output:string input:string");
   AddMacro(registry, kCrossEntropy, {2, 5}, CrossEntropy, kOfClasses);
+  AddMacro(registry, kNextToken, {2, 5}, NextToken, kOfClasses);
   AddMacro(registry, kExampleLabels, {1, 5}, ExampleLabels, kOfClasses);
   AddMacro(registry, kBinaryCrossEntropy, {2, 5}, BinaryCrossEntropy,
            kOfClasses);

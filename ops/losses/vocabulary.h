@@ -35,6 +35,24 @@ inline constexpr char kBinaryCrossEntropy[] = "BinaryCrossEntropy";
 inline constexpr int kLogitsInput = 3;
 inline constexpr int kActivatedInput = 4;
 
+// As kCrossEntropy with only two outputs, for [batch, length, classes]: each
+// position is scored against the next one's label.
+inline constexpr char kNextToken[] = "NextToken";
+
+// These give an input of a decoder or, if that is a scalar, what stands in for
+// it, in the same type.
+//
+// (past, input_ids) -> one of no tokens, with the attributes `heads` and
+// `size`.
+inline constexpr char kPastOrEmpty[] = "PastOrEmpty";
+
+// (mask, input_ids, past?) -> ones. With the flag `pads_right`, any other
+// padding fails the run.
+inline constexpr char kMaskOrOnes[] = "MaskOrOnes";
+
+// (positions, input_ids, mask?) -> the number of unmasked tokens before each.
+inline constexpr char kPositionsOrCounts[] = "PositionsOrCounts";
+
 // Values of `activation`.
 inline constexpr char kSoftmax[] = "softmax";
 inline constexpr char kLogSoftmax[] = "log_softmax";

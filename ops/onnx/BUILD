@@ -19,6 +19,7 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         ":formulas",
+        "//ops/composites:vocabulary",
         "//ops/convolution:window",
         "//ops/ordering:vocabulary",
         "//ops/quantized:vocabulary",

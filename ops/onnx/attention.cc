@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "ops/composites/vocabulary.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {
@@ -220,14 +221,18 @@ Value RotaryEmbedding(OpBuilder b, const Node& node) {
   Value cosines = table(node.input(1));
   Value sines = table(node.input(2));
   const bool interleaved = node.attrs().GetBool("interleaved");
-  const int64_t step = interleaved ? 2 : 1;
-  Value u = b.SliceAxis(x, 3, 0, half, step);
-  Value v = b.SliceAxis(x, 3, interleaved ? 1 : half, half, step);
-  Values parts = {b.Sub(b.Mul(u, cosines), b.Mul(v, sines)),
-                  b.Add(b.Mul(u, sines), b.Mul(v, cosines))};
+  Values parts;
   if (interleaved) {
+    const Value u = b.SliceAxis(x, 3, 0, half, 2);
+    const Value v = b.SliceAxis(x, 3, 1, half, 2);
+    parts = {b.Sub(b.Mul(u, cosines), b.Mul(v, sines)),
+             b.Add(b.Mul(u, sines), b.Mul(v, cosines))};
     for (Value& part : parts) part = b.Reshape(part, Join({u.shape(), {1}}));
     parts = b.Reshape(b.Concat(parts, 4), WithDim(x.shape(), 3, turned));
+  } else {
+    parts = b.Emit(op::kRotary, {b.SliceAxis(x, 3, 0, turned),
+                                 b.Concat({cosines, cosines}, 3),
+                                 b.Concat({sines, sines}, 3)});
   }
   if (turned < x.dim(3)) {
     parts.push_back(b.SliceAxis(x, 3, turned, x.dim(3) - turned));

@@ -11,6 +11,7 @@ benday_plugin(
     visibility = ["//visibility:public"],
     deps = [
         ":vocabulary",
+        "//ops/composites:vocabulary",
         "//patterns:matchers",
         "//patterns/strategy:options",
     ],

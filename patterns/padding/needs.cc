@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/ir/op.h"
+#include "ops/composites/vocabulary.h"
 #include "patterns/matchers.h"
 #include "patterns/padding/vocabulary.h"
 
@@ -88,7 +89,7 @@ class Walk {
     if (def.elementwise) return probe_.Unbroadcast(Chosen(node, i, out), shape);
     if (node.is(op::kMatMul)) return OfFactor(node, i, out);
     if (node.is(op::kAttention) && i < 3) {
-      return i == 0 ? WholeRows(out) : VisibleKeys(node.input(3));
+      return i == 0 ? WholeRows(out) : VisibleKeys(node);
     }
     if (node.is(op::kConcat)) return OfPart(node, i, out);
     if (i > 0) return std::nullopt;
@@ -97,7 +98,8 @@ class Walk {
         node.is(op::kStopGradient)) {
       return probe_.Unbroadcast(out, shape);
     }
-    if (def.rowwise && !shape.empty() && out.view.size() == shape.size()) {
+    if ((def.rowwise || node.is(op::kRotary)) && !shape.empty() &&
+        out.view.size() == shape.size()) {
       return WholeRows(out);
     }
     if (node.is(op::kReshape)) {
@@ -189,17 +191,28 @@ class Walk {
     return {};
   }
 
+  // A term that every query has in its row of a banded mask, or else -inf.
+  Value SeenByAll(Value mask, const Ints& band, int64_t queries) const {
+    if (band[0] > 1 - queries || band[1] < 0) {
+      return b_.Scalar(mask.dtype(), -std::numeric_limits<double>::infinity());
+    }
+    return b_.Slice(mask, {0, 0, 1, 0}, {mask.dim(0), mask.dim(1), 1, 1});
+  }
+
   // Those that any query sees. A row that hides all keys alike hides none.
-  std::optional<Elements> VisibleKeys(Value whole_mask) {
-    const Value mask = KnownPart(whole_mask);
+  std::optional<Elements> VisibleKeys(const Node& attention) {
+    const Value mask = KnownPart(attention.input(3));
+    const Ints band = attention.attrs().GetInts("band");
     if (!mask || mask.dim(-1) == 1) return std::nullopt;
     const Shape view = {mask.dim(-4), mask.dim(-1), 1, 1};
     Elements keys = probe_.Map(
-        AllOf(view), view, absl::StrCat("keys", mask.id()), [&](Value) {
+        AllOf(view), view, absl::StrCat("keys", mask.id(), ShapeToString(band)),
+        [&](Value) {
           const Value x = WithRank(b_, b_.Widen(probe_.Copy(mask)), 4);
           // The floor keeps -inf from seeming as high as the rest of its row.
           const Value highest = b_.Max(
-              b_.ReduceMax(x, {3}),
+              band.empty() ? b_.ReduceMax(x, {3})
+                           : SeenByAll(x, band, attention.input().dim(1)),
               x.dtype() == DType::kF32 ? std::numeric_limits<float>::lowest()
                                        : std::numeric_limits<double>::lowest());
           const Value nearest = b_.ReduceMax(b_.Sub(x, highest), {1, 2});

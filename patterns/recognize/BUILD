@@ -4,7 +4,9 @@ benday_plugin(
     name = "recognize",
     visibility = ["//visibility:public"],
     deps = [
+        "//ops/composites:vocabulary",
         "//patterns:matchers",
+        "//patterns/padding:vocabulary",
     ],
 )
 

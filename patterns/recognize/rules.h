@@ -16,7 +16,15 @@ Value Gelu(OpBuilder b, const Node& mul);
 Value LayerNorm(OpBuilder b, const Node& div_or_mul);
 Value LayerNormScale(OpBuilder b, const Node& mul);
 Value LayerNormBias(OpBuilder b, const Node& add);
+Value RmsNorm(OpBuilder b, const Node& div_or_mul);
+Value RmsNormScale(OpBuilder b, const Node& mul);
+Value Rotary(OpBuilder b, const Node& add);
+Value Gate(OpBuilder b, const Node& mul);
+Value ScaleAtLowRank(OpBuilder b, const Node& mul);
 Value Attention(OpBuilder b, const Node& matmul);
+Value SharedHeads(OpBuilder b, const Node& attention);
+Value Band(OpBuilder b, const Node& attention);
+Value OutputLayer(OpBuilder b, const Node& loss);
 
 // A node's output as its input number `input` times a constant.
 struct Scaling {

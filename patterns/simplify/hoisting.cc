@@ -75,6 +75,7 @@ Values CutInputs(OpBuilder b, const Node& node, const Cut& cut) {
   } else if (across_rows && node.def().rowwise) {
     inputs[0] = cut.Of(b, inputs[0]);
   } else if (node.is(op::kAttention) && cut.axis == -3 &&
+             !node.attrs().Has("band") &&
              node.attrs().GetFloat("ratio") == 0) {  // Draws go by position.
     inputs[0] = cut.Of(b, inputs[0]);
     inputs[3] = cut.Along(-2).Of(b, inputs[3]);

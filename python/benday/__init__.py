@@ -11,6 +11,7 @@ from types import ModuleType
 from benday import loss, ops, optim
 from benday._checks import Error
 from benday._loading import load_plugin
+from benday._lora import LoRA
 from benday._report import Report
 from benday._runner import Plan, Runner
 from benday._trainer import Trainer
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Error",
+    "LoRA",
     "Plan",
     "Report",
     "Runner",

@@ -1,5 +1,6 @@
 """What the loops in C++ need from Python: data, and somewhere to show progress."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +20,9 @@ _QUIET_SECONDS = 1.0
 
 class ShuffledBatches(ABC):
     """Batches that the loop can ask for in a random order, and later in that order again."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Batch]: ...
 
     @abstractmethod
     def shuffled(self, key: int) -> Iterator[Batch]: ...
@@ -70,7 +74,8 @@ class Listener:
     Of many short epochs it shows the first, the last, some milestones and one a second.
     """
 
-    def __init__(self, epochs: int, visible: bool) -> None:
+    def __init__(self, epochs: int, visible: bool, of_tokens: bool = False) -> None:
+        self._of_tokens = of_tokens
         self.history: list[Record] = []
         self._epochs = epochs
         self._visible = visible
@@ -93,6 +98,7 @@ class Listener:
             self._open(epoch, done, total, loss)
 
     def on_epoch(self, record: Record) -> None:
+        record = with_perplexity(record) if self._of_tokens else record
         self.history.append(record)
         self._close()
         if self._shows(int(record["epoch"])):
@@ -126,6 +132,17 @@ class Listener:
         if self._bar is not None:
             self._bar.close()
         self._bar, self._epoch = None, -1
+
+
+def with_perplexity(record: Record) -> Record:
+    figures = {}
+    for key, value in record.items():
+        figures[key] = value
+        if key.endswith("loss"):
+            figures[key.replace("loss", "perplexity")] = (
+                math.inf if value > 700 else math.exp(value)
+            )
+    return figures
 
 
 def figures_of(record: Record) -> Record:

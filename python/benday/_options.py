@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from benday import _checks, _native
 from benday._checks import Error
+from benday._lora import LoRA
 from benday.loss import Builder, LossFunction, OutputGradients, StockLoss
 from benday.optim import Optimizer
 
@@ -32,6 +33,7 @@ class TrainerOptions:
     memory_budget: int | None
     shard_optimizer: bool
     keep_halves: bool
+    lora: LoRA | None
 
 
 def native_loss(loss: str | StockLoss | OutputGradients | LossFunction) -> NativeLoss:

@@ -8,7 +8,8 @@ from benday import _checks, _job, _native, _options, _saving
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loading import ModelSource, load_model
-from benday._loop import Data, Listener, Record, Source
+from benday._loop import Data, Listener, Record, Source, with_perplexity
+from benday._lora import LoRA
 from benday._report import Report, parse_report
 from benday._runner import Plan
 from benday.loss import LossFunction, OutputGradients, StockLoss
@@ -47,6 +48,7 @@ class Trainer:
         output: What the loss and `num_classes` apply to; by default the first output.
         num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
         kept_classes: For each of those classes, the old one whose weights it keeps, or None.
+        lora: Trains low-rank branches, and leaves the rest of the model as it is.
         train: Names or glob patterns of the weights to train; by default they are inferred.
         freeze: Names or glob patterns of weights to leave as they are.
         clip_norm: A bound on the norm of all gradients together.
@@ -77,6 +79,7 @@ class Trainer:
         output: str | None = None,
         num_classes: int | None = None,
         kept_classes: Iterable[int | None] | None = None,
+        lora: LoRA | None = None,
         train: Iterable[str] | None = None,
         freeze: Iterable[str] = (),
         clip_norm: float | None = None,
@@ -95,6 +98,8 @@ class Trainer:
         def create() -> _native.Trainer:
             if not isinstance(optimizer, Optimizer):
                 _checks.refuse("optimizer", "one from benday.optim, such as AdamW()", optimizer)
+            if not isinstance(lora, LoRA | None):
+                _checks.refuse("lora", "a benday.LoRA", lora)
             options = _options.TrainerOptions(
                 loss=_options.native_loss(loss),
                 optimizer=optimizer,
@@ -115,10 +120,12 @@ class Trainer:
                 memory_budget=_options.count("memory_budget", memory_budget, 1),
                 shard_optimizer=_checks.flag("shard_optimizer", shard_optimizer),
                 keep_halves=self._keeps_halves,
+                lora=lora,
             )
             return _native.create_trainer(load_model(model, training=True), options, self._job)
 
         self._native = _job.together(self._job, create)
+        self._predicts_tokens = (loss.name if isinstance(loss, StockLoss) else loss) == "next_token"
 
     @_on_all_ranks
     def step(self, batch: Batch) -> float:
@@ -167,8 +174,9 @@ class Trainer:
     ) -> list[Record]:
         """Trains, and returns a dict for each epoch.
 
-        It has `epoch`, `loss` and, for classes, `accuracy`, and for sets of labels also `f1`. With
-        validation data it has those again, as `validation_loss` and so on.
+        It has `epoch`, `loss` and, for classes, `accuracy`, for sets of labels also `f1`, and for
+        next tokens `perplexity`. With validation data it has those again, as `validation_loss` and
+        so on.
 
         Args:
             data: A dict of arrays, which is shuffled, or a re-iterable of batches.
@@ -211,7 +219,7 @@ class Trainer:
         _check_batch_size_applies(batch_size, data, validation)
         with (
             _saving.exit_on_signals(saves=bool(saving.checkpoint)),
-            Listener(epochs, progress and self.rank == 0) as listener,
+            Listener(epochs, progress and self.rank == 0, self._predicts_tokens) as listener,
         ):
             self._native.fit(source, epochs, held_out, saving, listener)
         return listener.history
@@ -224,13 +232,18 @@ class Trainer:
         source = Source("data", data, batch_size, reread=False)
         _check_batch_size_applies(batch_size, data)
         with Listener(0, progress and self.rank == 0) as listener:
-            return self._native.evaluate(source, listener)
+            record = self._native.evaluate(source, listener)
+        return with_perplexity(record) if self._predicts_tokens else record
 
     def export(self, path: Path, *, metadata: Mapping[str, str] | None = None) -> None:
         """Writes the model's inference form with the trained weights, adding any `metadata`."""
         entries = _checks.mapping("metadata", metadata or {})
         texts = {key: _checks.text(f"metadata['{key}']", value) for key, value in entries.items()}
         self._native.export(_checks.path("path", path), texts)
+
+    def save_adapter(self, folder: Path) -> None:
+        """Writes LoRA's branches, and any layer that trains whole, in PEFT's format."""
+        self._native.save_adapter(_checks.path("folder", folder))
 
     def save(self, path: Path) -> None:
         """Writes one safetensors file with all that is needed to continue bit for bit."""

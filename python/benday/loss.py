@@ -22,13 +22,14 @@ __all__ = [
     "cross_entropy",
     "l1",
     "mse",
+    "next_token",
     "sens",
 ]
 
 
 @dataclass(frozen=True)
 class StockLoss:
-    """What the four losses of this module return."""
+    """What the losses of this module return."""
 
     name: str
     labels: str = "labels"
@@ -59,6 +60,11 @@ def mse(*, labels: str = "labels") -> StockLoss:
 def l1(*, labels: str = "labels") -> StockLoss:
     """The mean absolute error."""
     return StockLoss("l1", labels)
+
+
+def next_token(*, labels: str = "labels") -> StockLoss:
+    """For language models. Labels are not shifted: each position is scored against the next."""
+    return StockLoss("next_token", labels)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ void BindPythonOps(nb::module_& module);
 void BindTrainer(nb::module_& module);
 void BindSession(nb::module_& module);
 void BindGraphViews(nb::module_& module);
+void BindDecoders(nb::module_& module);
 void BindBert(nb::module_& module);
 void BindBertCheckpoint(nb::module_& module);
 

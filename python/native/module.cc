@@ -306,6 +306,7 @@ NB_MODULE(_native, module) {
   BindRunner(module);
   BindTrainer(module);
   BindSession(module);
+  BindDecoders(module);
   BindBert(module);
   BindBertCheckpoint(module);
 }

@@ -120,6 +120,14 @@ Loss ToLoss(nb::handle loss, Callbacks& callbacks) {
   };
 }
 
+std::optional<LoRA> ToLoRA(nb::handle lora) {
+  if (lora.is_none()) return std::nullopt;
+  return LoRA{Field<int64_t>(lora, "rank"), Field<double>(lora, "alpha"),
+              Field<double>(lora, "dropout"),
+              Field<std::optional<Strings>>(lora, "targets"),
+              ToString(Field<nb::bytes>(lora, "_folder"))};
+}
+
 // `given` is a benday._options.TrainerOptions.
 std::unique_ptr<Trainer> CreateTrainer(Model& model, nb::handle given,
                                        const Job* job) {
@@ -147,7 +155,8 @@ std::unique_ptr<Trainer> CreateTrainer(Model& model, nb::handle given,
       .clip_tensor_norm = Field<Bound>(given, "clip_tensor_norm"),
       .clip_value = Field<Bound>(given, "clip_value"),
       .shard_optimizer = Field<bool>(given, "shard_optimizer"),
-      .kept_classes = Field<std::vector<Count>>(given, "kept_classes")};
+      .kept_classes = Field<std::vector<Count>>(given, "kept_classes"),
+      .lora = ToLoRA(given.attr("lora"))};
   if (job != nullptr) options.session.communicator = job->ranks;
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
@@ -228,6 +237,12 @@ void BindTrainer(nb::module_& module) {
               const Metadata& metadata) {
              Unlocked([&, file = ToString(path)] {
                return self.Export(file, metadata);
+             });
+           })
+      .def("save_adapter",
+           [](const Trainer& self, const nb::bytes& path) {
+             Unlocked([&, folder = ToString(path)] {
+               return self.SaveAdapter(folder);
              });
            })
       .def("save",

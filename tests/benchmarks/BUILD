@@ -42,6 +42,7 @@ benday_binary(
         "//python",
     ],
 ) for script in [
+    "language",
     "peers",
     "sharing",
     "steps",

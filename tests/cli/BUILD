@@ -3,6 +3,8 @@
 load("//python:defs.bzl", "benday_pytest")
 load("//tools/rules:defs.bzl", "benday_plugin")
 
+exports_files(["command.py"])
+
 benday_pytest(
     name = "cli_test",
     srcs = glob(["*_test.py"]),

@@ -1,8 +1,10 @@
 """Tiny stand-ins for the files and the variables that the manual's samples take for granted."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import benday
@@ -51,6 +53,23 @@ def write_files(folder):
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     for model in [encoder, checkpoint]:
         tokenizer.save(str(model / "tokenizer.json"))
+    write_decoder(folder / "HuggingFaceTB/SmolLM2-135M-Instruct", tokenizer)
+    (folder / "chats.jsonl").write_text('{"prompt": "a film", "completion": "fine"}\n' * 80)
+
+
+def write_decoder(folder, tokenizer):
+    folder.mkdir(parents=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    sizes = {"vocab_size": len(WORDS), "hidden_size": 8, "intermediate_size": 8, "eos_token_id": 3}
+    layers = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2}
+    (folder / "config.json").write_text(json.dumps(sizes | layers))
+    shapes = {f"model.layers.0.self_attn.{part}_proj": (8, 8) for part in "qkvo"}
+    shapes |= {f"model.layers.0.mlp.{part}_proj": (8, 8) for part in ("gate", "up", "down")}
+    shapes |= {f"model.layers.0.{part}_layernorm": 8 for part in ("input", "post_attention")}
+    shapes |= {"model.norm": 8, "model.embed_tokens": (len(WORDS), 8), "lm_head": (len(WORDS), 8)}
+    random = np.random.default_rng(0)
+    weights = {f"{name}.weight": random.random(shape, "f4") for name, shape in shapes.items()}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
 
 
 def variables(page):

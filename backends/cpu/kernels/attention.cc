@@ -5,17 +5,18 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "absl/types/span.h"
 #include "backends/cpu/attention_ops.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels/attention_mask.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/random.h"
 #include "backends/host/scratch.h"
-#include "backends/host/strided.h"
 #include "core/base/rounding.h"
 #include "core/base/status.h"
 #include "ops/vocabulary.h"
@@ -27,11 +28,11 @@ namespace {
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // As many queries as keep their scores in the L2 cache, but enough to repay
-// packing the keys.
-int64_t BlockRows(int64_t queries, int64_t keys) {
+// packing the keys. The fewer they are, the closer they follow a band.
+int64_t BlockRows(int64_t queries, int64_t keys, bool has_band) {
   constexpr int64_t kScores = 32 << 10;
   constexpr int64_t kFewest = 48;
-  const int64_t most = std::max(kScores / keys, kFewest);
+  const int64_t most = has_band ? kFewest : std::max(kScores / keys, kFewest);
   return CeilDiv(queries, CeilDiv(queries, most));
 }
 
@@ -42,6 +43,7 @@ struct Place {
   int64_t stride;  // From one token to the next.
   int64_t offset = 0;
   bool has_keys = false;  // Rather than queries.
+  int64_t group = 1;      // So many heads share each of its own.
 };
 
 struct Geometry {
@@ -58,13 +60,25 @@ struct Geometry {
         q(PartOf(node, 0)),
         k(PartOf(node, 1)),
         v(PartOf(node, 2)),
+        dk(Unshared(k)),
+        dv(Unshared(v)),
         y{is_gradient ? key + 1 : 0, v.width, heads * v.width} {}
 
   Place PartOf(const Node& node, int part) const {
     const int index = packed ? 0 : part;
     const int64_t width = node.input(index).dim(-1);
-    return {index, width, (packed ? 3 : 1) * heads * width,
-            packed ? part * heads * width : 0, part > 0};
+    const int64_t own = node.input(index).dim(-2);
+    return {index,
+            width,
+            (packed ? 3 : 1) * own * width,
+            packed ? part * own * width : 0,
+            part > 0,
+            heads / own};
+  }
+
+  static Place Unshared(Place place) {
+    place.stride *= std::exchange(place.group, 1);
+    return place;
   }
 
   bool packed;
@@ -77,10 +91,11 @@ struct Geometry {
   int mask;  // Inputs.
   int key;
 
-  // Their gradients have the same places among the outputs.
-  Place q;
+  Place q;  // Also of its gradient, among the outputs.
   Place k;
   Place v;
+  Place dk;
+  Place dv;
   Place y;  // The output, or the input that is its gradient.
 };
 
@@ -88,7 +103,8 @@ class Attention {
  public:
   Attention(const Node& node, int threads)
       : g_(node),
-        block_rows_(BlockRows(g_.queries, g_.keys)),
+        mask_(node, {g_.batches, g_.heads, g_.queries, g_.keys}),
+        block_rows_(BlockRows(g_.queries, g_.keys, mask_.has_band())),
         blocks_(CeilDiv(g_.queries, block_rows_)),
         stride_(ScoreStride(g_.keys)),
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
@@ -98,12 +114,6 @@ class Attention {
         hides_(node.attrs().GetBool("hides")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         trims_(node.attrs().GetBool(op::kTrims)),
-        has_mask_(node.input(g_.mask).scalar() != 0.0),
-        mask_has_rows_(node.input(g_.mask).dim(3) == g_.keys),
-        mask_stride_(node.input(g_.mask).dim(2) == 1 ? 0 : g_.keys),
-        mask_(host::Strided::Broadcast(
-            node.input(g_.mask).shape(),
-            {g_.batches, g_.heads, g_.queries, g_.keys})),
         gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
               /*threads=*/1),
         split_(SplitTasks(threads)),
@@ -123,7 +133,7 @@ class Attention {
       for (int64_t i = begin * blocks_per_task; i < end * blocks_per_task;
            ++i) {
         Block block = BlockAt(args, part, i);
-        if (trims_) Trim(block);
+        Trim(block);
         const Block next = BlockAt(args, part, std::min(i + 1, last));
         g_.is_gradient ? Backward(block, next) : Forward(block, next);
       }
@@ -131,14 +141,9 @@ class Attention {
   }
 
  private:
-  struct Block {
+  struct Block : ScoreBlock {
     const KernelArgs& args;
     int part;
-    int64_t batch;
-    int64_t head;
-    int64_t first;  // Query.
-    int64_t rows;
-    int64_t keys;  // The first so many.
   };
 
   using Areas = absl::Span<const Area>;
@@ -158,21 +163,19 @@ class Attention {
 
   Block BlockAt(const KernelArgs& args, int part, int64_t index) const {
     const int64_t first = index % blocks_ * block_rows_;
-    return {args,
-            part,
-            index / blocks_ / g_.heads,
-            index / blocks_ % g_.heads,
-            first,
-            std::min(block_rows_, g_.queries - first),
-            g_.keys};
+    return {{index / blocks_ / g_.heads, index / blocks_ % g_.heads, first,
+             std::min(block_rows_, g_.queries - first), 0, g_.keys},
+            args,
+            part};
   }
 
-  // Of the block's queries, or of all the keys of its head.
+  // Of the block's queries, or of its keys.
   int64_t OffsetOf(const Block& block, const Place& place) const {
     const int64_t token = place.has_keys
-                              ? block.batch * g_.keys
+                              ? block.batch * g_.keys + block.start
                               : block.batch * g_.queries + block.first;
-    return token * place.stride + place.offset + block.head * place.width;
+    return token * place.stride + place.offset +
+           block.head / place.group * place.width;
   }
   Matrix In(const Block& block, const Place& place) const {
     return {block.args.in<float>(place.index) + OffsetOf(block, place),
@@ -186,7 +189,7 @@ class Attention {
   // apart, so the processor does not foresee them.
   Area Cold(const Block& block, const Place& place, const float* data) const {
     if (place.has_keys && block.first > 0) return {};
-    return {data, place.stride, place.has_keys ? g_.keys : block.rows,
+    return {data, place.stride, place.has_keys ? block.keys : block.rows,
             place.width};
   }
   Area ColdIn(const Block& block, const Place& place) const {
@@ -203,10 +206,10 @@ class Attention {
            g_.keys;
   }
 
-  // Drops the last keys if no query sees them, and the last queries if they
-  // have no gradient. What the block then leaves unwritten is zero.
+  // Drops the keys that no query sees, and the last queries if they have no
+  // gradient. What the block then leaves unwritten is zero.
   void Trim(Block& block) const {
-    if (has_mask_ && mask_has_rows_) block.keys = VisibleKeys(block);
+    mask_.Narrow(MaskOf(block), block);
     if (!g_.is_gradient) return;
     const auto clear = [&](const Place& place, int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
@@ -218,44 +221,22 @@ class Attention {
       return std::all_of(dy, dy + g_.y.width, [](float x) { return x == 0; });
     };
     const int64_t rows = block.rows;
-    while (block.rows > 1 && is_zero(block.rows - 1)) --block.rows;
+    while (trims_ && block.rows > 1 && is_zero(block.rows - 1)) --block.rows;
     clear(g_.q, block.rows, rows);
     if (block.first > 0) return;
-    clear(g_.k, block.keys, g_.keys);
-    clear(g_.v, block.keys, g_.keys);
+    for (const Place& place : {g_.dk, g_.dv}) {
+      clear(place, -block.start, 0);
+      clear(place, block.keys, g_.keys - block.start);
+    }
   }
 
-  // Comparing with the first key spares a search for the highest.
-  int64_t VisibleKeys(const Block& block) const {
-    const Matrix mask = Mask(block, nullptr);
-    int64_t visible = 1;
-    for (int64_t row = mask.stride == 0 ? 1 : block.rows; row-- > 0;) {
-      const float* terms = mask.From(row, 0).data;
-      int64_t end = g_.keys;
-      while (end > visible && terms[end - 1] - terms[0] <= -op::kHidingGap)
-        --end;
-      visible = end;
-    }
-    return visible;
+  const float* MaskOf(const Block& block) const {
+    return block.args.in<float>(g_.mask);
   }
 
   void Multiply(const Block& block, const Product& product, Areas later) const {
     gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part),
               {.later = later});
-  }
-
-  // What to add to the scores. A mask without rows is spread out in `scores`.
-  Matrix Mask(const Block& block, float* scores) const {
-    if (!has_mask_) return {};
-    const float* mask = block.args.in<float>(g_.mask);
-    if (mask_has_rows_) {
-      return {mask + mask_.OffsetOf(FirstScore(block, 0)), mask_stride_};
-    }
-    for (int64_t row = 0; row < block.rows; ++row) {
-      std::fill_n(scores + row * stride_, g_.keys,
-                  mask[mask_.OffsetOf(FirstScore(block, row))]);
-    }
-    return {scores, stride_};
   }
 
   int64_t KeptOffset(const Block& block) const {
@@ -286,7 +267,7 @@ class Attention {
               .c = scores,
               .c_stride = stride_,
               .scale = scale_,
-              .addend = Mask(block, scores)},
+              .addend = mask_.Terms(MaskOf(block), block, scores, stride_)},
              later);
   }
 
@@ -301,10 +282,8 @@ class Attention {
 
   void FillHidden(const Block& block, float value, float* rows) const {
     for (int64_t row = 0; row < block.rows; ++row) {
-      const float* mask = block.args.in<float>(g_.mask) +
-                          mask_.OffsetOf(FirstScore(block, row));
       for (int64_t key = 0; key < block.keys; ++key) {
-        if (mask[mask_has_rows_ ? key : 0] == kHidden) {
+        if (mask_.Term(MaskOf(block), block, row, key) == kHidden) {
           rows[row * stride_ + key] = value;
         }
       }
@@ -336,8 +315,9 @@ class Attention {
     if (ratio_ == 0) return from;
     const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
     for (int64_t row = 0; row < block.rows; ++row) {
-      rows_.dropout(stream, offset_ + FirstScore(block, row), ratio_,
-                    from + row * stride_, to + row * stride_, block.keys);
+      rows_.dropout(stream, offset_ + FirstScore(block, row) + block.start,
+                    ratio_, from + row * stride_, to + row * stride_,
+                    block.keys);
     }
     return to;
   }
@@ -394,16 +374,16 @@ class Attention {
               .b = In(block, g_.v).Transposed(),
               .c = d_scores,
               .c_stride = stride_},
-             {Kept(block), ColdOut(block, g_.v)});
+             {Kept(block), ColdOut(block, g_.dv)});
     Drop(block, d_scores, d_scores);
     rows_.softmax_grad(p, d_scores, d_scores,
                        {block.rows, block.keys, stride_});
     if (hides_ && IsSpoilt(block, d_scores)) FillHidden(block, 0, d_scores);
-    AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.v,
+    AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.dv,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
     WeighKeyRows(block, d_scores, scale_, g_.k, g_.q,
-                 {ColdIn(block, g_.q), ColdOut(block, g_.k)});
-    AddToKeyRows(block, d_scores, scale_, g_.q, g_.k,
+                 {ColdIn(block, g_.q), ColdOut(block, g_.dk)});
+    AddToKeyRows(block, d_scores, scale_, g_.q, g_.dk,
                  {ColdIn(next, g_.y), ColdIn(next, g_.v),
                   g_.keeps ? Area() : ColdIn(next, g_.q),
                   g_.keeps ? Area() : ColdIn(next, g_.k)});
@@ -411,6 +391,7 @@ class Attention {
 
   RowRoutines rows_ = GetRowRoutines();
   Geometry g_;
+  AttentionMask mask_;
   int64_t block_rows_;
   int64_t blocks_;
   int64_t stride_;  // Of the scores.
@@ -421,10 +402,6 @@ class Attention {
   bool hides_;
   bool zero_masked_rows_;
   bool trims_;
-  bool has_mask_;
-  bool mask_has_rows_;
-  int64_t mask_stride_;
-  host::Strided mask_;
   Gemm gemm_;
   Split split_;
   host::ScratchLayout layout_;

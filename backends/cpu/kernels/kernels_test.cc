@@ -114,6 +114,19 @@ Cases Movement() {
 
 Cases Rows() {
   Cases cases;
+  Expand(
+      cases,
+      GraphOf(
+          "x: f32[$0,$1], s: f32[$1], dy: f32[$0,$1]",
+          R"(y = rms_norm(x, s) epsilon=0.01 dx = rms_norm_grad(x, s, dy) epsilon=0.01
+                    g = gate(x, s) dg, ds = gate_grad(x, s, dy))",
+          "y, dx, g, dg, ds"),
+      Matrices());
+  Expand(
+      cases,
+      GraphOf("x: f32[2,$0,3,$1], c: f32[$0,1,$1], s: f32[$0,1,$1]",
+              "y = rotary(x, c, s) z = rotary(y, c, s) transposed=1", "y, z"),
+      {{0, 2}, {1, 2}, {5, 22}, {301, 64}});
   for (const char* op : {"sum", "max", "min"}) {
     for (const char* axes : {"[0]", "[1]", "[2]", "[0,2]", "[0,1,2]"}) {
       Expand(cases,
@@ -210,6 +223,32 @@ Cases Attention() {
          {1, 37, 16, 16},
          {13, 21, 5, 9},
          {101, 701, 3, 2}});
+  }
+  // Shared heads, and bands whose outside is hidden for all queries or for
+  // some.
+  for (const char* outside : {"-inf", "-30000", "-1"}) {
+    for (const char* attributes :
+         {"zero_masked_rows=1",
+          "zero_masked_rows=1 hides=1 trims=1 ratio=0.2"}) {
+      Expand(cases,
+             GraphOf("q: f32[2,$0,4,5], k: f32[2,$1,2,5], v: f32[2,$1,2,9], "
+                     "dy: f32[2,$0,4,9]",
+                     absl::StrFormat(R"(j = iota() size=$1
+        first = less(j, i64[2,1,1,1]{0,$4}) last = less(i64[2,1,1,1]{$5,999}, j) hide = or(first, last)
+        far = broadcast(f32[]{%s}) shape=[2,1,1,$1] near = select(hide, f32[]{-inf}, f32[]{0})
+        m = concat(far, near, far) axis=2
+        y = attention(q, k, v, m, i64[]{3}) scale=0.4 band=[$2,$3] %s
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, dy) scale=0.4 band=[$2,$3] %s)",
+                                     outside, attributes, attributes),
+                     "y, dq, dk, dv"),
+             // Rounding at -30000 would show in a query that sees nothing else.
+             outside == std::string("-30000")
+                 ? std::vector<Ints>{{101, 101, -101, 0, 0, 70},
+                                     {60, 170, 90, 110, 0, 999}}
+                 : std::vector<Ints>{{5, 5, -5, 0, 2, 3},
+                                     {101, 101, -101, 0, 55, 70},
+                                     {110, 170, 41, 60, 9, 150}});
+    }
   }
   // Padding, and a causal mask, of queries whose second half has no gradient.
   for (const char* hidden : {"less(ends, j)", "less(i, j)"}) {

@@ -9,8 +9,10 @@
 #include "backends/cpu/threads.h"
 #include "backends/host/random.h"
 #include "backends/host/scratch.h"
+#include "backends/host/strided.h"
 #include "core/base/rounding.h"
 #include "core/base/status.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/vocabulary.h"
 #include "patterns/padding/vocabulary.h"
 
@@ -140,6 +142,35 @@ Kernel PrepareLayerNormGrad(const Node& node, const KernelContext& context) {
   return {run, layout.bytes()};
 }
 
+Kernel PrepareRmsNorm(const Node& node, const KernelContext& context) {
+  const auto epsilon = static_cast<float>(node.attrs().GetFloat("epsilon"));
+  return ForEachRow(node, context, [epsilon](const Row& row) {
+    row.routines.rms_norm(row.In(0), row.args.in<float>(1), epsilon, row.Out(),
+                          row.size);
+  });
+}
+
+Kernel PrepareRmsNormGrad(const Node& node, const KernelContext& context) {
+  const auto epsilon = static_cast<float>(node.attrs().GetFloat("epsilon"));
+  return ForEachRow(node, context, [epsilon](const Row& row) {
+    row.routines.rms_norm_grad(row.In(0), row.args.in<float>(1), epsilon,
+                               row.In(2), row.Out(), row.size);
+  });
+}
+
+Kernel PrepareRotary(const Node& node, const KernelContext& context) {
+  return ForEachRow(
+      node, context,
+      [tables = host::Strided::Broadcast(node.input(1).shape(),
+                                         node.input().shape()),
+       transposed = node.attrs().GetBool("transposed")](const Row& row) {
+        const int64_t offset = tables.OffsetOf(row.index * row.size);
+        row.routines.rotate(row.In(0), row.args.in<float>(1) + offset,
+                            row.args.in<float>(2) + offset, transposed,
+                            row.Out(), row.size);
+      });
+}
+
 constexpr double kCyclesPerDraw = 1;
 
 Kernel PrepareRandom(const Node& node, const KernelContext& context) {
@@ -204,6 +235,9 @@ void AddRowKernels(Registry& registry) {
   add(op::kCrossEntropyGrad, PrepareCrossEntropyGrad);
   add(op::kLayerNorm, PrepareLayerNorm);
   add(op::kLayerNormGrad, PrepareLayerNormGrad);
+  add(op::kRmsNorm, PrepareRmsNorm);
+  add(op::kRmsNormGrad, PrepareRmsNormGrad);
+  add(op::kRotary, PrepareRotary);
   add(op::kRandom, PrepareRandom);
   add(op::kDropout, PrepareDropout);
   add(op::kDropoutRows, PrepareDropoutRows);

@@ -50,7 +50,7 @@ bool MultipliesNarrow(const Backend& backend, const Node& product);
 void AddChannelsLast(Registry& registry);
 
 // The pass that drops large outputs of GELU until the backward pass needs them.
-void AddGeluRepeating(Registry& registry);
+void AddRepeating(Registry& registry);
 
 // The pass that keeps narrow operands narrow until they are read.
 void AddLateWidening(Registry& registry);

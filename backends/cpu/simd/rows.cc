@@ -248,6 +248,58 @@ void LayerNormGrad(const float* x, const float* scale, Moments moments,
   });
 }
 
+float InverseRms(const float* x, float epsilon, int64_t size) {
+  const float squares = Fold<SumOf>(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec element = part.Load(x + i);
+    return element * element;
+  });
+  return 1 / std::sqrt(squares / static_cast<float>(size) + epsilon);
+}
+
+void RmsNorm(const float* x, const float* scale, float epsilon, float* y,
+             int64_t size) {
+  const float inverse = InverseRms(x, epsilon, size);
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    part.Store(part.Load(x + i) * Splat(inverse) * part.Load(scale + i), y + i);
+  });
+}
+
+// As above, without the means that centring brings.
+void RmsNormGrad(const float* x, const float* scale, float epsilon,
+                 const float* dy, float* dx, int64_t size) {
+  const float inverse = InverseRms(x, epsilon, size);
+  const float along = Fold<SumOf>(size,
+                                  [=](int64_t i, auto part) HWY_ATTR {
+                                    return part.Load(dy + i) *
+                                           part.Load(scale + i) *
+                                           (part.Load(x + i) * Splat(inverse));
+                                  }) /
+                      static_cast<float>(size);
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec n = part.Load(x + i) * Splat(inverse);
+    const Vec g = part.Load(dy + i) * part.Load(scale + i);
+    part.Store(hn::NegMulAdd(n, Splat(along), g) * Splat(inverse), dx + i);
+  });
+}
+
+void Rotate(const float* x, const float* cosines, const float* sines,
+            bool transposed, float* y, int64_t size) {
+  const int64_t half = size / 2;
+  const float* of_v = transposed ? sines + half : sines;
+  const float* of_u = transposed ? sines : sines + half;
+  ForEachVector(half, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec sign = Splat(transposed ? -1 : 1);
+    const Vec u = part.Load(x + i);
+    const Vec v = part.Load(x + half + i);
+    part.Store(hn::NegMulAdd(v * sign, part.Load(of_v + i),
+                             u * part.Load(cosines + i)),
+               y + i);
+    part.Store(hn::MulAdd(u * sign, part.Load(of_u + i),
+                          v * part.Load(cosines + half + i)),
+               y + half + i);
+  });
+}
+
 void AddProducts(const float* x, int64_t x_stride, const float* z, int64_t rows,
                  float* sums, int64_t size) {
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
@@ -312,6 +364,9 @@ RowRoutines MakeRowRoutines() {
           .cross_entropy_grad = CrossEntropyGrad,
           .layer_norm = LayerNorm,
           .layer_norm_grad = LayerNormGrad,
+          .rms_norm = RmsNorm,
+          .rms_norm_grad = RmsNormGrad,
+          .rotate = Rotate,
           .add_products = AddProducts,
           .claim_maximum = ClaimMaximum,
           .random = Random,

@@ -57,6 +57,14 @@ struct RowRoutines {
                           const float* dy, float* dx, float* dscale,
                           float* dbias, int64_t size);
 
+  void (*rms_norm)(const float* x, const float* scale, float epsilon, float* y,
+                   int64_t size);
+  void (*rms_norm_grad)(const float* x, const float* scale, float epsilon,
+                        const float* dy, float* dx, int64_t size);
+
+  void (*rotate)(const float* x, const float* cosines, const float* sines,
+                 bool transposed, float* y, int64_t size);
+
   // Adds to `sums` the products of the columns of z, which has `size` of them,
   // and of x, whose rows are `x_stride` apart.
   void (*add_products)(const float* x, int64_t x_stride, const float* z,

@@ -8,7 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "core/base/file.h"
-#include "core/base/internal/machine_memory.h"
+#include "core/base/machine_memory.h"
 #include "core/model/internal/hub_cache.h"
 
 namespace benday {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/base/internal/machine_memory.h"
+#include "core/base/machine_memory.h"
 
 namespace benday {
 

@@ -32,7 +32,7 @@ def split_json(text: str, path: Path) -> tuple[list[str], list[Record]]:
     keys: dict[str, None] = {}
     rows: list[Record] = []
     form, absent = None, Absent()
-    for line, row in progress("reading", _values(text, path)):
+    for line, row in progress("reading", values(text, path)):
         form = form or type(row)
         if type(row) is not form:
             raise Error(f"line {line} of '{path}' has another form than line {rows[0].line}")
@@ -53,13 +53,17 @@ def _padded(row: Record, width: int) -> list[str]:
     return [*row.fields, *[Absent()] * (width - len(row.fields))]
 
 
-def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
-    """Each with its line. Numbers stay as they are spelled, so that 1.10 is not 1.1."""
+class Number(str):
+    """As it is spelled, so that 1.10 is not 1.1."""
+
+
+def values(text: str, path: Path) -> Iterator[tuple[int, object]]:
+    """Each with its line."""
     lines_of_arrays = re.search(r"\]\s*\n\s*\[", text)
     if text.lstrip().startswith("[") and text.rstrip().endswith("]") and not lines_of_arrays:
         text = text.replace("[", " ", 1).rstrip()[:-1]
     decoder = json.JSONDecoder(
-        strict=False, parse_int=str, parse_float=str, parse_constant={"NaN": None}.get
+        strict=False, parse_int=Number, parse_float=Number, parse_constant={"NaN": None}.get
     )
     line, start, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):

@@ -10,12 +10,19 @@ from contextlib import redirect_stderr
 from typing import NoReturn
 
 import benday
-from benday._cli import bench, inspect, plugins, profile, run, train
+from benday._cli import bench, generate, inspect, plugins, profile, run, train
 from benday._cli.output import note, wants_traceback
 from benday._printable import printable
 from benday._stderr import tolerant_stderr
 
-_COMMANDS = {"train": train, "run": run, "inspect": inspect, "profile": profile, "bench": bench}
+_COMMANDS = {
+    "train": train,
+    "run": run,
+    "generate": generate,
+    "inspect": inspect,
+    "profile": profile,
+    "bench": bench,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -13,6 +13,7 @@ from benday import _hub, _native
 from benday._checks import Error
 from benday._cli.output import listed, note
 from benday._loading import load_model
+from benday.models import _decoder
 from benday.models.bert._checkpoint import Pretrained, Task, load, locate
 
 # Metadata that lets a trained file work alone.
@@ -21,6 +22,7 @@ OUTPUT_KEY = "benday.output"
 TOKENIZER_KEY = "benday.tokenizer"
 PROBLEM_KEY = "benday.problem_type"
 POSITION_KEY = "benday.first_position"
+TEMPLATE_KEY = "benday.chat_template"
 
 # As config.json spells them.
 Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
@@ -29,7 +31,10 @@ MULTI_LABEL: Problem = "multi_label_classification"
 REGRESSION: Problem = "regression"
 
 _MODEL_FILES = ["model.onnx", "onnx/model.onnx"]
-_SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_SIDE_FILES = [
+    *["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"],
+    *["chat_template.jinja", "generation_config.json", "genai_config.json"],
+]
 _CHECKPOINT_FILES = ["*.safetensors", "*.safetensors.index.json", "vocab.txt", "added_tokens.json"]
 _TUNED_FOR: dict[str, Task] = {
     "BertForSequenceClassification": "classification",
@@ -91,16 +96,19 @@ class ModelFile:
         for_text: bool = False,
     ) -> None:
         self.name = name
+        self._training = training
+        decoder = None if file or task else _decoder_checkpoint(name)
         if file is None:
-            self.path = _preferred_checkpoint(name, task, for_text) or _locate(name)
+            self.path = decoder or _preferred_checkpoint(name, task, for_text) or _locate(name)
         else:
             self.path = _locate_file(name, file)
         self.checkpoint: Pretrained | None = None
-        if self.path.is_dir():
+        self._is_decoder_checkpoint = decoder is not None
+        if self.path.is_dir() and not decoder:
             self.checkpoint = _load_checkpoint(self.path, task, training, seed)
         elif task:
             raise Error(f"--task is for a BERT checkpoint, and '{self.path}' is taken for ONNX")
-        self.native = load_model(self.checkpoint or self.path, training=training)
+        self.native = self.read_again()
         self.inputs = [Value(*value) for value in self.native.inputs()]
         self.outputs = [Value(*value) for value in self.native.outputs()]
         self._map_keys: list[str] = []
@@ -113,6 +121,21 @@ class ModelFile:
         self.inputs_without_rows = self.native.inputs_without_rows()
         if not self.outputs:
             raise Error(f"'{name}' has no outputs")
+
+    def read_again(self) -> _native.Model:
+        source = _decoder.load(self.path) if self._is_decoder_checkpoint else self.checkpoint
+        return load_model(source or self.path, training=self._training)
+
+    def predicts_tokens(self) -> bool:
+        """Whether it is a language model, by its cache or by what is kept with it."""
+        logits = next((value for value in self.outputs if value.name == "logits"), None)
+        names = [value.name for value in self.inputs]
+        if logits is None or len(logits.shape or "...") != 3 or "input_ids" not in names:
+            return False
+        if TEMPLATE_KEY in self.metadata or any(n.startswith("past_key_values.") for n in names):
+            return True
+        architectures = str(self.settings("config.json").get("architectures"))
+        return "ForCausalLM" in architectures or "GPT2LMHeadModel" in architectures
 
     def output(self, name: str | None = None) -> Value:
         """By default, the one that was trained, or else the first."""
@@ -197,6 +220,20 @@ def _external_data(model: Path) -> list[Path]:
     return [model.parent / name for name in _native.external_data_names(bytes(model))]
 
 
+def _decoder_checkpoint(name: str) -> Path | None:
+    """It comes before an ONNX file beside it, unless it is no language model."""
+    if not Path(name).is_dir() and not _hub.is_id(name):
+        return None
+    folder = Path(name) if Path(name).is_dir() else _hub.download(name, ["config.json"])
+    config = read_settings(folder / "config.json") if (folder / "config.json").is_file() else {}
+    kinds = str(config.get("architectures") or "ForCausalLM")
+    if config.get("model_type") not in _native.decoder_types() or "ForCausalLM" not in kinds:
+        return None
+    if not Path(name).is_dir():
+        folder = _download(name, [], _decoder.CHECKPOINT_FILES)
+    return folder if any(folder.glob("model*.safetensors")) else None
+
+
 def _preferred_checkpoint(name: str, task: Task | None, for_text: bool) -> Path | None:
     """One whose ONNX file, if it has any, would have the wrong head."""
     if not (task or for_text) or not (Path(name).is_dir() or _hub.is_id(name)):
@@ -239,10 +276,10 @@ def _locate_file(name: str, file: str) -> Path:
     )
 
 
-def _download(name: str, files: list[str]) -> Path:
+def _download(name: str, files: list[str], patterns: Sequence[str] = ()) -> Path:
     folders = {".", *(str(Path(file).parent) for file in files)}
     beside = [Path(folder, file).as_posix() for folder in sorted(folders) for file in _SIDE_FILES]
-    return _hub.download(name, [glob.escape(file) for file in files + beside])
+    return _hub.download(name, [*map(glob.escape, files + beside), *patterns])
 
 
 def _with_external_data(name: str, folder: Path, model: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from benday import optim
 from benday._checks import Error
+from benday._lora import LoRA
 
 
 def positive(text: str) -> int:
@@ -51,9 +52,16 @@ def add_shape_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_tokenizer_argument(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--tokenizer", type=Path, metavar="FILE", help="default: the model's tokenizer.json"
+    )
+
+
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("text").add_argument
-    add("--tokenizer", type=Path, metavar="FILE", help="default: the model's tokenizer.json")
+    group = parser.add_argument_group("text")
+    add = group.add_argument
+    add_tokenizer_argument(group)
     add("--max-length", type=positive, metavar="N", help="tokens to keep of each row")
     add(
         "--text-column",
@@ -86,6 +94,10 @@ def refuse_given(args: argparse.Namespace, names: list[str], reason: str) -> Non
 TRAINER_ARGUMENTS = [
     "output",
     "num_classes",
+    "lora",
+    "lora_targets",
+    "lora_dropout",
+    "adapter",
     "train",
     "freeze",
     "optimizer",
@@ -100,9 +112,25 @@ TRAINER_ARGUMENTS = [
 
 def add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the training step").add_argument
-    add("--loss", help="a tensor of the model, cross_entropy, binary_cross_entropy, mse or l1")
+    add(
+        "--loss",
+        help="a tensor of the model, cross_entropy, binary_cross_entropy, mse, l1 or next_token",
+    )
     add("--output", metavar="NAME", help="the output that the loss is of (default: the first)")
     add("--num-classes", type=positive, metavar="N", help="give the model a new last layer")
+    add(
+        "--lora", type=positive, metavar="RANK", help="train low-rank branches, and freeze the rest"
+    )
+    add(
+        "--lora-targets", action="extend", nargs="+", metavar="GLOB", help="the layers that get one"
+    )
+    add("--lora-dropout", type=float, metavar="X", help="on their inputs (default: 0)")
+    add(
+        "--adapter",
+        type=Path,
+        metavar="FOLDER",
+        help="instead of --lora: one of PEFT's to start from",
+    )
     for name, verb in [("train", "train, and no others"), ("freeze", "leave as they are")]:
         purpose = f"initializers to {verb}, by name or pattern"
         add(f"--{name}", action="extend", nargs="+", metavar="GLOB", help=purpose)
@@ -120,6 +148,16 @@ def add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory-budget", type=byte_count, metavar="SIZE", help="a bound, such as 600MB")
 
 
+def lora_of(args: argparse.Namespace) -> LoRA | None:
+    if args.adapter:
+        refuse_given(args, ["lora", "lora_targets"], "is decided by the --adapter")
+        return LoRA(dropout=args.lora_dropout or 0, adapter=args.adapter)
+    if args.lora:
+        return LoRA(args.lora, 2 * args.lora, args.lora_dropout or 0, args.lora_targets)
+    refuse_given(args, ["lora_targets", "lora_dropout"], "needs --lora")
+    return None
+
+
 def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dict[str, Any]:
     """Trainer's keyword arguments."""
     decay = {} if args.weight_decay is None else {"weight_decay": args.weight_decay}
@@ -130,6 +168,7 @@ def trainer_options(args: argparse.Namespace, lr: float | optim.Schedule) -> dic
         "precision": args.precision or "float32",
         "output": args.output,
         "num_classes": args.num_classes,
+        "lora": lora_of(args),
         "train": args.train,
         "freeze": args.freeze or (),
         "clip_norm": 1.0 if args.clip_norm is None else args.clip_norm or None,

@@ -6,6 +6,7 @@ import benday
 from benday._cli import options
 from benday._cli.models import ModelFile, describe_type
 from benday._cli.shapes import examples_for
+from benday._cli.tasks import default_loss
 
 _HALVES = ("float16", "bfloat16")
 
@@ -37,7 +38,7 @@ def make_program(
 ) -> benday.Trainer | benday.Runner:
     if not is_training(args):
         return make_runner(model, args, device)
-    settings = {"loss": args.loss or "cross_entropy", "device": device}
+    settings = {"loss": default_loss(model, args) or "cross_entropy", "device": device}
     return trainer(model.native, **options.trainer_options(args, 0) | settings)
 
 

@@ -14,6 +14,10 @@ Shapes = Sequence[tuple[str, tuple[int, ...]]]
 # For a dynamic axis, other than the first, that nobody has sized.
 _ASSUMED_SIZE = 128
 
+# The axes of a decoder's cache, and of its mask.
+_PAST = "past_sequence_length"
+_PAST_AND_NEW = (f"{_PAST} + sequence_length", f"{_PAST} + 1", "total_sequence_length")
+
 
 def zeros_for(inputs: Sequence[Value], shapes: Shapes, parts: int = 1) -> Arrays:
     """Sizing one input sizes the axes of the same names in the others.
@@ -38,12 +42,19 @@ def zeros_for(inputs: Sequence[Value], shapes: Shapes, parts: int = 1) -> Arrays
 
     def size_of(index: int, axis: int | str) -> int:
         assumed = _ASSUMED_SIZE if index else parts
+        if axis == _PAST:
+            assumed = 0
+        elif axis in _PAST_AND_NEW:
+            assumed = size_of(index, _PAST) + size_of(index, "sequence_length")
         return axis if isinstance(axis, int) else sizes.get(axis, assumed) if axis else assumed
 
     given = {name: shape for name, shape in shapes if name in declared}
     arrays = {}
     for value in inputs:
         whole = list(given.get(value.name) or (size_of(*a) for a in enumerate(value.shape or ())))
+        if value.name == "use_cache_branch":
+            arrays[value.name] = np.array([sizes.get(_PAST, 0) > 0])
+            continue
         if value.fixed_size(0) is not None:
             whole[0] *= parts
         dtype = "float32" if value.dtype in ("", "bfloat16") else value.dtype

@@ -25,8 +25,11 @@ from benday._cli.output import listed, note
 from benday._cli.tables import Table, read_table
 from benday._cli.text import Encoder, TextBatches, layout_of
 from benday._cli.text_labels import REGRESSION_LOSSES, find_targets, without_unlabelled
+from benday._loop import ShuffledBatches
+from benday._trainer import Trainer
 from benday.loss import Builder, LossFunction, cross_entropy
 
+BATCH_SIZE = 32
 _STOCK_LOSSES = ("cross_entropy", "binary_cross_entropy", *REGRESSION_LOSSES)
 _ROWS_AHEAD = 50_000  # Tokenised before the first step, to tell the user if rows are cut.
 
@@ -39,8 +42,8 @@ _JOINT_LOSSES = [
 
 @dataclass
 class Task:
-    data: Arrays | TextBatches
-    validation: Arrays | TextBatches | None
+    data: Arrays | ShuffledBatches
+    validation: Arrays | ShuffledBatches | None
     rows: int
     validation_rows: int
     loss: str
@@ -50,6 +53,12 @@ class Task:
     loss_function: LossFunction | None = None  # If `loss` only describes it.
     kept_classes: list[int | None] | None = None  # For each new class, the old one that it is.
     problem: Problem | None = None
+    batch_size: int = BATCH_SIZE
+    epochs: int | None = None  # If the data decides the default.
+    figures: dict[str, int] = field(default_factory=dict)  # For --json.
+
+    def trainer(self, model: ModelFile, settings: dict[str, Any]) -> Trainer:
+        return Trainer(model.native, **settings)
 
     def adopt(self, choice: Choice) -> None:
         self.classes, self.kept_classes = choice.classes, choice.kept
@@ -61,10 +70,16 @@ class Task:
         return {"loss": self.loss_function or self.loss, "num_classes": self.num_classes, **kept}
 
 
-def find_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Task:
+def find_task(model: ModelFile, args: argparse.Namespace) -> Task:
     if args.validation and is_arrays(args.validation) != is_arrays(args.data):
         raise Error("the data and the validation data must both be arrays, or both be text")
+    if default_loss(model, args) == "next_token" and not is_arrays(args.data):
+        from benday._cli.language.task import language_task  # Which builds on Task.
+
+        return language_task(model, args)
+    batch_size = args.batch_size or BATCH_SIZE
     task = _array_task(model, args) if is_arrays(args.data) else _text_task(model, args, batch_size)
+    task.batch_size = batch_size
     if task.classes:
         note(f"classes: {listed(task.classes, 20)}")
     # Names from an earlier run or a config.json must not outlive the layer that they describe.
@@ -75,6 +90,12 @@ def find_task(model: ModelFile, args: argparse.Namespace, batch_size: int) -> Ta
     if problem := task.problem or model.problem():
         task.metadata[PROBLEM_KEY] = problem
     return task
+
+
+def default_loss(model: ModelFile, args: argparse.Namespace) -> str | None:
+    """As far as it is known without the data."""
+    is_as_it_is = not (args.num_classes or args.output or _own_loss(model))
+    return args.loss or ("next_token" if is_as_it_is and model.predicts_tokens() else None)
 
 
 def _trained_output(model: ModelFile, args: argparse.Namespace) -> Value:
@@ -111,7 +132,9 @@ def _array_task(model: ModelFile, args: argparse.Namespace) -> Task:
     options.refuse_text_arguments(args)
     data = read_arrays(args.data)
     rows = count_rows(data, args.data, model.inputs_without_rows)
-    task = Task(data, None, rows, 0, args.loss or _own_loss(model) or "", args.num_classes)
+    task = Task(
+        data, None, rows, 0, default_loss(model, args) or _own_loss(model) or "", args.num_classes
+    )
     files = {args.data: data}
     if args.validation:
         task.validation = files.setdefault(args.validation, read_arrays(args.validation))

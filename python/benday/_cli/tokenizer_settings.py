@@ -26,8 +26,11 @@ class Settings:
     first_position: int
 
 
-def load_tokenizer(model: ModelFile, path: Path | None, masked: bool) -> tuple[Any, Settings]:
-    """A trained file has its own, which then owes nothing to the files beside it."""
+def read_tokenizer(model: ModelFile, path: Path | None) -> tuple[Any, Path | None, dict[str, Any]]:
+    """With its file and its configuration.
+
+    A trained file has its own, which then owes nothing to the files beside it.
+    """
     from tokenizers import Tokenizer
 
     if path is None and TOKENIZER_KEY not in model.metadata:
@@ -49,10 +52,18 @@ def load_tokenizer(model: ModelFile, path: Path | None, masked: bool) -> tuple[A
         own = path.with_name(name)
         return read_settings(own if own.is_file() else model.beside(name))
 
-    config = model.settings("config.json") if path else {}
     # As in transformers, the map of special tokens is only what older checkpoints have instead.
     stated, special = beside("tokenizer_config.json"), beside("special_tokens_map.json")
-    stated = special | stated if "added_tokens_decoder" in stated else stated | special
+    return (
+        tokenizer,
+        path,
+        special | stated if "added_tokens_decoder" in stated else stated | special,
+    )
+
+
+def load_tokenizer(model: ModelFile, path: Path | None, masked: bool) -> tuple[Any, Settings]:
+    tokenizer, path, stated = read_tokenizer(model, path)
+    config = model.settings("config.json") if path else {}
     padding, truncation = tokenizer.padding or {}, tokenizer.truncation or {}
 
     first = _first_position(model, config)

@@ -1,4 +1,4 @@
-#include "core/base/internal/machine_memory.h"
+#include "core/base/machine_memory.h"
 
 #include <sys/resource.h>
 #include <unistd.h>

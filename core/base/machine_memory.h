@@ -1,7 +1,7 @@
 // How much memory the process can have.
 
-#ifndef BENDAY_CORE_BASE_INTERNAL_MACHINE_MEMORY_H_
-#define BENDAY_CORE_BASE_INTERNAL_MACHINE_MEMORY_H_
+#ifndef BENDAY_CORE_BASE_MACHINE_MEMORY_H_
+#define BENDAY_CORE_BASE_MACHINE_MEMORY_H_
 
 #include <cstdint>
 #include <string>
@@ -15,4 +15,4 @@ int64_t MachineMemoryBytes(const std::string& root = "/");
 
 }  // namespace benday
 
-#endif  // BENDAY_CORE_BASE_INTERNAL_MACHINE_MEMORY_H_
+#endif  // BENDAY_CORE_BASE_MACHINE_MEMORY_H_

@@ -1,9 +1,11 @@
 // (x - mean(x)) / sqrt(variance(x) + epsilon), as files before opset 17 have
-// it. The scale and the bias then join one at a time.
+// it, and x / sqrt(mean(x^2) + epsilon). The scale and the bias then join one
+// at a time.
 
 #include <cmath>
 #include <optional>
 
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
 #include "patterns/recognize/rules.h"
@@ -44,22 +46,22 @@ const Node* Divisor(const Node& node) {
   return inverse->ProducerOf(1, op::kSqrt);
 }
 
-// Makes a row that `node` applies to a layer_norm into its input `slot`.
-Value Absorb(OpBuilder b, const Node& node, int slot) {
+// Makes a row that `node` applies to a norm into its input `slot`.
+Value Absorb(OpBuilder b, const Node& node, op::Key key, int slot) {
   for (const int side : {0, 1}) {
-    const Node* norm = SoleProducer(node, side, op::kLayerNorm);
+    const Node* norm = SoleProducer(node, side, key);
     if (norm == nullptr || norm->output() != node.input(side)) continue;
     const Value row = node.input(1 - side);
     const int64_t width = norm->output().dim(-1);
     if (row.size() != width || row.dim(-1) != width ||
         node.output().type() != norm->output().type() ||
-        SplatOf(norm->input(2)) != 0 ||
+        (key == op::kLayerNorm && SplatOf(norm->input(2)) != 0) ||
         (slot == 1 && SplatOf(norm->input(1)) != 1)) {
       continue;
     }
     Values inputs = norm->inputs();
     inputs[slot] = b.Reshape(row, {width});
-    return b.Emit(op::kLayerNorm, inputs, norm->attrs());
+    return b.Emit(key, inputs, norm->attrs());
   }
   return {};
 }
@@ -81,8 +83,24 @@ Value LayerNorm(OpBuilder b, const Node& div_or_mul) {
                 {{"epsilon", *epsilon}});
 }
 
-Value LayerNormScale(OpBuilder b, const Node& mul) { return Absorb(b, mul, 1); }
+Value LayerNormScale(OpBuilder b, const Node& mul) {
+  return Absorb(b, mul, op::kLayerNorm, 1);
+}
 
-Value LayerNormBias(OpBuilder b, const Node& add) { return Absorb(b, add, 2); }
+Value LayerNormBias(OpBuilder b, const Node& add) {
+  return Absorb(b, add, op::kLayerNorm, 2);
+}
+
+Value RmsNorm(OpBuilder b, const Node& div_or_mul) {
+  const Value x = div_or_mul.input(0);
+  const std::optional<double> epsilon = EpsilonOf(Divisor(div_or_mul), x);
+  if (!epsilon || x.type() != div_or_mul.output().type()) return {};
+  return b.Emit(op::kRmsNorm, {x, b.Full({x.dtype(), {x.dim(-1)}}, 1)},
+                {{"epsilon", *epsilon}});
+}
+
+Value RmsNormScale(OpBuilder b, const Node& mul) {
+  return Absorb(b, mul, op::kRmsNorm, 1);
+}
 
 }  // namespace benday::recognize

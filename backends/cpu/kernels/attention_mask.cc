@@ -1,0 +1,131 @@
+#include "backends/cpu/kernels/attention_mask.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "backends/cpu/attention_ops.h"
+#include "patterns/padding/vocabulary.h"
+
+namespace benday::cpu {
+namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+enum BandRow : uint8_t { kBefore, kWithin, kAfter, kBandRows };
+
+bool IsFarBelow(float term, float other) {
+  return term - other <= -op::kHidingGap;
+}
+
+}  // namespace
+
+AttentionMask::AttentionMask(const Node& node, const Shape& scores)
+    : band_(node.attrs().GetInts("band")),
+      shape_({scores[0], scores[1], has_band() ? int64_t{kBandRows} : scores[2],
+              scores[3]}),
+      offsets_(host::Strided::Broadcast(node.input(MaskInput(node)).shape(),
+                                        shape_)),
+      trims_(node.attrs().GetBool(op::kTrims)),
+      is_zero_(node.input(MaskInput(node)).scalar() == 0.0),
+      has_keys_(node.input(MaskInput(node)).dim(3) == scores[3]),
+      has_queries_(node.input(MaskInput(node)).dim(2) > 1) {}
+
+const float* AttentionMask::Row(const float* mask, const ScoreBlock& block,
+                                int64_t row) const {
+  return mask + offsets_.OffsetOf(
+                    ((block.batch * shape_[1] + block.head) * shape_[2] + row) *
+                    shape_[3]);
+}
+
+void AttentionMask::Narrow(const float* mask, ScoreBlock& block) const {
+  if (has_band()) NarrowToBand(mask, block);
+  if (trims_ && !is_zero_ && has_keys_) DropLastKeys(mask, block);
+}
+
+// A query that sees nothing within the band attends to the keys outside it too.
+void AttentionMask::NarrowToBand(const float* mask, ScoreBlock& block) const {
+  const int64_t start = std::max<int64_t>(block.first + band_[0], 0);
+  const int64_t end = std::min(block.first + block.rows + band_[1], block.keys);
+  if (end <= start) return;
+  const float* before = Row(mask, block, kBefore);
+  const float* within = Row(mask, block, kWithin);
+  const float* after = Row(mask, block, kAfter);
+  float outside = kHidden;
+  for (int64_t key = 0; key < start; ++key)
+    outside = std::max(outside, before[key]);
+  for (int64_t key = end; key < block.keys; ++key)
+    outside = std::max(outside, after[key]);
+  int64_t seen = -1;
+  int64_t key = start;
+  for (int64_t query = block.first;
+       outside != kHidden && query < block.first + block.rows; ++query) {
+    for (; key < std::min(query + band_[1] + 1, end); ++key) {
+      if (IsFarBelow(outside, within[key])) seen = key;
+    }
+    if (seen < std::max(query + band_[0], start)) return;
+  }
+  block.start = start;
+  block.keys = end - start;
+}
+
+// Comparing with the first key spares a search for the highest.
+void AttentionMask::DropLastKeys(const float* mask, ScoreBlock& block) const {
+  int64_t visible = 1;
+  const auto keep = [&](const float* terms, float first) {
+    int64_t end = block.keys;
+    while (end > visible && IsFarBelow(terms[block.start + end - 1], first))
+      --end;
+    visible = end;
+  };
+  if (has_band()) {
+    float first = -kHidden;
+    for (int64_t row = 0; row < block.rows; ++row)
+      first = std::min(first, Term(mask, block, row, 0));
+    for (const BandRow row : {kBefore, kWithin, kAfter})
+      keep(Row(mask, block, row), first);
+  } else {
+    for (int64_t row = has_queries_ ? block.rows : 1; row-- > 0;) {
+      const float* terms = Row(mask, block, block.first + row);
+      keep(terms, terms[0]);
+    }
+  }
+  block.keys = visible;
+}
+
+Matrix AttentionMask::Terms(const float* mask, const ScoreBlock& block,
+                            float* scores, int64_t stride) const {
+  if (is_zero_) return {};
+  if (has_band()) {
+    const float* before = Row(mask, block, kBefore) + block.start;
+    const float* within = Row(mask, block, kWithin) + block.start;
+    const float* after = Row(mask, block, kAfter) + block.start;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const int64_t own = block.first + row - block.start;
+      const int64_t low = std::clamp<int64_t>(own + band_[0], 0, block.keys);
+      const int64_t high =
+          std::clamp<int64_t>(own + band_[1] + 1, 0, block.keys);
+      float* to = std::copy_n(before, low, scores + row * stride);
+      to = std::copy(within + low, within + high, to);
+      std::copy(after + high, after + block.keys, to);
+    }
+    return {scores, stride};
+  }
+  if (has_keys_)
+    return {Row(mask, block, block.first), has_queries_ ? shape_[3] : 0};
+  for (int64_t row = 0; row < block.rows; ++row) {
+    std::fill_n(scores + row * stride, block.keys, Term(mask, block, row, 0));
+  }
+  return {scores, stride};
+}
+
+float AttentionMask::Term(const float* mask, const ScoreBlock& block,
+                          int64_t row, int64_t key) const {
+  const int64_t query = block.first + row;
+  key += block.start;
+  if (!has_band()) return Row(mask, block, query)[has_keys_ ? key : 0];
+  if (key - query < band_[0]) return Row(mask, block, kBefore)[key];
+  return Row(mask, block, key - query > band_[1] ? kAfter : kWithin)[key];
+}
+
+}  // namespace benday::cpu

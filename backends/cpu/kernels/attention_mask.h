@@ -1,0 +1,60 @@
+// The mask of an attention node, as its kernel reads it.
+
+#ifndef BENDAY_BACKENDS_CPU_KERNELS_ATTENTION_MASK_H_
+#define BENDAY_BACKENDS_CPU_KERNELS_ATTENTION_MASK_H_
+
+#include <cstdint>
+
+#include "backends/cpu/simd/matrix.h"
+#include "backends/host/strided.h"
+#include "core/ir/graph.h"
+
+namespace benday::cpu {
+
+// Some queries of one head, and some of its keys.
+struct ScoreBlock {
+  int64_t batch;
+  int64_t head;
+  int64_t first;  // Query.
+  int64_t rows;
+  int64_t start;  // Key.
+  int64_t keys;
+};
+
+class AttentionMask {
+ public:
+  AttentionMask(const Node& node, const Shape& scores);
+
+  bool has_band() const { return !band_.empty(); }
+
+  // Leaves out the keys at either end that no query of the block sees.
+  void Narrow(const float* mask, ScoreBlock& block) const;
+
+  // What to add to the scores, which may have to be spread out in `scores`.
+  Matrix Terms(const float* mask, const ScoreBlock& block, float* scores,
+               int64_t stride) const;
+
+  // For a key that is counted from the block's first.
+  float Term(const float* mask, const ScoreBlock& block, int64_t row,
+             int64_t key) const;
+
+ private:
+  // Of a query or, with a band, one of the three.
+  const float* Row(const float* mask, const ScoreBlock& block,
+                   int64_t row) const;
+
+  void NarrowToBand(const float* mask, ScoreBlock& block) const;
+  void DropLastKeys(const float* mask, ScoreBlock& block) const;
+
+  Ints band_;
+  Shape shape_;  // That the mask broadcasts to.
+  host::Strided offsets_;
+  bool trims_;
+  bool is_zero_;
+  bool has_keys_;
+  bool has_queries_;
+};
+
+}  // namespace benday::cpu
+
+#endif  // BENDAY_BACKENDS_CPU_KERNELS_ATTENTION_MASK_H_

@@ -1,0 +1,51 @@
+// The keys and meanings of the composites that decoders are made of.
+
+#ifndef BENDAY_OPS_COMPOSITES_VOCABULARY_H_
+#define BENDAY_OPS_COMPOSITES_VOCABULARY_H_
+
+#include "core/base/status.h"
+#include "core/ir/graph.h"
+#include "ops/vocabulary.h"  // IWYU pragma: export
+
+namespace benday::op {
+
+// rms_norm(x: [..,N], scale: [N]) epsilon=E: x / sqrt(mean(x^2) + E) * scale.
+// rms_norm_grad(x, scale, dy) epsilon=E -> dx.
+// They may overwrite x and dy.
+inline constexpr Key kRmsNorm = "rms_norm";
+inline constexpr Key kRmsNormGrad = "rms_norm_grad";
+
+// rotary(x, cosines, sines) transposed=0: x * cosines + (-v, u) * sines, where
+// u and v are the halves of each row of x. The tables have one shape, which
+// broadcasts to that of x and has rows as long. With the flag, the transpose of
+// that linear map. May overwrite x.
+inline constexpr Key kRotary = "rotary";
+
+// gate(x, z): x * sigmoid(x) * z, and gate_grad(x, z, dy) -> dx, dz. Both are
+// elementwise.
+inline constexpr Key kGate = "gate";
+inline constexpr Key kGateGrad = "gate_grad";
+
+// linear_cross_entropy(x: [N,K], w, labels: i64[N]) transpose_b=0 rows=R
+//     -> losses: [N], slopes: [N,K]
+// The cross_entropy of matmul(x, w), and the gradient of each loss by its row
+// of x. It holds the logits of R rows at a time. Only x may need a gradient.
+inline constexpr Key kLinearCrossEntropy = "linear_cross_entropy";
+
+// What the mask of an attention with these `scores` must broadcast to.
+inline absl::StatusOr<Shape> MaskShape(const Attributes& attrs, Value mask,
+                                       Shape scores) {
+  if (!attrs.Has("band")) return scores;
+  const Ints band = attrs.GetInts("band");
+  if (band.size() != 2 || band[0] < -scores[2] || band[0] > band[1] ||
+      band[1] > scores[3] || mask.dim(-2) != 3 || mask.dim(-1) != scores[3]) {
+    return Invalid(
+        "a band needs two diagonals in order, and a mask of three rows");
+  }
+  scores[2] = 3;
+  return scores;
+}
+
+}  // namespace benday::op
+
+#endif  // BENDAY_OPS_COMPOSITES_VOCABULARY_H_

@@ -1,0 +1,86 @@
+"""The compiler finds a decoder's parts in an ordinary export, and its memory grows linearly."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from decoders import (
+    assert_close,
+    assert_trains_like,
+    batch_of,
+    loaded,
+    lora,
+    network,
+    runtime,
+    trainer_of,
+    with_peft,
+)
+from torch import nn
+
+import benday
+
+
+class Logits(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.model, self.lm_head = inner.model, inner.lm_head
+
+    def forward(self, ids, mask):
+        return self.lm_head(self.model(ids, mask, use_cache=False)[0])
+
+
+def ops_of(trainer, batch, after="simplify_recognized"):
+    return trainer._native.dump_ir(batch, after)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("length", [9, 300])
+def test_an_export_becomes_composites(attention, length, tmp_path):
+    model = network("mistral", sliding_window=70, attn_implementation=attention)
+    model.set_attn_implementation(attention)
+    example, names = batch_of(80, 5), ["input_ids", "attention_mask"]
+    torch.onnx.export(
+        Logits(model).eval(),
+        tuple(torch.tensor(example[name]) for name in names),
+        tmp_path / "m.onnx",
+        dynamo=False,
+        input_names=names,
+        output_names=["logits"],
+        dynamic_axes={name: [0, 1] for name in names},
+    )
+    trainer, batch = trainer_of(tmp_path / "m.onnx", lora=lora()), batch_of(length, length - 4, 3)
+    text = ops_of(trainer, batch)
+    counts = {
+        op: len(re.findall(rf"= {op}\(", text))
+        for op in ("rms_norm", "rotary", "gate", "attention")
+    }
+    assert counts == {"rms_norm": 5, "rotary": 4, "gate": 2, "attention": 2}
+    assert f"band=[{max(1 - length, -69)},0]" in text
+    assert f",{length},{length}]" not in text
+    assert_trains_like(trainer, with_peft(model), batch)
+    # Padding on the left sees no key, and what it gives then is the model's own affair.
+    inputs = {name: batch_of(length, 4, left=True)[name] for name in names}
+    source = onnx.load(tmp_path / "m.onnx")
+    assert_close(benday.Runner(source).run(inputs)["logits"], runtime(source)(inputs)["logits"])
+
+
+def test_memory_grows_linearly(tmp_path):
+    trainer = trainer_of(loaded(network(), tmp_path), lora=lora())
+    short, long = (trainer.plan(batch_of(length)).arena_bytes for length in (1024, 8192))
+    assert long < 8.5 * short
+
+
+def test_many_logits_are_never_held_at_once(tmp_path):
+    words, model = (
+        100_000,
+        network(vocab_size=100_000, num_hidden_layers=1, tie_word_embeddings=True),
+    )
+    trainer, batch = (
+        trainer_of(loaded(model, tmp_path), lora=lora()),
+        batch_of(200, 190, words=words),
+    )
+    assert "linear_cross_entropy" in ops_of(trainer, batch, "recognize_output_layer")
+    assert trainer.plan(batch).arena_bytes < 0.6 * 4 * words * np.sum(batch["labels"] >= 0)
+    assert_trains_like(trainer, with_peft(model), batch)
