@@ -249,4 +249,5 @@ def test_inspect_describes_the_step():
         listing["plan"]["arena_bytes"]
         > report("inspect", "model", "--shape", "input_ids=1,4")["plan"]["arena_bytes"]
     )
+    assert "benday generate" in refusal("run", "model", "A text")
     assert "needs --lora" in refusal(*TRAIN[:-2], "--save-adapter=adapter")

@@ -58,6 +58,15 @@ void CodedWeight::Widen(int64_t row, int64_t rows, int64_t column,
   }
 }
 
+void CodedWeight::ReadColumn(int64_t column, int64_t term, int64_t depth,
+                             float* to) const {
+  for (int64_t done = 0; done < depth; done += kLongestRun) {
+    // NOLINTNEXTLINE(*-suspicious-call-argument): the factor is the transpose.
+    Widen(column, 1, term + done, std::min(kLongestRun, depth - done),
+          to + done, 0);
+  }
+}
+
 // A tile has long runs of the stored rows, and stays in the L1 cache.
 void CodedWeight::Pack(const MatrixBlock& block, float* panels) const {
   constexpr int64_t kTileFloats = 16 * kLongestRun;

@@ -31,6 +31,9 @@ class CodedWeight final : public StoredMatrix {
   int64_t k() const override {
     return transposed_ ? matrix_->columns : matrix_->rows;
   }
+  bool has_whole_columns() const override { return transposed_; }
+  void ReadColumn(int64_t column, int64_t term, int64_t depth,
+                  float* to) const override;
   void Pack(const MatrixBlock& block, float* panels) const override;
   Area Shares(const MatrixBlock& block, int64_t begin, int64_t end,
               int64_t count) const override;

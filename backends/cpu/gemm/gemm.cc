@@ -1,10 +1,12 @@
 #include "backends/cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/onednn/threads.h"
 #include "backends/cpu/simd/gemm.h"
+#include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
 #include "core/base/fork.h"
 #include "core/base/rounding.h"
@@ -83,7 +85,38 @@ void Gemm::Run(const Product& product, float* scratch,
       hooks.stored == nullptr && OneDnnWins(product)) {
     return RunOneDnn(product, scratch);
   }
+  constexpr int64_t kFewRows = 3;  // As when a model generates text.
+  if (product.m <= kFewRows && hooks.stored != nullptr &&
+      hooks.stored->has_whole_columns() && hooks.source == nullptr &&
+      hooks.epilogue == nullptr && !product.a.transposed &&
+      product.factor.data == nullptr) {
+    return RunByColumns(product, *hooks.stored);
+  }
   RunPasses(product, scratch, hooks);
+}
+
+// Reads the weight once and in order, and transposes nothing.
+void Gemm::RunByColumns(const Product& product, const StoredMatrix& b) const {
+  constexpr int64_t kRun = 2048;
+  const auto dot = GetRowRoutines().sum_of_products.row;
+  const bool adds = WriteTerms(product);
+  const Split split(product.n, GemmCycles(product.m, product.k, 1), threads_);
+  split.Share([&](int, int64_t begin, int64_t end) {
+    std::array<float, kRun> terms;
+    for (int64_t column = begin; column < end; ++column) {
+      for (int64_t row = 0; row < product.m && !adds; ++row)
+        product.c[row * product.c_stride + column] = 0;
+      for (int64_t first = 0; first < product.k; first += kRun) {
+        const int64_t depth = std::min(kRun, product.k - first);
+        b.ReadColumn(column, first, depth, terms.data());
+        for (int64_t row = 0; row < product.m; ++row) {
+          product.c[row * product.c_stride + column] +=
+              product.scale *
+              dot(product.a.From(row, first).data, terms.data(), depth);
+        }
+      }
+    }
+  });
 }
 
 void Gemm::RunOneDnn(const Product& product, float* scratch) const {

@@ -38,6 +38,7 @@ class Gemm {
 
  private:
   void RunOneDnn(const Product& product, float* scratch) const;
+  void RunByColumns(const Product& product, const StoredMatrix& b) const;
   void RunPasses(const Product& product, float* scratch,
                  const ProductHooks& hooks) const;
   void RunPass(const Product& pass, float* scratch,

@@ -29,6 +29,11 @@ class StoredMatrix {
     return nullptr;
   }
 
+  // Whether the terms of each column lie in one run, and then some of those.
+  virtual bool has_whole_columns() const = 0;
+  virtual void ReadColumn(int64_t column, int64_t term, int64_t depth,
+                          float* to) const = 0;
+
   // As GemmRoutines::pack_b.
   virtual void Pack(const MatrixBlock& block, float* panels) const = 0;
 

@@ -476,6 +476,10 @@ Cases Codes() {
                    matrix + " p = matmul(a, w) y = add(p, r)"),
            sizes);
     Expand(cases,
+           GraphOf(inputs + ", a: f32[2,$1], r: f32[$0]",
+                   matrix + " p = matmul(a, w) transpose_b=1 y = add(p, r)"),
+           sizes);
+    Expand(cases,
            GraphOf(inputs + ", a: f32[3,$1], f: f32[3,$0]",
                    matrix + " p = matmul(a, w) transpose_b=1 y = mul(p, f)"),
            sizes);

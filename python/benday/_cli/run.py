@@ -56,6 +56,8 @@ def execute(args: argparse.Namespace) -> None:
         raise Error(f"--batch-size is {args.batch_size}, but the model fixes it at {fixed}")
     if files and is_arrays(files[0]):
         _run_arrays(model, files[0], args)
+    elif any(value.name.startswith("past_key_values.") for value in model.inputs):
+        raise Error(f"'{model.name}' is a language model; 'benday generate' gives it a text")
     else:
         _run_text(model, files[0] if files else None, args)
 
