@@ -246,15 +246,18 @@ inline constexpr Key kLayerNormGrad = "layer_norm_grad";
 inline constexpr Key kCrossEntropy = "cross_entropy";
 inline constexpr Key kCrossEntropyGrad = "cross_entropy_grad";
 
-// attention(q: [B,S,H,D], k: [B,T,H,D], v: [B,T,H,E], mask, key) -> [B,S,H,E]
-//     scale=F ratio=R stream=N offset=0 hides=0 zero_masked_rows=0
+// attention(q: [B,S,H,D], k: [B,T,G,D], v: [B,T,G,E], mask, key) -> [B,S,H,E]
+//     scale=F ratio=R stream=N offset=0 hides=0 zero_masked_rows=0 band=[L,U]?
 // attention_grad(q, k, v, mask, key, dy) -> dq, dk, dv, with those attributes.
-// For each batch and head, dropout(softmax(scale * q k' + mask)) v. The mask
-// has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees. With
-// `hides`, a -inf in it replaces the score, even a NaN, and stops its gradient.
-// With `zero_masked_rows`, a row whose softmax is NaN, as it is if all scores
-// are -inf, gives zeros. Heads are the inner axis, as the projections leave
-// them, so no transposes are needed around it.
+// For each batch and head, dropout(softmax(scale * q k' + mask)) v. H/G
+// adjacent heads share their keys and values, but dk and dv have all H heads.
+// The mask has rank 4 and broadcasts to [B,H,S,T], the shape that dropout sees.
+// With a band it has three rows in place of S: query i takes the second for the
+// keys from i+L to i+U, the first for those before, and the third for the rest.
+// With `hides`, a -inf in it replaces the score, even a NaN, and stops its
+// gradient. With `zero_masked_rows`, a row whose softmax is NaN, as it is if
+// all scores are -inf, gives zeros. Heads are the inner axis, as the
+// projections leave them, so no transposes are needed around it.
 inline constexpr Key kAttention = "attention";
 inline constexpr Key kAttentionGrad = "attention_grad";
 
