@@ -239,7 +239,8 @@ class Loop {
                           HasPassed(options_.checkpoint_seconds));
     if (due) ABSL_RETURN_IF_ERROR(Save());
     if (!options_.on_batch) return absl::OkStatus();
-    return options_.on_batch({at_.epoch, at_.done, data_.count, at_.sum.loss});
+    return options_.on_batch(
+        {at_.epoch, at_.done, data_.count, at_.sum.loss, before->loss});
   }
 
   absl::Status Save() {

@@ -34,7 +34,8 @@ struct Progress {
   int64_t epoch = 0;  // Is 0 while evaluating.
   int64_t done = 0;   // Batches of this pass.
   std::optional<int64_t> total;
-  double loss = 0;  // The mean so far.
+  double loss = 0;       // The mean so far.
+  double step_loss = 0;  // That of this batch, while training.
 };
 
 // An error from a callback ends the loop, which returns that error.

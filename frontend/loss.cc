@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -30,7 +31,7 @@ struct StockLossDef {
 constexpr std::string_view kCrossEntropy = "cross_entropy";
 
 constexpr std::array<StockLossDef, 5> kStockLosses = {{
-    {kCrossEntropy, loss_op::kCrossEntropy, loss_op::kSoftmax, 3},
+    {kCrossEntropy, loss_op::kCrossEntropy, loss_op::kSoftmax, 4},
     {"binary_cross_entropy", loss_op::kBinaryCrossEntropy, loss_op::kSigmoid,
      6},
     {"mse", loss_op::kMeanSquaredError, "", 2},
@@ -88,8 +89,52 @@ absl::Status BypassActivation(ModelBuilder& builder, ModelNode& loss) {
   return absl::OkStatus();
 }
 
-ModelNode& NodeOf(ModelGraph& graph, const std::string& loss) {
-  return graph.nodes[graph.FindProducer(loss) - graph.nodes.data()];
+absl::Status RequireInput(ModelBuilder& builder, const std::string& name,
+                          std::string_view what) {
+  const ModelGraph& graph = builder.model().graph;
+  if (!HasTensor(graph, name)) {
+    builder.AddInput({.name = name});
+  } else if (graph.FindInput(name) == nullptr) {
+    return Invalid("the model already has a tensor '", name, "'; give the ",
+                   what, " of the loss another name");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddWeights(ModelBuilder& builder, const StockLoss& loss,
+                        ModelNode& node) {
+  if (!loss.row_weights.empty()) {
+    ABSL_RETURN_IF_ERROR(RequireInput(builder, loss.row_weights, "weights"));
+    node.inputs.resize(loss_op::kRowWeightsInput);
+    node.inputs.push_back(loss.row_weights);
+  }
+  if (loss.class_weights.empty() && loss.label_smoothing == 0)
+    return absl::OkStatus();
+  if (!loss.name.ends_with(kCrossEntropy)) {
+    return Invalid("the loss ", loss.name,
+                   " takes neither class weights nor label smoothing");
+  }
+  if (!(loss.label_smoothing >= 0) || loss.label_smoothing >= 1) {
+    return Invalid("label smoothing must be at least 0 and below 1, not ",
+                   loss.label_smoothing);
+  }
+  for (const double weight : loss.class_weights) {
+    if (!std::isfinite(weight) || weight < 0)
+      return Invalid("a class weight must be 0 or more, not ", weight);
+  }
+  node.attrs.Set("smoothing", loss.label_smoothing);
+  if (!loss.class_weights.empty())
+    node.attrs.Set("class_weights", loss.class_weights);
+  return absl::OkStatus();
+}
+
+LossTensors FromOutputs(std::vector<std::string> names) {
+  names.resize(6);
+  return {names[0], names[1], names[2], names[3], names[4], names[5]};
+}
+
+ModelNode& NodeOf(ModelGraph& graph, const std::string& tensor) {
+  return graph.nodes[graph.FindProducer(tensor) - graph.nodes.data()];
 }
 
 }  // namespace
@@ -115,12 +160,7 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
   if (!HasTensor(graph, output)) {
     return Invalid("the model has no tensor '", output, "' to take a loss of");
   }
-  if (!HasTensor(graph, loss.labels)) {
-    builder.AddInput({.name = loss.labels});
-  } else if (graph.FindInput(loss.labels) == nullptr) {
-    return Invalid("the model already has a tensor '", loss.labels,
-                   "'; give the labels of the loss another name");
-  }
+  ABSL_RETURN_IF_ERROR(RequireInput(builder, loss.labels, "labels"));
 
   ModelNode node = {
       .op_type = std::string(def->op_type),
@@ -134,10 +174,41 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
   if (!def->activation.empty()) {
     ABSL_RETURN_IF_ERROR(BypassActivation(builder, node));
   }
-  std::vector<std::string> names = builder.AddNode(std::move(node));
-  names.resize(6);
-  return LossTensors{names[0], names[1], names[2],
-                     names[3], names[4], names[5]};
+  ABSL_RETURN_IF_ERROR(AddWeights(builder, loss, node));
+  return FromOutputs(builder.AddNode(std::move(node)));
+}
+
+LossTensors AddMeasures(ModelBuilder& builder, const std::string& loss,
+                        size_t first_node, const std::string& output) {
+  const ModelGraph& graph = builder.model().graph;
+  const std::vector<bool> needed = graph.NodesNeededFor({loss});
+  std::vector<ModelNode> stock;
+  bool reads_output = false;
+  for (size_t i = first_node; i < graph.nodes.size(); ++i) {
+    const ModelNode& node = graph.nodes[i];
+    if (!needed[i]) continue;
+    reads_output |= std::ranges::count(node.inputs, output) > 0;
+    if (node.domain == loss_op::kDomain && node.outputs.size() > 2)
+      stock.push_back(node);
+  }
+  // A node of its own, since the one of the loss is rewritten for cut batches.
+  if (stock.size() == 1) {
+    LossTensors tensors = FromOutputs(builder.AddNode(stock[0]));
+    tensors.loss = loss;
+    tensors.count.clear();
+    return tensors;
+  }
+  const std::string labels = StockLoss().labels;
+  if (!reads_output ||
+      std::ranges::count(graph.InputsNeededFor({loss}), labels) == 0) {
+    return {loss};
+  }
+  const std::vector<std::string> counts =
+      builder.AddNode({.op_type = loss_op::kAccuracy,
+                       .inputs = {output, labels},
+                       .outputs = {"benday/correct", "benday/judged"},
+                       .domain = loss_op::kDomain});
+  return {.loss = loss, .correct = counts[0], .judged = counts[1]};
 }
 
 absl::StatusOr<std::string> AddOutputGradients(
@@ -178,8 +249,8 @@ absl::StatusOr<std::string> AddOutputGradients(
   return sum;
 }
 
-void IgnoreFiller(ModelGraph& graph, const std::string& loss) {
-  std::vector<std::string>& inputs = NodeOf(graph, loss).inputs;
+void IgnoreFiller(ModelGraph& graph, const std::string& tensor) {
+  std::vector<std::string>& inputs = NodeOf(graph, tensor).inputs;
   if (inputs.size() <= loss_op::kRealRowsInput) inputs.emplace_back();
   inputs[loss_op::kRealRowsInput] = kRealRows;
 }
@@ -199,6 +270,7 @@ absl::StatusOr<TensorType> InferLabelType(const Registry& registry, Model model,
   }
   node.op_type = loss_op::kExampleLabels;
   node.inputs[1].clear();
+  if (node.inputs.size() > loss_op::kRowWeightsInput) node.inputs.pop_back();
   node.outputs.resize(1);
   return InferType(registry, model, loss, inputs, &variables);
 }

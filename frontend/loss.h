@@ -3,6 +3,7 @@
 #ifndef BENDAY_FRONTEND_LOSS_H_
 #define BENDAY_FRONTEND_LOSS_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -35,6 +36,14 @@ struct StockLoss {
   std::optional<int64_t> axis;
 
   std::string labels = "labels";  // The input, which is added if need be.
+
+  // An input with a weight for each row, for a weighted mean; or empty.
+  std::string row_weights;
+
+  // For the two cross entropies. The binary one weights only the yeses of each
+  // score, as PyTorch's `pos_weight` does.
+  std::vector<double> class_weights;
+  double label_smoothing = 0;
 };
 
 // Extends a model, given the names of its outputs, and returns the name of a
@@ -60,7 +69,7 @@ struct LossTensors {
   std::vector<std::string> Counts() const;  // The others that there are.
 
   std::string loss;
-  std::string count;  // Of the labels that the loss is a mean of.
+  std::string count;  // Of the labels that it is a mean of, or their weight.
 
   // As the fields of Measurement.
   std::string correct;
@@ -73,14 +82,21 @@ absl::StatusOr<LossTensors> AddStockLoss(ModelBuilder& builder,
                                          const StockLoss& loss,
                                          const std::string& output);
 
+// For a loss that a function has built from the nodes from `first_node` on:
+// adds what counts the right answers, if that can be told. It goes by a stock
+// loss among those nodes, or else by `output` and the input "labels".
+LossTensors AddMeasures(ModelBuilder& builder, const std::string& loss,
+                        size_t first_node, const std::string& output);
+
 // Returns the name of the sum. `outputs` are the default ones, for which it
 // completes `gradients`.
 absl::StatusOr<std::string> AddOutputGradients(
     ModelBuilder& builder, OutputGradients& gradients,
     const std::vector<std::string>& outputs);
 
-// Makes the stock loss that gives `loss` ignore what kRealRows marks as filler.
-void IgnoreFiller(ModelGraph& graph, const std::string& loss);
+// Makes the stock loss or the measure that gives `tensor` ignore what kRealRows
+// marks as filler.
+void IgnoreFiller(ModelGraph& graph, const std::string& tensor);
 
 // The type of labels that the stock loss that gives `loss` takes with these
 // other inputs.

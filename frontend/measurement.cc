@@ -1,21 +1,19 @@
 #include "frontend/measurement.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <optional>
 
 namespace benday {
 namespace {
 
-double Share(int64_t part, int64_t whole) {
-  return static_cast<double>(part) /
-         static_cast<double>(std::max<int64_t>(whole, 1));
+template <typename Number>
+double Share(Number part, Number whole) {
+  return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
 }
 
 }  // namespace
 
 void Measurement::Add(const Measurement& more) {
-  const int64_t all = count + more.count;
+  const double all = count + more.count;
   loss = loss * Share(count, all) + more.loss * Share(more.count, all);
   count = all;
   if (more.correct) correct = correct.value_or(0) + *more.correct;
@@ -26,12 +24,14 @@ void Measurement::Add(const Measurement& more) {
 }
 
 std::optional<double> Measurement::accuracy() const {
-  if (!correct) return std::nullopt;
+  if (!correct || judged == 0) return std::nullopt;
   return Share(*correct, judged);
 }
 
 std::optional<double> Measurement::f1() const {
-  if (!found || (count <= rows && count == judged)) return std::nullopt;
+  const bool one_label_each =
+      judged <= rows && count == static_cast<double>(judged);
+  if (!found || one_label_each) return std::nullopt;
   return Share(2 * *found, positives);
 }
 

@@ -22,8 +22,9 @@ struct Measurement {
 
   double loss = 0;
 
-  // What the loss is a mean of: a stock loss's labels, or else the rows.
-  int64_t count = 0;
+  // What the loss is a mean of: a stock loss's labels or their weights, or else
+  // the rows.
+  double count = 0;
 
   // If the labels are classes: how many answers are right, of those that were
   // judged. A set of labels is one answer.

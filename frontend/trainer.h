@@ -14,6 +14,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,14 @@
 
 namespace benday {
 
+// A linear layer whose weight and bias train, by the names of its tensors.
+struct LastLayer {
+  std::string features;
+  std::string weight;
+  std::string bias;
+  bool classes_first = false;  // Among the axes of the weight.
+};
+
 // Thread-safe: calls take turns. A batch has the model's inputs, and the
 // loss's, by name; it is read only during the call. Tensors that are returned
 // belong to the caller.
@@ -37,10 +46,11 @@ namespace benday {
 // not finite too late. It then fails with absl::DataLossError, and so does
 // every step until Restore().
 //
-// In a distributed run, all ranks call Create(), Step(), Gradients(), Measure()
-// and Restore() together, each with a batch of its own that may have no rows.
-// They get the result for all the rows, or else the same error. The same goes
-// for Save() with `shard_optimizer`. Only rank 0 writes and reads files.
+// In a distributed run, all ranks call Create(), Step(), Gradients(),
+// Measure(), SetParameters() and Restore() together, each with a batch of its
+// own that may have no rows. They get the result for all the rows, or else the
+// same error. The same goes for Save() with `shard_optimizer`. Only rank 0
+// writes and reads files.
 class Trainer {
  public:
   // Takes over the weights, unless a copy of `model` still shares them. The
@@ -61,9 +71,18 @@ class Trainer {
   // Changes nothing.
   virtual absl::StatusOr<TensorMap> Gradients(const TensorMap& batch) = 0;
 
+  // Returns the gradients of the loss by these inputs, for this batch alone,
+  // which is not cut into parts. Changes nothing.
+  virtual absl::StatusOr<TensorMap> InputGradients(
+      const TensorMap& batch, const std::vector<std::string>& inputs) = 0;
+
   // Runs the inference form of the model, which has no dropout, and returns
   // the outputs that `inputs` determine.
   virtual absl::StatusOr<TensorMap> Predict(const TensorMap& inputs) = 0;
+
+  // Likewise, for any tensors of the model.
+  virtual absl::StatusOr<TensorMap> Compute(
+      const TensorMap& inputs, const std::vector<std::string>& tensors) = 0;
 
   // Returns how that form does on a batch.
   virtual absl::StatusOr<Measurement> Measure(const TensorMap& batch) = 0;
@@ -71,6 +90,13 @@ class Trainer {
   // Returns a copy of the weights that train. Those of half precision come as
   // their masters.
   virtual absl::StatusOr<TensorMap> Parameters() const = 0;
+
+  // Replaces some of them, and leaves the optimizer's state. All ranks get the
+  // values of the first.
+  virtual absl::Status SetParameters(const TensorMap& values) = 0;
+
+  // The layer that gives the logits, if they come straight from one.
+  virtual std::optional<LastLayer> last_layer() const = 0;
 
   // Writes the inference form with the present weights as an ONNX file, and
   // adds `metadata` to the model's own. Refuses weights that are not finite.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/session/session.h"
+#include "frontend/heads/classifier.h"
 #include "frontend/lora/lora.h"
 #include "frontend/loss.h"
 #include "frontend/optimizer.h"
@@ -65,6 +66,8 @@ struct TrainerOptions {
   // Then only its branches and a new last layer train, unless `weights` says
   // otherwise.
   std::optional<LoRA> lora;
+
+  std::optional<Pooling> pooling;  // With `num_classes`, on an encoder.
 };
 
 }  // namespace benday

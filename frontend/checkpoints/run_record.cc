@@ -45,17 +45,18 @@ absl::StatusOr<RunRecord> RunRecord::Read(Metadata notes,
   if (!absl::SimpleAtoi(notes["epoch"], &record.epoch) ||
       !absl::SimpleAtoi(notes["done"], &record.done) ||
       !absl::SimpleAtod(notes["loss"], &sum.loss) ||
-      !absl::SimpleAtoi(notes["count"], &sum.count)) {
+      !absl::SimpleAtod(notes["count"], &sum.count)) {
     return Invalid("it has no run to resume, since fit did not save it");
   }
   // Of the total and the mean, an earlier release wrote only the total.
-  if (sum.count > 0) sum.loss /= static_cast<double>(sum.count);
+  if (sum.count > 0) sum.loss /= sum.count;
   if (double mean = 0; absl::SimpleAtod(notes["mean"], &mean)) sum.loss = mean;
+  const int64_t labels = Optional<int64_t>(notes["count"]).value_or(0);
   sum.correct = Optional<int64_t>(notes["correct"]);
-  sum.judged = Optional<int64_t>(notes["judged"]).value_or(sum.count);
+  sum.judged = Optional<int64_t>(notes["judged"]).value_or(labels);
   sum.found = Optional<int64_t>(notes["found"]);
   sum.positives = Optional<int64_t>(notes["positives"]).value_or(0);
-  sum.rows = Optional<int64_t>(notes["rows"]).value_or(sum.count);
+  sum.rows = Optional<int64_t>(notes["rows"]).value_or(labels);
   record.rows_done = Optional<uint64_t>(notes["rows_done"]);
   record.rows_of_epoch = Optional<uint64_t>(notes["rows_of_epoch"]);
 
@@ -74,9 +75,9 @@ absl::StatusOr<RunRecord> RunRecord::Read(Metadata notes,
 Metadata RunRecord::Write(const Settings& settings) const {
   Metadata notes = {{"epoch", absl::StrCat(epoch)},
                     {"done", absl::StrCat(done)},
-                    {"loss", Exact(sum.loss * static_cast<double>(sum.count))},
+                    {"loss", Exact(sum.loss * sum.count)},
                     {"mean", Exact(sum.loss)},
-                    {"count", absl::StrCat(sum.count)},
+                    {"count", Exact(sum.count)},
                     {"correct", absl::StrCat(sum.correct.value_or(-1))},
                     {"judged", absl::StrCat(sum.judged)},
                     {"found", absl::StrCat(sum.found.value_or(-1))},

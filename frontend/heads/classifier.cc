@@ -90,7 +90,7 @@ absl::StatusOr<Tensor> WithKeptRows(const Tensor& fresh, const Tensor& stored,
   return rows.Cast(fresh.dtype());
 }
 
-absl::Status ReplaceWeights(Model& model, const LinearLayer& layer,
+absl::Status ReplaceWeights(Model& model, const ScoringLayer& layer,
                             const NewLayer& wanted) {
   for (const std::optional<int64_t> from : wanted.kept) {
     if (from && (*from < 0 || *from >= layer.classes())) {
@@ -179,7 +179,9 @@ std::string MeanOfTokens(ModelBuilder& b, const std::string& tokens,
 }
 
 absl::StatusOr<std::string> AppendLayer(Model& model, const ValueInfo& features,
-                                        int64_t classes, int64_t seed) {
+                                        const NewLayer& wanted) {
+  const int64_t classes = wanted.classes;
+  const Pooling pooling = wanted.pooling.value_or(Pooling::kMean);
   const std::vector<Dim> shape = features.shape.value_or(std::vector<Dim>());
   const DType dtype = features.dtype.value_or(DType::kF32);
   if (shape.size() < 2 || !IsFloat(dtype)) {
@@ -187,9 +189,14 @@ absl::StatusOr<std::string> AppendLayer(Model& model, const ValueInfo& features,
                    features.name, "' is ", features.TypeToString(),
                    "; choose another output");
   }
+  if (pooling != Pooling::kMean && shape.size() != 3) {
+    return Invalid("that pooling needs features of [batch, tokens, width], ",
+                   "but '", features.name, "' is ", features.TypeToString(),
+                   "; choose another output");
+  }
   const int64_t width = shape[WidthAxis(shape.size())].size;
-  ABSL_ASSIGN_OR_RETURN(Tensor weights,
-                        RandomWeights({dtype, {classes, width}}, width, seed));
+  ABSL_ASSIGN_OR_RETURN(Tensor weights, RandomWeights({dtype, {classes, width}},
+                                                      width, wanted.seed));
   ABSL_ASSIGN_OR_RETURN(Tensor bias, Tensor::Zeros({dtype, {classes}}));
 
   ModelBuilder b(std::move(model));
@@ -197,22 +204,31 @@ absl::StatusOr<std::string> AppendLayer(Model& model, const ValueInfo& features,
     return Unsupported("adding a classifier needs opset 8 or later, and the ",
                        "model has ", b.opset());
   }
-  std::string pooled = features.name;
-  if (shape.size() > 2) {
-    pooled = b.Op("Flatten",
-                  {shape.size() == 3 ? MeanOfTokens(b, pooled, dtype)
-                                     : b.Op("GlobalAveragePool", {pooled})});
+  const std::string weight = b.AddInitializer(kWeightName, std::move(weights));
+  ModelNode last = {.op_type = "Gemm",
+                    .inputs = {features.name, weight,
+                               b.AddInitializer(kBiasName, std::move(bias))},
+                    .outputs = {"logits"},
+                    .attrs = {{"transB", 1}}};
+  std::vector<Dim> scores = {shape[0], {classes}};
+  std::string& read = last.inputs[0];
+  if (pooling == Pooling::kNone) {
+    const std::string product = b.Op(
+        "MatMul", {read, b.Op("Transpose", {weight}, {{"perm", Ints{1, 0}}})});
+    last = {"Add", {product, last.inputs[2]}, last.outputs};
+    scores.insert(scores.begin() + 1, shape[1]);
+  } else if (pooling == Pooling::kFirst) {
+    read = b.Op("Gather", {read, b.Constant(Tensor::Scalar(DType::kI64, 0))},
+                {{"axis", 1}});
+  } else if (shape.size() > 2) {
+    read = b.Op("Flatten",
+                {shape.size() == 3 ? MeanOfTokens(b, read, dtype)
+                                   : b.Op("GlobalAveragePool", {read})});
   }
-  std::string logits = b.AddNode(
-      {.op_type = "Gemm",
-       .inputs = {pooled, b.AddInitializer(kWeightName, std::move(weights)),
-                  b.AddInitializer(kBiasName, std::move(bias))},
-       .outputs = {"logits"},
-       .attrs = {{"transB", 1}}})[0];
+  std::string logits = b.AddNode(std::move(last))[0];
   ABSL_ASSIGN_OR_RETURN(model, std::move(b).Build());
-  model.graph.outputs.insert(
-      model.graph.outputs.begin(),
-      ValueInfo{logits, dtype, std::vector<Dim>{shape[0], {classes}}});
+  model.graph.outputs.insert(model.graph.outputs.begin(),
+                             ValueInfo{logits, dtype, scores});
   return logits;
 }
 
@@ -230,14 +246,14 @@ absl::StatusOr<std::string> AddClassifier(const Registry& registry,
                    wanted.classes, " classes");
   }
   model.metadata.erase(kClassNamesKey);
-  if (!wanted.appends)
-    ABSL_RETURN_IF_ERROR(MakeTailPlain(registry, model, output));
+  const bool appends = wanted.appends || wanted.pooling;
+  if (!appends) ABSL_RETURN_IF_ERROR(MakeTailPlain(registry, model, output));
   const Activation activation =
-      wanted.appends ? Activation() : FindActivation(model, output);
+      appends ? Activation() : FindActivation(model, output);
   const std::string& scores =
       activation.kind.empty() ? output : activation.logits;
   if (const auto layer = FindLastLayer(model.graph, scores);
-      layer && !wanted.appends) {
+      layer && !appends) {
     const absl::StatusOr<TensorType> before =
         ExampleType(registry, model, output);
     ABSL_RETURN_IF_ERROR(ReplaceWeights(model, *layer, wanted));
@@ -255,7 +271,7 @@ absl::StatusOr<std::string> AddClassifier(const Registry& registry,
   ABSL_ASSIGN_OR_RETURN(
       const ValueInfo features,
       DescribeFeatures(registry, model, hidden ? scores : output));
-  return AppendLayer(model, features, wanted.classes, wanted.seed);
+  return AppendLayer(model, features, wanted);
 }
 
 }  // namespace benday

@@ -18,6 +18,13 @@ namespace benday {
 // Metadata that names a model's classes, and so goes when they are replaced.
 inline constexpr char kClassNamesKey[] = "benday.classes";
 
+// What a new layer reads of an encoder's tokens.
+enum class Pooling : uint8_t {
+  kMean,  // Of those that are not masked.
+  kFirst,
+  kNone,  // Each gets scores of its own.
+};
+
 struct NewLayer {
   int64_t classes = 0;
 
@@ -31,11 +38,13 @@ struct NewLayer {
   std::string_view activation;
 
   bool appends = false;  // Takes the output for features, whatever it is.
+
+  std::optional<Pooling> pooling;  // By default the mean. Implies `appends`.
 };
 
 // If `output` comes from a linear layer, replaces that layer's weights with new
 // ones for the classes. Otherwise `output` is taken for features: they are
-// averaged over the unmasked tokens or the pixels, and a linear layer makes
+// pooled over the tokens or averaged over the pixels, and a linear layer makes
 // `logits` of them, which becomes the first output. Returns the name of the
 // scores. Only ONNX's own ops are added, in the forms of the model's opset.
 absl::StatusOr<std::string> AddClassifier(const Registry& registry,

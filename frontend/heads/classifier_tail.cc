@@ -97,7 +97,7 @@ bool StillWorks(const Registry& registry, const Model& model,
 }
 
 void Redeclare(ModelGraph& graph, const Names& changed,
-               const LinearLayer& layer, int64_t classes) {
+               const ScoringLayer& layer, int64_t classes) {
   for (ValueInfo& output : graph.outputs) {
     if (!changed.contains(output.name) || !output.shape) continue;
     std::vector<Dim>& shape = *output.shape;

@@ -16,7 +16,7 @@ namespace benday {
 
 // As it was before the layer got its new weights.
 struct OldTail {
-  LinearLayer layer;
+  ScoringLayer layer;
   Activation activation;
   std::string output;
   absl::StatusOr<TensorType> example;  // The output's ExampleType().

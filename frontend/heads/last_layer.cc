@@ -34,14 +34,14 @@ std::optional<Parameter> FindParameter(const ModelGraph& graph,
                    type, transposed};
 }
 
-std::optional<LinearLayer> AsLinearLayer(const ModelGraph& graph,
-                                         const ModelNode* node) {
+std::optional<ScoringLayer> AsLinearLayer(const ModelGraph& graph,
+                                          const ModelNode* node) {
   if (IsOp(node, {"Add"}) && node->inputs.size() == 2) {
     for (size_t side : {0, 1}) {
       const ModelNode* product = graph.FindProducer(node->inputs[side]);
       std::optional<Parameter> bias = FindParameter(graph, *node, 1 - side);
       if (!bias || !IsOp(product, {"MatMul", "Gemm"})) continue;
-      std::optional<LinearLayer> layer = AsLinearLayer(graph, product);
+      std::optional<ScoringLayer> layer = AsLinearLayer(graph, product);
       if (!layer || layer->bias) continue;
       layer->bias = bias;
       layer->output = node->outputs[0];
@@ -55,9 +55,9 @@ std::optional<LinearLayer> AsLinearLayer(const ModelGraph& graph,
       (convolves ? weight->type.rank() < 3 : weight->type.rank() != 2)) {
     return std::nullopt;
   }
-  return LinearLayer{*weight, FindParameter(graph, *node, 2),
-                     convolves || node->attrs.GetBool("transB") ? 0 : 1,
-                     convolves, node->outputs[0]};
+  return ScoringLayer{*weight, FindParameter(graph, *node, 2),
+                      convolves || node->attrs.GetBool("transB") ? 0 : 1,
+                      convolves, node->outputs[0]};
 }
 
 // The input that has the classes of the output, if the node keeps them apart.
@@ -82,8 +82,8 @@ std::optional<std::string> ScoresBefore(const ModelGraph& graph,
 
 }  // namespace
 
-std::optional<LinearLayer> FindLastLayer(const ModelGraph& graph,
-                                         std::string scores) {
+std::optional<ScoringLayer> FindLastLayer(const ModelGraph& graph,
+                                          std::string scores) {
   for (const ModelNode& node : std::views::reverse(graph.nodes)) {
     if (std::ranges::count(node.outputs, scores) == 0) continue;
     const std::optional<std::string> before = ScoresBefore(graph, node);

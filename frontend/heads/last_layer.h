@@ -22,7 +22,7 @@ struct Parameter {
   bool transposed = false;
 };
 
-struct LinearLayer {
+struct ScoringLayer {
   int64_t classes() const { return weight.type.shape[class_axis]; }
 
   Parameter weight;
@@ -33,8 +33,8 @@ struct LinearLayer {
 };
 
 // Looks behind `scores` through what rearranges, pools, resizes or scales them.
-std::optional<LinearLayer> FindLastLayer(const ModelGraph& graph,
-                                         std::string scores);
+std::optional<ScoringLayer> FindLastLayer(const ModelGraph& graph,
+                                          std::string scores);
 
 }  // namespace benday
 

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "frontend/trainer/trainer_impl.h"
 
 namespace benday {
@@ -39,9 +40,17 @@ std::string DescribeLoss(const Loss& loss) {
   if (const auto* name = std::get_if<std::string>(&loss)) return *name;
   const auto* stock = std::get_if<StockLoss>(&loss);
   if (stock == nullptr) return "given gradients";
-  return absl::StrCat(
-      stock->name, " of '", stock->labels, "'",
-      stock->axis ? absl::StrCat(" on axis ", *stock->axis) : "");
+  std::string text = absl::StrCat(stock->name, " of '", stock->labels, "'");
+  if (stock->axis) absl::StrAppend(&text, " on axis ", *stock->axis);
+  if (!stock->row_weights.empty())
+    absl::StrAppend(&text, " weighted by '", stock->row_weights, "'");
+  if (!stock->class_weights.empty()) {
+    absl::StrAppend(&text, " with the class weights ",
+                    absl::StrJoin(stock->class_weights, ", "));
+  }
+  if (stock->label_smoothing != 0)
+    absl::StrAppend(&text, " smoothed by ", stock->label_smoothing);
+  return text;
 }
 
 Settings SettingsOf(const TrainerOptions& options, const Setup& setup) {

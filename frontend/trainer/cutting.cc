@@ -37,7 +37,7 @@ absl::StatusOr<RowLayout> TrainerImpl::LayoutOf(const TensorMap& data) {
       GradientInputs(options_.loss), shared_inputs_, &registry_,
       [&](const TensorMap& inputs) { return setup_->models->Trace(inputs); }};
   if (const auto* stock = std::get_if<StockLoss>(&options_.loss)) {
-    evidence.labels.insert(stock->labels);
+    evidence.labels.insert({stock->labels, stock->row_weights});
     // A plan needs no labels, and then the model's output has to do.
     if (!data.contains(stock->labels)) {
       evidence.trace = [&](const TensorMap& inputs) {

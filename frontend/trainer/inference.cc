@@ -41,6 +41,12 @@ absl::StatusOr<TensorMap> TrainerImpl::Predict(const TensorMap& inputs) {
   return Infer(setup_->models->inference(), outputs, inputs);
 }
 
+absl::StatusOr<TensorMap> TrainerImpl::Compute(
+    const TensorMap& inputs, const std::vector<std::string>& tensors) {
+  const std::scoped_lock lock(mutex_);
+  return Infer(setup_->models->inference(), tensors, inputs);
+}
+
 absl::StatusOr<Measurement> TrainerImpl::ReadMeasurement(
     const TensorMap& results, int64_t rows) const {
   const Tensor& loss = results.at(
@@ -50,24 +56,31 @@ absl::StatusOr<Measurement> TrainerImpl::ReadMeasurement(
                    "' must have one element, but has ", "shape ",
                    ShapeToString(loss.shape()));
   }
-  const auto read = [&](const std::string& name) -> int64_t {
+  Measurement measurement = ReadCounts(results, rows);
+  measurement.loss = loss.DoubleAt(0);
+  return measurement;
+}
+
+Measurement TrainerImpl::ReadCounts(const TensorMap& results,
+                                    int64_t rows) const {
+  const auto sum = [&](const std::string& name) -> double {
     const auto found = results.find(name);
     if (found == results.end()) return 0;  // On a rank without rows.
-    const auto by_part = found->second.values<int64_t>();
+    const std::vector<double> by_part = found->second.ToDoubles();
     return std::reduce(by_part.begin(), by_part.end());
   };
-  Measurement measurement = {
-      .loss = loss.DoubleAt(0),
-      .count = setup_->loss.count.empty() ? rows : read(setup_->loss.count),
-      .rows = rows};
-  if (!setup_->loss.correct.empty())
-    measurement.correct = read(setup_->loss.correct);
-  measurement.judged = measurement.count;
-  if (setup_->loss.judged.empty()) return measurement;
-  measurement.judged = read(setup_->loss.judged);
-  measurement.found = read(setup_->loss.found);
-  measurement.positives = read(setup_->loss.positives);
-  return measurement;
+  const auto read = [&](const std::string& name) {
+    return static_cast<int64_t>(sum(name));
+  };
+  const LossTensors& names = setup_->loss;
+  Measurement counts = {.count = names.count.empty() ? static_cast<double>(rows)
+                                                     : sum(names.count),
+                        .judged = read(names.judged),
+                        .positives = read(names.positives),
+                        .rows = rows};
+  if (!names.correct.empty()) counts.correct = read(names.correct);
+  if (!names.found.empty()) counts.found = read(names.found);
+  return counts;
 }
 
 // For a loss that is a mean of its count, or else a plain sum.
@@ -84,15 +97,14 @@ absl::StatusOr<Measurement> TrainerImpl::MeasureParts(const Parts& parts) {
     ABSL_ASSIGN_OR_RETURN(
         const Measurement part,
         ReadMeasurement(results, i == 0 ? parts.layout.rows : 0));
-    sum += part.loss * static_cast<double>(is_mean ? part.count : 1);
+    sum += part.loss * (is_mean ? part.count : 1);
     whole.Add(part);
   }
   whole.loss = sum;
   if (ranks_ != nullptr) {
     ABSL_RETURN_IF_ERROR(SumOverRanks(whole, /*with_loss=*/true));
   }
-  if (is_mean)
-    whole.loss /= static_cast<double>(std::max<int64_t>(whole.count, 1));
+  if (is_mean && whole.count > 0) whole.loss /= whole.count;
   return whole;
 }
 
@@ -102,11 +114,16 @@ absl::StatusOr<Measurement> TrainerImpl::MeasureBySums(
                         setup_->models->SummedForEvaluation(parts));
   const std::vector<std::string> sums =
       model->sums.value_or(std::vector<std::string>());
-  Measurement own = {.count = parts.layout.rows, .rows = parts.layout.rows};
+  const std::vector<std::string> counts = setup_->loss.Counts();
+  std::vector<std::string> wanted = sums;
+  wanted.insert(wanted.end(), counts.begin(), counts.end());
+  Measurement own = ReadCounts({}, parts.layout.rows);
   // A rank without rows runs on zeros, for the sizes of the sums.
   for (int64_t i = 0; i < std::max<int64_t>(parts.count, 1); ++i) {
-    ABSL_ASSIGN_OR_RETURN(const TensorMap results,
-                          Infer(*model, sums, parts.At(i)));
+    ABSL_ASSIGN_OR_RETURN(TensorMap results,
+                          Infer(*model, wanted, parts.At(i)));
+    if (parts.count > 0) own.Add(ReadCounts(results, 0));
+    for (const std::string& name : counts) results.erase(name);
     ABSL_RETURN_IF_ERROR(
         AddToTotals(results, parts.count > 0 ? 1 : 0, own.totals));
   }

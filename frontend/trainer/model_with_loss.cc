@@ -1,5 +1,6 @@
 #include "frontend/trainer/model_with_loss.h"
 
+#include <cstddef>
 #include <set>
 #include <string>
 #include <utility>
@@ -59,6 +60,7 @@ absl::StatusOr<LossTensors> AddLoss(ModelBuilder& builder, Loss& loss,
                           AddOutputGradients(builder, *gradients, outputs));
     return tensors;
   }
+  const size_t first_node = builder.model().graph.nodes.size();
   ABSL_ASSIGN_OR_RETURN(tensors.loss,
                         std::get<LossFunction>(loss)(builder, outputs));
   if (!HasTensor(builder.model().graph, tensors.loss)) {
@@ -66,7 +68,7 @@ absl::StatusOr<LossTensors> AddLoss(ModelBuilder& builder, Loss& loss,
                    "', which is no tensor of the model");
   }
   loss = tensors.loss;
-  return tensors;
+  return AddMeasures(builder, tensors.loss, first_node, output);
 }
 
 }  // namespace
@@ -97,13 +99,14 @@ absl::StatusOr<ModelWithLoss> ModelWithLoss::Create(const Registry& registry,
     if (!appends) StoreConstantWeights(registry, model.graph, {output}, {});
     const std::vector<Initializer> before = model.graph.initializers;
     ABSL_ASSIGN_OR_RETURN(
-        output,
-        AddClassifier(registry, model, output,
-                      {*options.num_classes, options.kept_classes,
-                       options.session.seed, ActivationFor(loss), appends}));
+        output, AddClassifier(registry, model, output,
+                              {*options.num_classes, options.kept_classes,
+                               options.session.seed, ActivationFor(loss),
+                               appends, options.pooling}));
     result.new_weights = NewWeights(before, model.graph);
-  } else if (!options.kept_classes.empty()) {
-    return Invalid("kept_classes needs num_classes");
+  } else if (!options.kept_classes.empty() || options.pooling) {
+    return Invalid(options.pooling ? "pooling" : "kept_classes",
+                   " needs num_classes");
   }
   std::vector<std::string> outputs = NamesOf(model.graph.outputs);
   if (!options.output.empty()) outputs = {output};

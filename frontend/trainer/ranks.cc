@@ -159,16 +159,16 @@ absl::Status TrainerImpl::SumOverRanks(Measurement& measurement,
                                        bool with_loss) const {
   int64_t correct = measurement.correct.value_or(0);
   int64_t found = measurement.found.value_or(0);
-  const std::array counts = {&measurement.count,     &correct,
-                             &measurement.judged,    &found,
+  const std::array counts = {&correct, &measurement.judged, &found,
                              &measurement.positives, &measurement.rows};
-  std::vector<double> sums = {measurement.loss};
+  std::vector<double> sums = {measurement.loss, measurement.count};
   for (const int64_t* count : counts)
     sums.push_back(static_cast<double>(*count));
   ABSL_RETURN_IF_ERROR(ranks_->Sum("the end of a batch", absl::MakeSpan(sums)));
   if (with_loss) measurement.loss = sums[0];
+  measurement.count = sums[1];
   for (size_t i = 0; i < counts.size(); ++i) {
-    *counts[i] = static_cast<int64_t>(sums[i + 1]);
+    *counts[i] = static_cast<int64_t>(sums[i + 2]);
   }
   if (!setup_->loss.correct.empty()) measurement.correct = correct;
   if (!setup_->loss.found.empty()) measurement.found = found;

@@ -247,7 +247,10 @@ absl::StatusOr<std::unique_ptr<Setup>> Setup::Create(
   ABSL_RETURN_IF_ERROR(MoveWeights(source, model.graph, options, *setup));
   if (PredictsTokens(options.loss)) FillDecoderInputs(model);
   AddOptionalInput(model.graph, kRealRows, Tensor::Scalar(DType::kBool, 1));
-  if (source.is_stock) IgnoreFiller(model.graph, source.loss.loss);
+  if (const std::vector<std::string> counts = source.loss.Counts();
+      !counts.empty()) {
+    IgnoreFiller(model.graph, counts[0]);
+  }
   if (options.session.communicator != nullptr) {
     AddOptionalInput(model.graph, kHasRows, Tensor::Scalar(DType::kF64, 0));
   }

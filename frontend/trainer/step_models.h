@@ -34,6 +34,7 @@ struct StepModel {
   std::map<std::pair<int64_t, bool>, Session::TaskId> training_tasks;
   std::map<int64_t, Session::TaskId> summing_tasks;
   std::map<std::vector<std::string>, Session::TaskId> inference_tasks;
+  std::map<std::vector<std::string>, Session::TaskId> input_gradient_tasks;
   std::optional<LossTracer> tracer;
 };
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/model_queries.h"
 #include "frontend/rows/row_layouts.h"
 #include "frontend/trainer/non_finite.h"
 #include "frontend/trainer/trainer_impl.h"
@@ -39,7 +40,7 @@ absl::StatusOr<Session::TaskId> TrainerImpl::TrainingTask(Setup& setup,
   // Unless a batch gives it, that input is 0, and then nothing is computed.
   if (ranks_ != nullptr && (parts == 0 || setup.loss.count.empty())) {
     training.part_weight = kHasRows;
-    outputs.clear();
+    if (parts == 0) outputs.clear();
   }
   ABSL_ASSIGN_OR_RETURN(
       const Session::TaskId id,
@@ -170,14 +171,32 @@ absl::StatusOr<TensorMap> TrainerImpl::Gradients(const TensorMap& batch) {
   return gradients;
 }
 
-absl::StatusOr<TensorMap> TrainerImpl::Parameters() const {
+absl::StatusOr<TensorMap> TrainerImpl::InputGradients(
+    const TensorMap& batch, const std::vector<std::string>& inputs) {
   const std::scoped_lock lock(mutex_);
-  TensorMap parameters;
-  for (const std::string& name : TrainedNames(setup_->choices)) {
-    ABSL_ASSIGN_OR_RETURN(Tensor value, setup_->session->ReadVariable(name));
-    ABSL_ASSIGN_OR_RETURN(parameters[name], value.Clone());
+  StepModel& model = setup_->models->training();
+  for (const std::string& name : inputs) {
+    const ValueInfo* input = model.model->graph.FindInput(name);
+    if (input == nullptr || !IsFloat(input->dtype.value_or(DType::kF32))) {
+      return Invalid("'", name, "' is no input of floats; the inputs are ",
+                     ListNames(NamesOf(axis_.inputs())));
+    }
   }
-  return parameters;
+  auto task = model.input_gradient_tasks.find(inputs);
+  if (task == model.input_gradient_tasks.end()) {
+    Training training = {.loss = setup_->loss.loss};
+    training.watched = {inputs.begin(), inputs.end()};
+    ABSL_ASSIGN_OR_RETURN(
+        const Session::TaskId id,
+        setup_->session->AddTask({.model = model.model, .training = training}));
+    task = model.input_gradient_tasks.emplace(inputs, id).first;
+  }
+  ABSL_ASSIGN_OR_RETURN(const TensorMap results,
+                        setup_->session->Run(task->second, batch));
+  TensorMap gradients;
+  for (const std::string& name : inputs)
+    gradients[name] = results.at(PartGradientName(name));
+  return gradients;
 }
 
 absl::StatusOr<MemoryPlan> TrainerImpl::Plan(const TensorMap& batch) {

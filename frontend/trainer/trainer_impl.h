@@ -47,11 +47,18 @@ class TrainerImpl final : public Trainer {
     return Step(batch, Rows::kAsModel);
   }
   absl::StatusOr<TensorMap> Gradients(const TensorMap& batch) override;
+  absl::StatusOr<TensorMap> InputGradients(
+      const TensorMap& batch, const std::vector<std::string>& inputs) override;
   absl::StatusOr<TensorMap> Predict(const TensorMap& inputs) override;
+  absl::StatusOr<TensorMap> Compute(
+      const TensorMap& inputs,
+      const std::vector<std::string>& tensors) override;
   absl::StatusOr<Measurement> Measure(const TensorMap& batch) override {
     return Measure(batch, Rows::kAsModel);
   }
   absl::StatusOr<TensorMap> Parameters() const override;
+  absl::Status SetParameters(const TensorMap& values) override;
+  std::optional<LastLayer> last_layer() const override;
   absl::Status Export(const std::string& path,
                       const Metadata& metadata) const override;
   absl::Status SaveAdapter(const std::string& folder) const override;
@@ -135,8 +142,10 @@ class TrainerImpl final : public Trainer {
   bool IsSummed(const Parts& parts) const;
   absl::StatusOr<Measurement> ReadMeasurement(const TensorMap& results,
                                               int64_t rows) const;
+  Measurement ReadCounts(const TensorMap& results, int64_t rows) const;
 
   // These need the lock.
+  absl::StatusOr<TensorMap> AsParameters(const TensorMap& values) const;
   absl::StatusOr<Parts> Cut(const TensorMap& batch, Rows rows);
   absl::StatusOr<StepModel*> ModelFor(const Parts& parts);
   absl::StatusOr<std::pair<Session::TaskId, TensorMap>> StepToShow(

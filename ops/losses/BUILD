@@ -14,6 +14,8 @@ benday_plugin(
         "families.h",
         "logits.cc",
         "logits.h",
+        "means.cc",
+        "means.h",
         "plugin.cc",
         "stock.cc",
         "sums.cc",

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "ops/losses/families.h"
 #include "ops/losses/logits.h"
+#include "ops/losses/means.h"
 #include "ops/op_builder.h"
 
 namespace benday::loss_op {
@@ -47,22 +48,6 @@ Value FloatOutput(OpBuilder b, const Node& node) {
   return CheckOutput(b, node) ? b.Widen(node.input(0)) : Value();
 }
 
-// For each label of this shape, whether it belongs to a row that is no padding.
-Value IsReal(OpBuilder b, const Node& node, const Shape& shape) {
-  Value rows = node.input(kRealRowsInput);
-  if (!rows) rows = b.Scalar(DType::kBool, 1);
-  if (rows.rank() > 0) {
-    if (shape.empty() || shape[0] != rows.size()) {
-      return b.Fail("a short batch needs padding, which the loss can ignore ",
-                    "only if the batch is the first axis of the output");
-    }
-    Shape column(shape.size(), 1);
-    column[0] = rows.size();
-    rows = b.Reshape(rows, column);
-  }
-  return b.Broadcast(rows, shape);
-}
-
 Value CheckedLabels(OpBuilder b, Value labels, int64_t classes) {
   return b.Emit(op::kCheckRange, {b.Cast(labels, DType::kI64)},
                 {{"low", 0},
@@ -73,15 +58,6 @@ Value CheckedLabels(OpBuilder b, Value labels, int64_t classes) {
 
 Value IsCounted(OpBuilder b, Value labels) {
   return b.Not(b.Equal(labels, b.IntScalar(kIgnoredLabel)));
-}
-
-Value CountTrue(OpBuilder b, Value flags) {
-  return b.Total(b.Cast(flags, DType::kI64));
-}
-
-// Zero, not NaN, if every label is ignored: such a batch should not end a run.
-Value Mean(OpBuilder b, Value losses, Value count) {
-  return b.Div(b.Total(losses), b.Cast(b.Max(count, 1), losses.dtype()));
 }
 
 // The position of the first maximum in each row of a matrix. Counting in the
@@ -103,28 +79,64 @@ Value ClassesLast(OpBuilder b, Value x, int64_t axis) {
                    {x.size() / classes, classes});
 }
 
-Values CrossEntropyOfIndices(OpBuilder b, Value logits, Value indices,
-                             Value real) {
-  Value labels = b.Select(
-      real, CheckedLabels(b, b.Reshape(indices, real.shape()), logits.dim(1)),
-      b.IntScalar(kIgnoredLabel));
-  const Value counted = IsCounted(b, labels);
-  Value count = CountTrue(b, counted);
-  // No class equals an ignored label. Saying so shows passes that nothing reads
-  // the scores of such a row.
-  const Value right = b.And(counted, b.Equal(BestClass(b, logits), labels));
-  return {Mean(b, b.Emit(op::kCrossEntropy, {logits, labels}), count), count,
-          CountTrue(b, right)};
+// Each row's sum of -log(p), with a factor for each class if there are any.
+Value SumOverClasses(OpBuilder b, Value logits, Value factors) {
+  Value logs = b.Emit(op::kLogSoftmax, {logits});
+  if (factors) logs = b.Mul(logs, factors);
+  return b.Neg(b.Reshape(b.ReduceSum(logs, {1}), {logits.dim(0)}));
 }
 
-Values CrossEntropyOfProbabilities(OpBuilder b, Value logits, Value wanted,
-                                   Value real) {
-  Value count = CountTrue(b, real);
-  Value terms = b.Select(b.Reshape(real, {real.size(), 1}),
-                         b.Mul(b.Emit(op::kLogSoftmax, {logits}), wanted), 0);
-  Value right = b.Equal(BestClass(b, logits), BestClass(b, wanted));
-  return {b.Neg(Mean(b, terms, count)), count,
-          CountTrue(b, b.And(real, right))};
+// Mixes in the loss against a uniform label.
+Value Smoothed(OpBuilder b, const Node& node, Value losses, Value logits,
+               Value class_weights, Value counted) {
+  const double smoothing = node.attrs().GetFloat("smoothing");
+  if (smoothing == 0) return losses;
+  const Value uniform =
+      b.Select(counted, SumOverClasses(b, logits, class_weights), 0);
+  return b.Add(b.Mul(losses, 1 - smoothing),
+               b.Mul(uniform, smoothing / static_cast<double>(logits.dim(1))));
+}
+
+// The labels have the axes of the output, and the logits are a matrix.
+Values CrossEntropyOfIndices(OpBuilder b, const Node& node, Value logits,
+                             Value given) {
+  const Shape rows = {logits.dim(0)};
+  const Value labels =
+      b.Select(b.Reshape(IsReal(b, node, given.shape()), rows),
+               CheckedLabels(b, b.Reshape(given, rows), logits.dim(1)),
+               b.IntScalar(kIgnoredLabel));
+  Terms terms = {b.Emit(op::kCrossEntropy, {logits, labels}),
+                 IsCounted(b, labels)};
+  const Value weights = ClassWeights(b, node, logits.dim(1), logits);
+  if (weights) {
+    terms.shares = b.Gather(weights, b.Max(labels, 0), 0);
+    terms.losses = b.Mul(terms.losses, terms.shares);
+  }
+  terms.losses =
+      Smoothed(b, node, terms.losses, logits, weights, terms.counted);
+  if (!b.ok()) return {};
+  const Values mean = MeanAndCount(b, node, given.shape(), terms);
+  // No class equals an ignored label. Saying so shows passes that nothing reads
+  // the scores of such a row.
+  const Value right =
+      b.And(terms.counted, b.Equal(BestClass(b, logits), labels));
+  return {mean[0], mean[1], CountTrue(b, right), CountTrue(b, terms.counted)};
+}
+
+// As in PyTorch, class weights here leave the divisor alone.
+Values CrossEntropyOfProbabilities(OpBuilder b, const Node& node, Value logits,
+                                   Value wanted, const Shape& shape) {
+  const Value real = b.Reshape(IsReal(b, node, shape), {logits.dim(0)});
+  const Value weights = ClassWeights(b, node, logits.dim(1), logits);
+  const Value plain = b.Select(
+      real,
+      SumOverClasses(b, logits, weights ? b.Mul(wanted, weights) : wanted), 0);
+  const Value losses = Smoothed(b, node, plain, logits, weights, real);
+  if (!b.ok()) return {};
+  const Values mean = MeanAndCount(b, node, shape, {losses, real});
+  const Value right = b.Equal(BestClass(b, logits), BestClass(b, wanted));
+  return {mean[0], mean[1], CountTrue(b, b.And(real, right)),
+          CountTrue(b, real)};
 }
 
 Shape WithoutAxis(Shape shape, int64_t axis) {
@@ -216,10 +228,9 @@ Values CrossEntropy(OpBuilder b, const Node& node) {
 
   Value logits = ClassesLast(b, output, axis);
   const Shape shape = WithoutAxis(output.shape(), axis);
-  Value real = b.Reshape(IsReal(b, node, shape), {logits.dim(0)});
   if (!IsFloat(labels.dtype())) {
-    return CrossEntropyOfIndices(b, logits, LabelsInShape(b, node, shape),
-                                 real);
+    const Value indices = LabelsInShape(b, node, shape);
+    return b.ok() ? CrossEntropyOfIndices(b, node, logits, indices) : Values();
   }
   if (labels.shape() != output.shape()) {
     return b.Fail("the labels are ", LongDTypeName(labels.dtype()),
@@ -228,7 +239,26 @@ Values CrossEntropy(OpBuilder b, const Node& node) {
                   ShapeToString(output.shape()));
   }
   return CrossEntropyOfProbabilities(
-      b, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis), real);
+      b, node, logits, ClassesLast(b, b.Cast(labels, output.dtype()), axis),
+      shape);
+}
+
+Values Accuracy(OpBuilder b, const Node& node) {
+  const Value output = node.input(0);
+  const Value given = node.input(1);
+  const int64_t last = output.rank() - 1;
+  if (!IsFloat(output.dtype()) || IsFloat(given.dtype()) || last < 1 ||
+      output.dim(last) < 2 || output.size() == 0 ||
+      given.shape() != WithoutAxis(output.shape(), last)) {
+    return {b.IntScalar(0), b.IntScalar(0)};
+  }
+  const Shape rows = {given.size()};
+  const Value labels = b.Reshape(b.Cast(given, DType::kI64), rows);
+  const Value counted = b.And(b.Reshape(IsReal(b, node, given.shape()), rows),
+                              b.GreaterEqual(labels, 0));
+  const Value best = BestClass(b, ClassesLast(b, b.Widen(output), last));
+  return {CountTrue(b, b.And(counted, b.Equal(best, labels))),
+          CountTrue(b, counted)};
 }
 
 // Shifting the labels, and not the logits, spares a copy of those.
@@ -253,11 +283,10 @@ Values NextToken(OpBuilder b, const Node& node) {
   const Value labels = b.Reshape(b.Select(IsReal(b, node, given.shape()), next,
                                           b.IntScalar(kIgnoredLabel)),
                                  {given.size()});
-  const Value count = CountTrue(b, IsCounted(b, labels));
-  return {
-      Mean(b, b.Emit(op::kCrossEntropy, {ClassesLast(b, logits, 2), labels}),
-           count),
-      count};
+  const Value losses =
+      b.Emit(op::kCrossEntropy, {ClassesLast(b, logits, 2), labels});
+  if (!b.ok()) return {};
+  return MeanAndCount(b, node, given.shape(), {losses, IsCounted(b, labels)});
 }
 
 // An answer is a set of labels, and is right only if all of them are. Judged
@@ -288,17 +317,26 @@ Values BinaryCrossEntropy(OpBuilder b, const Node& node) {
   Value rounded = b.Select(b.Less(y, 0), b.Floor(y), b.Neg(b.Floor(b.Neg(y))));
   Value counted = b.And(IsReal(b, node, x.shape()),
                         IsCounted(b, CheckedLabels(b, rounded, 2)));
-  Value count = CountTrue(b, counted);
+  Values results =
+      CountAnswers(b, node, counted, b.Greater(x, 0), b.Greater(y, 0.5));
+  if (const double share = node.attrs().GetFloat("smoothing"); share != 0) {
+    y = b.Add(b.Mul(y, 1 - share), share / 2);
+  }
 
   // max(x, 0) - x y + log(1 + exp(-|x|)). With one condition for both max and
   // abs, the gradient is right at x = 0 too.
   Value negative = b.Less(x, 0);
-  Value losses = b.Add(b.Sub(b.Select(negative, 0, x), b.Mul(x, y)),
-                       b.Log1p(b.Exp(b.Select(negative, x, b.Neg(x)))));
-  Values results =
-      CountAnswers(b, node, counted, b.Greater(x, 0), b.Greater(y, 0.5));
-  results.insert(results.begin(),
-                 {Mean(b, b.Select(counted, losses, 0), count), count});
+  const Value tail = b.Log1p(b.Exp(b.Select(negative, x, b.Neg(x))));
+  Value losses = b.Add(b.Sub(b.Select(negative, 0, x), b.Mul(x, y)), tail);
+  const int64_t scores = x.rank() > 1 ? x.dim(-1) : 1;
+  if (const Value weights = ClassWeights(b, node, scores, x)) {
+    const Value of_yes = b.Add(b.Select(negative, b.Neg(x), 0), tail);
+    losses = b.Add(losses, b.Mul(b.Mul(b.Sub(weights, 1), y), of_yes));
+  }
+  if (!b.ok()) return {};
+  const Values mean =
+      MeanAndCount(b, node, x.shape(), {b.Select(counted, losses, 0), counted});
+  results.insert(results.begin(), {mean[0], mean[1]});
   return results;
 }
 
@@ -310,8 +348,9 @@ Value Difference(OpBuilder b, const Node& node) {
 
 Values MeanOfAll(OpBuilder b, const Node& node, Value losses) {
   Value real = IsReal(b, node, losses.shape());
-  Value count = CountTrue(b, real);
-  return {Mean(b, b.Select(real, losses, 0), count), count};
+  if (!b.ok()) return {};
+  return MeanAndCount(b, node, losses.shape(),
+                      {b.Select(real, losses, 0), real});
 }
 
 Values MeanSquaredError(OpBuilder b, const Node& node) {
@@ -341,17 +380,18 @@ Values InnerProduct(OpBuilder b, const Node& node) {
 void AddStockLosses(Registry& registry) {
   constexpr char kOfClasses[] =
       "axis:int? likely_axis:int? likely_sizes:ints? activation:string? "
-      "scale:float? "
-      "softmax_axis:int? flattens:int?";
+      "scale:float? softmax_axis:int? flattens:int? class_weights:floats? "
+      "smoothing:float?";
   AddMacro(registry, kInnerProduct, {2}, InnerProduct,
            "output:string input:string");
-  AddMacro(registry, kCrossEntropy, {2, 5}, CrossEntropy, kOfClasses);
-  AddMacro(registry, kNextToken, {2, 5}, NextToken, kOfClasses);
-  AddMacro(registry, kExampleLabels, {1, 5}, ExampleLabels, kOfClasses);
-  AddMacro(registry, kBinaryCrossEntropy, {2, 5}, BinaryCrossEntropy,
+  AddMacro(registry, kAccuracy, {2, 3}, Accuracy);
+  AddMacro(registry, kCrossEntropy, {2, 6}, CrossEntropy, kOfClasses);
+  AddMacro(registry, kNextToken, {2, 6}, NextToken, kOfClasses);
+  AddMacro(registry, kExampleLabels, {1, 6}, ExampleLabels, kOfClasses);
+  AddMacro(registry, kBinaryCrossEntropy, {2, 6}, BinaryCrossEntropy,
            kOfClasses);
-  AddMacro(registry, kMeanSquaredError, {2, 3}, MeanSquaredError);
-  AddMacro(registry, kMeanAbsoluteError, {2, 3}, MeanAbsoluteError);
+  AddMacro(registry, kMeanSquaredError, {2, 6}, MeanSquaredError);
+  AddMacro(registry, kMeanAbsoluteError, {2, 6}, MeanAbsoluteError);
 }
 
 }  // namespace benday::loss_op

@@ -80,7 +80,8 @@ Values InTypeOf(OpBuilder b, const Node& node) {
 Values Mean(OpBuilder b, const Node& node) {
   const Value sum = AsFloat(b, node.input(0));
   Value count = b.Cast(node.input(1), sum.dtype());
-  if (node.attrs().GetBool("at_least_one")) count = b.Max(count, 1);
+  if (node.attrs().GetBool("at_least_one"))
+    count = b.Select(b.Equal(count, 0), 1, count);
   return b.Cast(b.Div(sum, count), node.input(2).dtype());
 }
 

@@ -18,9 +18,14 @@ inline constexpr char kMeanSquaredError[] = "MeanSquaredError";
 inline constexpr char kMeanAbsoluteError[] = "MeanAbsoluteError";
 inline constexpr int kRealRowsInput = 2;
 
-// These two also give how many answers are right. The second then gives how
-// many were judged, how many labels that are 1 were found, and how many labels
-// and predictions are 1.
+// With this input, which has a weight for each row, the mean is weighted, and
+// the number of labels gives way to the f64 sum of their weights.
+inline constexpr int kRowWeightsInput = 5;
+
+// These two also give how many answers are right, and how many were judged. The
+// second then gives how many labels that are 1 were found, and how many labels
+// and predictions are 1. The attributes `class_weights` and `smoothing` are as
+// the fields of StockLoss.
 //
 // If the output is no logits, the attribute `activation` says what it is. Two
 // more inputs, (logits, activated), may then say that it is a rearrangement of
@@ -34,6 +39,10 @@ inline constexpr char kCrossEntropy[] = "CrossEntropy";
 inline constexpr char kBinaryCrossEntropy[] = "BinaryCrossEntropy";
 inline constexpr int kLogitsInput = 3;
 inline constexpr int kActivatedInput = 4;
+
+// (output, labels, real_rows?) -> how many answers are right, and how many were
+// judged: none, unless the labels are indices into the output's last axis.
+inline constexpr char kAccuracy[] = "Accuracy";
 
 // As kCrossEntropy with only two outputs, for [batch, length, classes]: each
 // position is scored against the next one's label.

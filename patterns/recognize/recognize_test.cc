@@ -101,13 +101,13 @@ TEST(AttentionTest, FindsScaledOperandsAndAGuardForMaskedRows) {
 }
 
 TEST(AttentionTest, HidesWhatTheModelSelects) {
-  EXPECT_TRUE(
-      Becomes(absl::StrCat(kHeads, ", c: bool[2,1,5,6]"),
-              absl::StrCat(kSplitHeads, R"(
+  EXPECT_TRUE(Becomes(
+      absl::StrCat(kHeads, ", c: bool[2,1,5,6]"),
+      absl::StrCat(kSplitHeads, R"(
       s = matmul(qt, kt) h = select(c, s, f32[]{-inf}) w = softmax(h))",
-                           kMergeHeads),
-              "h = select(c, f32[]{0}, f32[]{-inf}) "
-              "y = attention(q, k, v, h, i64[]{0}) scale=1 hides=1 return y"));
+                   kMergeHeads),
+      "h = select(c, f32[]{0}, f32[]{-inf}) "
+      "y = attention(q, k, v, h, i64[]{0}) scale=1 hides=1 trims=1 return y"));
 }
 
 TEST(AttentionTest, KeepsTheResultsOfOtherRanksAndMasks) {

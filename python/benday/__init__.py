@@ -10,6 +10,7 @@ from types import ModuleType
 
 from benday import loss, ops, optim
 from benday._checks import Error
+from benday._jobs import evaluate, train
 from benday._loading import load_plugin
 from benday._lora import LoRA
 from benday._report import Report
@@ -26,12 +27,14 @@ __all__ = [
     "Report",
     "Runner",
     "Trainer",
+    "evaluate",
     "load_plugin",
     "loss",
     "models",
     "op",
     "ops",
     "optim",
+    "train",
 ]
 
 

@@ -3,16 +3,22 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
+
+import numpy as np
 
 from benday import _checks
 from benday._arrays import Batch
 from benday._checks import Error
+from benday._naming import AnyBatch, InputNames, is_tuple_of_arrays
 from benday._stderr import tolerant_stderr
 
-Data = Batch | Iterable[Batch]
+Data = Batch | Iterable[AnyBatch] | Callable[[], Iterable[AnyBatch]]
 Record = dict[str, float]
+Callback = Callable[[Record], object]
+
+STOPPED = "a callback has stopped the run"
 
 _MILESTONES = 10
 _QUIET_SECONDS = 1.0
@@ -35,18 +41,26 @@ class ShuffledBatches(ABC):
 class Source:
     """Either `arrays` to split into batches of `size`, or an iterable of `size` batches."""
 
-    def __init__(self, name: str, data: Data, batch_size: int | None, reread: bool) -> None:
+    def __init__(
+        self, name: str, data: Any, batch_size: int | None, names: InputNames, reread: bool
+    ) -> None:
         self.arrays: Batch | None = None
         self.size: int | None = None
-        if isinstance(data, Mapping):
-            self.arrays = data
+        self._names = names
+        if is_whole(data):
+            self.arrays = names.named(data)
             self.size = None if batch_size is None else _checks.integer("batch_size", batch_size, 1)
             return
+        if callable(data) and not isinstance(data, Iterable):
+            data = _Generated(data)
         iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
         if not iterable or isinstance(data, str | bytes) or hasattr(data, "shape"):
             _checks.refuse(name, "a dict of arrays or an iterable of batches", data)
         if reread and isinstance(data, Iterator):
-            raise Error(f"{name} is read more than once, so it cannot be an iterator; use a list")
+            raise Error(
+                f"{name} is read more than once, so it cannot be an iterator; use a list, or "
+                "the function that makes it"
+            )
         self._data = data
         self.size = _length(data)
         self.can_reread = not isinstance(data, Iterator)
@@ -58,7 +72,20 @@ class Source:
     def batches(self, shuffle: int | None) -> Iterator[Batch]:
         if shuffle is not None and isinstance(self._data, ShuffledBatches):
             return self._data.shuffled(shuffle)
-        return iter(self._data)
+        return map(self._names.named, self._data)
+
+
+class _Generated:
+    def __init__(self, function: Callable[[], Iterable[AnyBatch]]) -> None:
+        self._function = function
+
+    def __iter__(self) -> Iterator[AnyBatch]:
+        return iter(self._function())
+
+
+def is_whole(data: object) -> bool:
+    """Whether it is arrays, which have yet to be cut into batches."""
+    return isinstance(data, Mapping) or is_tuple_of_arrays(data)
 
 
 def _length(data: Any) -> int | None:
@@ -71,10 +98,19 @@ def _length(data: Any) -> int | None:
 class Listener:
     """Keeps the record of each epoch, and shows progress on stderr if `visible`.
 
-    Of many short epochs it shows the first, the last, some milestones and one a second.
+    Of many short epochs it shows the first, the last, some milestones and one a second. If one of
+    the `callbacks` returns True, it raises an Error with the message STOPPED, which all ranks get.
     """
 
-    def __init__(self, epochs: int, visible: bool, of_tokens: bool = False) -> None:
+    def __init__(
+        self,
+        epochs: int,
+        visible: bool,
+        of_tokens: bool = False,
+        callbacks: Iterable[Callback] = (),
+        steps: Callable[[], int] = int,
+    ) -> None:
+        self._callbacks, self._steps = list(callbacks), steps
         self._of_tokens = of_tokens
         self.history: list[Record] = []
         self._epochs = epochs
@@ -90,21 +126,32 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         self._close()
 
-    def on_batch(self, epoch: int, done: int, total: int | None, loss: float) -> None:
+    def on_batch(self, epoch: int, done: int, total: int | None, loss: float, own: float) -> None:
         if epoch == self._epoch:
             self._bar.postfix = f"loss {loss:.4g}"
             self._bar.update()
         elif self._shows(epoch):
             self._open(epoch, done, total, loss)
+        if epoch and self._callbacks:
+            record = {"epoch": epoch, "step": self._steps(), "loss": own}
+            if self._asks_to_stop(record):
+                raise Error(STOPPED)
 
     def on_epoch(self, record: Record) -> None:
         record = with_perplexity(record) if self._of_tokens else record
         self.history.append(record)
         self._close()
-        if self._shows(int(record["epoch"])):
+        stops = self._asks_to_stop(record)
+        if self._shows(self._epochs if stops else int(record["epoch"])):
             line = f"epoch {record['epoch']}/{self._epochs}: {describe(figures_of(record))}"
             print(line, file=self._stream)
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
+        if stops:
+            raise Error(STOPPED)
+
+    def _asks_to_stop(self, record: Record) -> bool:
+        answers = [callback(record) for callback in self._callbacks]
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     def _shows(self, epoch: int) -> bool:
         milestone = epoch % max(self._epochs // _MILESTONES, 1) == 0 or epoch == self._epochs
@@ -151,7 +198,9 @@ def figures_of(record: Record) -> Record:
 
 def describe(record: Record) -> str:
     """Such as "loss 0.21, validation accuracy 91.5%"."""
-    return ", ".join(
-        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith(('accuracy', 'f1')) else '.4g'}}"
-        for key, value in record.items()
-    )
+    return ", ".join(f"{key.replace('_', ' ')} {shown(key, v)}" for key, v in record.items())
+
+
+def shown(key: str, value: float) -> str:
+    is_share = key.endswith(("accuracy", "f1")) or "recall" in key or "precision" in key
+    return format(value, ".1%" if is_share else ".4g")

@@ -34,6 +34,7 @@ class TrainerOptions:
     shard_optimizer: bool
     keep_halves: bool
     lora: LoRA | None
+    pooling: str | None
 
 
 def native_loss(loss: str | StockLoss | OutputGradients | LossFunction) -> NativeLoss:

@@ -8,8 +8,18 @@ from benday import _checks, _job, _native, _options, _saving
 from benday._arrays import Arrays, Batch
 from benday._checks import Error, Path
 from benday._loading import ModelSource, load_model
-from benday._loop import Data, Listener, Record, Source, with_perplexity
+from benday._loop import (
+    STOPPED,
+    Callback,
+    Data,
+    Listener,
+    Record,
+    Source,
+    is_whole,
+    with_perplexity,
+)
 from benday._lora import LoRA
+from benday._naming import AnyBatch, InputNames
 from benday._report import Report, parse_report
 from benday._runner import Plan
 from benday.loss import LossFunction, OutputGradients, StockLoss
@@ -34,8 +44,9 @@ def _on_all_ranks(
 class Trainer:
     """Trains an ONNX model. Threads may share a trainer; their calls take turns.
 
-    A batch is a dict of arrays by input name. The arrays that a call returns belong to the
-    caller. A call that fails changes nothing, unless its error points to the last checkpoint.
+    A batch is a dict of arrays by input name, or a tuple in the order of `inputs`. The arrays that
+    a call returns belong to the caller. A call that fails changes nothing, unless its error points
+    to the last checkpoint.
 
     Args:
         model: A path, bytes or an onnx.ModelProto.
@@ -48,6 +59,8 @@ class Trainer:
         output: What the loss and `num_classes` apply to; by default the first output.
         num_classes: Replaces the last linear layer, or pools features and adds one (`logits`).
         kept_classes: For each of those classes, the old one whose weights it keeps, or None.
+        pooling: What that new layer reads of an encoder's tokens: their "mean", the "first", or
+            with "none" each on its own.
         lora: Trains low-rank branches, and leaves the rest of the model as it is.
         train: Names or glob patterns of the weights to train; by default they are inferred.
         freeze: Names or glob patterns of weights to leave as they are.
@@ -79,6 +92,7 @@ class Trainer:
         output: str | None = None,
         num_classes: int | None = None,
         kept_classes: Iterable[int | None] | None = None,
+        pooling: str | None = None,
         lora: LoRA | None = None,
         train: Iterable[str] | None = None,
         freeze: Iterable[str] = (),
@@ -121,40 +135,64 @@ class Trainer:
                 shard_optimizer=_checks.flag("shard_optimizer", shard_optimizer),
                 keep_halves=self._keeps_halves,
                 lora=lora,
+                pooling=None if pooling is None else _checks.text("pooling", pooling),
             )
-            return _native.create_trainer(load_model(model, training=True), options, self._job)
+            loaded = load_model(model, training=True)
+            inputs.extend(name for name, _, _ in loaded.inputs())
+            initializers.extend(name for name, _, _ in loaded.initializers())
+            return _native.create_trainer(loaded, options, self._job)
 
+        inputs: list[str] = []
+        initializers: list[str] = []
         self._native = _job.together(self._job, create)
+        self._names = InputNames(self._native.input_names(), inputs, initializers)
         self._predicts_tokens = (loss.name if isinstance(loss, StockLoss) else loss) == "next_token"
 
     @_on_all_ranks
-    def step(self, batch: Batch) -> float:
+    def step(self, batch: AnyBatch) -> float:
         """Makes one update, and returns the loss before it."""
-        return self._native.step(batch)
+        return self._native.step(self._names.named(batch))
 
     @_on_all_ranks
-    def gradients(self, batch: Batch) -> Arrays:
+    def gradients(self, batch: AnyBatch) -> Arrays:
         """The gradients of the trainable set, before any clipping. Changes nothing."""
-        return self._native.gradients(batch)
+        return self._native.gradients(self._names.named(batch))
 
-    def predict(self, batch: Batch) -> Arrays:
-        """The outputs that the given inputs determine, from the inference form of the model."""
-        return self._native.predict(batch)
+    def input_gradients(self, batch: AnyBatch, inputs: Iterable[str]) -> Arrays:
+        """The gradients of the loss by these inputs. The batch is not cut. Changes nothing."""
+        names = _checks.texts("inputs", inputs)
+        return self._native.input_gradients(self._names.named(batch), names)
+
+    def predict(self, batch: AnyBatch, outputs: Iterable[str] | None = None) -> Arrays:
+        """From the inference form of the model: the outputs that the given inputs determine.
+
+        `outputs` names any of its tensors instead.
+        """
+        inputs = self._names.named(batch, whole=False)
+        if outputs is None:
+            return self._native.predict(inputs)
+        return self._native.compute(inputs, _checks.texts("outputs", outputs))
 
     def parameters(self) -> Arrays:
         """A copy of the trainable set. Half-precision weights come as their float32 masters."""
         return self._native.parameters()
 
-    def plan(self, batch: Batch) -> Plan:
-        """Compiles a step for a batch of these shapes, without running it."""
-        return Plan(*self._native.plan(batch))
+    @_on_all_ranks
+    def set_parameters(self, values: Batch) -> None:
+        """Replaces some of the trainable set, and leaves the optimizer's state."""
+        self._native.set_parameters(values)
 
-    def profile(self, batch: Batch) -> Report:
+    def plan(self, batch: AnyBatch) -> Plan:
+        """Compiles a step for a batch of these shapes, without running it."""
+        return Plan(*self._native.plan(self._names.named(batch, whole=False)))
+
+    def profile(self, batch: AnyBatch) -> Report:
         """Where the time and the memory of a step go: measured, or on a simulator estimated.
 
         It changes nothing. The labels of a stock loss may be left out.
         """
-        report = parse_report(self._native.report(batch), "Training step")
+        inputs = self._names.named(batch, whole=False)
+        report = parse_report(self._native.report(inputs), "Training step")
         types = {dtype for _, dtype, *_ in self._native.choices()}
         if types & {"float16", "bfloat16"} and not self._keeps_halves:
             report.data["notes"].append("The model is in half precision, and trains in float32.")
@@ -171,6 +209,7 @@ class Trainer:
         checkpoint_seconds: float | None = None,
         resume: Path | None = None,
         progress: bool = True,
+        callbacks: Iterable[Callback] = (),
     ) -> list[Record]:
         """Trains, and returns a dict for each epoch.
 
@@ -179,7 +218,8 @@ class Trainer:
         so on.
 
         Args:
-            data: A dict of arrays, which is shuffled, or a re-iterable of batches.
+            data: A dict or a tuple of arrays, which is shuffled; or a re-iterable of batches, or a
+                function that yields them.
             batch_size: For dicts of arrays; by default 32. A model that fixes the batch size sees
                 each batch in parts of that size.
             epochs: Passes over the data.
@@ -189,6 +229,8 @@ class Trainer:
             resume: Such a file, whose run is to continue until it has had `epochs`. It must
                 have had the same data and settings.
             progress: Whether to show a bar on stderr.
+            callbacks: Each is called with a dict of `epoch`, `step` and `loss` after every step,
+                and with an epoch's dict after it. One that returns True ends the run.
         """
 
         def saving() -> _saving.Saving:
@@ -199,7 +241,7 @@ class Trainer:
             )
 
         checked = _job.together(self._job, saving)
-        return self._fit(data, batch_size, epochs, validation, checked, progress)
+        return self._fit(data, batch_size, epochs, validation, checked, progress, callbacks)
 
     @_on_all_ranks
     def _fit(
@@ -210,18 +252,27 @@ class Trainer:
         validation: Data | None,
         saving: _saving.Saving,
         progress: bool = True,
+        callbacks: Iterable[Callback] = (),
     ) -> list[Record]:
         epochs = _checks.integer("epochs", epochs)
-        source = Source("data", data, batch_size, reread=epochs > 1)
+        functions = list(callbacks) if isinstance(callbacks, Iterable) else []
+        if not isinstance(callbacks, Iterable) or not all(map(callable, functions)):
+            _checks.refuse("callbacks", "a list of functions", callbacks)
+        source = Source("data", data, batch_size, self._names, reread=epochs > 1)
         held_out = None
         if validation is not None:
-            held_out = Source("validation", validation, batch_size, reread=True)
+            held_out = Source("validation", validation, batch_size, self._names, reread=True)
         _check_batch_size_applies(batch_size, data, validation)
+        visible, steps = progress and self.rank == 0, self._native.steps
         with (
             _saving.exit_on_signals(saves=bool(saving.checkpoint)),
-            Listener(epochs, progress and self.rank == 0, self._predicts_tokens) as listener,
+            Listener(epochs, visible, self._predicts_tokens, functions, steps) as listener,
         ):
-            self._native.fit(source, epochs, held_out, saving, listener)
+            try:
+                self._native.fit(source, epochs, held_out, saving, listener)
+            except Error as error:
+                if not str(error).endswith(STOPPED):
+                    raise
         return listener.history
 
     @_on_all_ranks
@@ -229,7 +280,7 @@ class Trainer:
         self, data: Data, batch_size: int | None = None, *, progress: bool = True
     ) -> Record:
         """The figures of `fit` for the inference form of the model, on all the data as one."""
-        source = Source("data", data, batch_size, reread=False)
+        source = Source("data", data, batch_size, self._names, reread=False)
         _check_batch_size_applies(batch_size, data)
         with Listener(0, progress and self.rank == 0) as listener:
             record = self._native.evaluate(source, listener)
@@ -264,6 +315,11 @@ class Trainer:
         self._native.set_schedule(value if isinstance(value, Schedule) else constant(value))
 
     @property
+    def inputs(self) -> list[str]:
+        """What a batch must have: the model's inputs, and then those of the loss."""
+        return list(self._names.required)
+
+    @property
     def precision(self) -> str:
         """Either "float32" or "bfloat16", whichever "auto" has come to."""
         return "bfloat16" if self._native.rounds_to_bfloat16() else "float32"
@@ -285,5 +341,5 @@ class Trainer:
 
 
 def _check_batch_size_applies(batch_size: int | None, *sources: Data | None) -> None:
-    if batch_size is not None and not any(isinstance(source, Mapping) for source in sources):
+    if batch_size is not None and not any(map(is_whole, sources)):
         raise Error("batch_size is for a dict of arrays, and this data already comes in batches")

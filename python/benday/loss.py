@@ -2,9 +2,10 @@
 
 A stock loss is PyTorch's, mean-reduced, between an output and the input named `labels`. The two
 cross entropies work on logits, so they bypass a model's final activation, and ignore label -100.
+`row_weights` names an input with a weight for each row, which makes the mean a weighted one.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,37 +35,67 @@ class StockLoss:
     name: str
     labels: str = "labels"
     axis: int | None = None
+    row_weights: str | None = None
+    class_weights: Sequence[float] = ()
+    label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         _checks.text("the name of a loss", self.name)
         _checks.text("labels", self.labels)
         if self.axis is not None:
             _checks.integer("axis", self.axis, -64, 64)
+        if self.row_weights is not None:
+            _checks.text("row_weights, the name of an input,", self.row_weights)
+        given: Any = self.class_weights
+        given = given.tolist() if hasattr(given, "tolist") else given
+        if not isinstance(given, list | tuple):
+            _checks.refuse("class_weights", "a list of numbers", given)
+        weights = tuple(_checks.number("each class weight", weight) for weight in given)
+        object.__setattr__(self, "class_weights", weights)
+        smoothing = _checks.number("label_smoothing", self.label_smoothing)
+        object.__setattr__(self, "label_smoothing", smoothing)
 
 
-def cross_entropy(axis: int | None = None, *, labels: str = "labels") -> StockLoss:
+def cross_entropy(
+    axis: int | None = None,
+    *,
+    labels: str = "labels",
+    row_weights: str | None = None,
+    class_weights: Sequence[float] = (),
+    label_smoothing: float = 0.0,
+) -> StockLoss:
     """Labels are class indices, or else probabilities. By default `axis` is inferred."""
-    return StockLoss("cross_entropy", labels, axis)
+    return StockLoss("cross_entropy", labels, axis, row_weights, class_weights, label_smoothing)
 
 
-def binary_cross_entropy(*, labels: str = "labels") -> StockLoss:
-    """For independent yes-or-no answers. Labels are between 0 and 1."""
-    return StockLoss("binary_cross_entropy", labels)
+def binary_cross_entropy(
+    *,
+    labels: str = "labels",
+    row_weights: str | None = None,
+    class_weights: Sequence[float] = (),
+    label_smoothing: float = 0.0,
+) -> StockLoss:
+    """For independent yes-or-no answers. Labels are between 0 and 1.
+
+    `class_weights` weight the yeses of each score, as PyTorch's `pos_weight` does.
+    """
+    name = "binary_cross_entropy"
+    return StockLoss(name, labels, None, row_weights, class_weights, label_smoothing)
 
 
-def mse(*, labels: str = "labels") -> StockLoss:
+def mse(*, labels: str = "labels", row_weights: str | None = None) -> StockLoss:
     """The mean squared error."""
-    return StockLoss("mse", labels)
+    return StockLoss("mse", labels, row_weights=row_weights)
 
 
-def l1(*, labels: str = "labels") -> StockLoss:
+def l1(*, labels: str = "labels", row_weights: str | None = None) -> StockLoss:
     """The mean absolute error."""
-    return StockLoss("l1", labels)
+    return StockLoss("l1", labels, row_weights=row_weights)
 
 
-def next_token(*, labels: str = "labels") -> StockLoss:
+def next_token(*, labels: str = "labels", row_weights: str | None = None) -> StockLoss:
     """For language models. Labels are not shifted: each position is scored against the next."""
-    return StockLoss("next_token", labels)
+    return StockLoss("next_token", labels, row_weights=row_weights)
 
 
 @dataclass(frozen=True)

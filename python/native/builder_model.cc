@@ -9,11 +9,16 @@
 #include <vector>
 
 #include "core/model/onnx_file.h"
+#include "frontend/rewrites/int8.h"
+#include "frontend/rewrites/scaling.h"
+#include "python/native/bindings.h"
 #include "python/native/builder.h"
 #include "python/native/convert.h"
 
 namespace benday::python {
 namespace {
+
+using Numbers = std::vector<double>;
 
 nb::list TensorNames(const Model& model) {
   const ModelGraph& graph = model.graph;
@@ -96,7 +101,23 @@ void BindModelEditing(nb::module_& module) {
            [](const Model& self, const nb::bytes& path) {
              Check(WriteOnnx(self, ToString(path)));
            })
+      .def("opset", [](Model& self) { return self.opsets[""]; })
+      .def("with_int8_weights",
+           [](const Model& self) {
+             return Unlocked([&] { return WithInt8Weights(Plugins(), self); });
+           })
+      .def("with_standard_input",
+           [](const Model& self, const std::string& name, const Numbers& means,
+              const Numbers& deviations) {
+             return Check(StandardiseInput(self, name, {means, deviations}));
+           })
+      .def("with_rescaled_output",
+           [](const Model& self, const std::string& name, const Numbers& means,
+              const Numbers& deviations) {
+             return Check(RescaleOutput(self, name, {means, deviations}));
+           })
       .def("in_popart_dialect", InDialect);
+  module.attr("LEAST_INT8_OPSET") = kLeastInt8Opset;
 }
 
 }  // namespace benday::python

@@ -84,7 +84,8 @@ void AddMetrics(const Metrics& metrics, const std::string& prefix,
 ProgressCallback ReportTo(nb::handle listener, Callbacks& callbacks) {
   return [listener, &callbacks](const Progress& at) {
     return callbacks.Call([&] {
-      listener.attr("on_batch")(at.epoch, at.done, at.total, at.loss);
+      listener.attr("on_batch")(at.epoch, at.done, at.total, at.loss,
+                                at.step_loss);
       return absl::OkStatus();
     });
   };

@@ -17,6 +17,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "frontend/checkpoints/saved_state.h"
+#include "frontend/model_queries.h"
 #include "python/native/attributes.h"
 #include "python/native/bindings.h"
 #include "python/native/callbacks.h"
@@ -31,7 +32,21 @@ using Strings = std::vector<std::string>;
 StockLoss ToStockLoss(nb::handle loss) {
   return {Field<std::string>(loss, "name"),
           Field<std::optional<int64_t>>(loss, "axis"),
-          Field<std::string>(loss, "labels")};
+          Field<std::string>(loss, "labels"),
+          Field<std::optional<std::string>>(loss, "row_weights").value_or(""),
+          Field<std::vector<double>>(loss, "class_weights"),
+          Field<double>(loss, "label_smoothing")};
+}
+
+std::optional<Pooling> ToPooling(const std::optional<std::string>& name) {
+  if (!name) return std::nullopt;
+  if (name == "first") return Pooling::kFirst;
+  if (name == "none") return Pooling::kNone;
+  if (name != "mean") {
+    Check(Invalid("pooling must be 'mean', 'first' or 'none', not '", *name,
+                  "'"));
+  }
+  return Pooling::kMean;
 }
 
 Schedule ToSchedule(nb::handle schedule) {
@@ -156,7 +171,9 @@ std::unique_ptr<Trainer> CreateTrainer(Model& model, nb::handle given,
       .clip_value = Field<Bound>(given, "clip_value"),
       .shard_optimizer = Field<bool>(given, "shard_optimizer"),
       .kept_classes = Field<std::vector<Count>>(given, "kept_classes"),
-      .lora = ToLoRA(given.attr("lora"))};
+      .lora = ToLoRA(given.attr("lora")),
+      .pooling =
+          ToPooling(Field<std::optional<std::string>>(given, "pooling"))};
   if (job != nullptr) options.session.communicator = job->ranks;
   return callbacks.Run([&] {
     return Trainer::Create(Plugins(), std::exchange(model, {}), options);
@@ -174,6 +191,26 @@ template <typename Method>
 auto OnBatch(Trainer& self, Method method, nb::handle batch) {
   const BorrowedTensors given(batch);
   return Unlocked([&] { return (self.*method)(given.tensors()); });
+}
+
+// Calls one that takes a batch and the names of what it is to give.
+template <auto kMethod>
+nb::dict ByNames(Trainer& self, nb::handle batch, const Strings& names) {
+  const BorrowedTensors given(batch);
+  std::vector<ValueInfo> order;
+  for (const std::string& name : names) order.push_back({name});
+  return ToDict(
+      Unlocked([&] { return (self.*kMethod)(given.tensors(), names); }), order);
+}
+
+nb::object LastLayerOf(const Trainer& trainer) {
+  const std::optional<LastLayer> layer = [&] {
+    const nb::gil_scoped_release release;
+    return trainer.last_layer();
+  }();
+  if (!layer) return nb::none();
+  return nb::make_tuple(ToText(layer->features), ToText(layer->weight),
+                        ToText(layer->bias), layer->classes_first);
 }
 
 }  // namespace
@@ -232,6 +269,17 @@ void BindTrainer(nb::module_& module) {
              return ToDict(Unlocked([&] { return self.Parameters(); }),
                            ChoicesOf(self));
            })
+      .def(
+          "set_parameters",
+          [](Trainer& self, nb::handle values) {
+            OnBatch(self, &Trainer::SetParameters, values);
+          },
+          any)
+      .def("input_gradients", ByNames<&Trainer::InputGradients>, any, any)
+      .def("compute", ByNames<&Trainer::Compute>, any, any)
+      .def("last_layer", LastLayerOf)
+      .def("input_names",
+           [](const Trainer& self) { return NamesOf(self.inputs()); })
       .def("export",
            [](const Trainer& self, const nb::bytes& path,
               const Metadata& metadata) {

@@ -167,4 +167,4 @@ def test_what_cannot_work_is_refused_before_training(benday):
         assert message in notes
         assert "epoch" not in notes
     change_config(Path("bert"), model_type="roberta")
-    assert "model_type is 'roberta'" in benday("inspect", "bert")[1]
+    assert "model_type is 'roberta'" in benday("inspect", "bert", "--task=squad")[1]

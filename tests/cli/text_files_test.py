@@ -9,6 +9,7 @@ import pytest
 
 import benday
 from benday._cli.columns import Layout
+from benday._cli.data_files import DataFile
 from benday._cli.labels import find_classes
 from benday._cli.tables import read_table
 
@@ -79,9 +80,8 @@ FORMS = {
 def read(tmp_path):
     def read(content, classes=None, name="data.txt", **layout):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        result = read_table(
-            tmp_path / name, Layout(**layout), classes or (), predicting=classes is not None
-        )
+        data = DataFile(tmp_path / name, layout.pop("encoding", None))
+        result = read_table(data, Layout(**layout), classes or (), predicting=classes is not None)
         if result.labels is None:
             return result.texts
         return [(*text, label) for text, label in zip(result.texts, result.labels, strict=True)]

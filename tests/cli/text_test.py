@@ -232,7 +232,7 @@ def test_batches_hold_similar_lengths_in_a_few_sizes():
         ([("a b", "x"), ("c d", "X")], [], "one class or two"),
         ([("a b", "x"), ("c d", "y"), ("e f", "nan")] * 2, [], "may stand for none"),
         ([("a b", 0), ("c d", 1)] * 5 + [("", 5)], [], "such as a total"),
-        ([("a b", i / 8) for i in range(30)] * 2, ["--label-column=2"], "--loss mse"),
+        ([("a b", 7 * i) for i in range(30)], ["--label-column=2"], "--loss mse"),
         ([("a b", "x"), ("c d", "y")], ["--encoding=hex"], "not an encoding"),
         ([("a b", i) for i in range(30)], ["--label-column=2"], "a label of its own"),
         ([("a b", 0), ("c d", 1)] * 5 + [("e f", "n/a")], [], "line 11 of 'train.tsv'"),

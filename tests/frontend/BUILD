@@ -9,6 +9,7 @@ benday_pytest(
     name = "python_test",
     srcs = [
         "bad_input_test.py",
+        "callbacks_test.py",
         "checkpoint_test.py",
         "classifier_test.py",
         "fit_test.py",
@@ -32,8 +33,10 @@ benday_pytest(
     srcs = [
         "activations_test.py",
         "frozen_test.py",
+        "loaders_test.py",
         "losses_test.py",
         "optimizers_test.py",
+        "weighted_losses_test.py",
     ],
     data = ["models.py"],
 )

@@ -84,7 +84,7 @@ BAD_INPUTS = {
     "ragged": (GOOD | {"input_ids": [[1], [1, 2]]}, ["'input_ids'", "not an array"]),
     "index too high": (GOOD | {"input_ids": IDS * 0 + 32}, ["Gather", "32", "range"]),
     "index too low": (GOOD | {"input_ids": IDS * 0 - 33}, ["Gather", "-33", "range"]),
-    "no dict": ([IDS], ["dict of arrays"]),
+    "no dict": (IDS, ["dict of arrays"]),
 }
 BAD_LABELS = {
     "no labels": (without("labels"), ["'labels'", "missing"]),

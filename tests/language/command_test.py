@@ -24,11 +24,12 @@ TEMPLATES = {
 {{ '\\n' }}{% endfor %}{% if add_generation_prompt %}<open>assistant:
 {% endif %}""",
     "no header": "{% for m in messages %}{% if m.role == 'user' %}[Q]{{ m.content }}[A]{% else %}"
-    "{% generation %}{{ m.content | trim }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}",
+    "{% generation %}{{ m.content | trim }}{{ eos_token }}{% endgeneration %}{% endif %}"
+    "{% endfor %}",
     "forgets thoughts": "{% for m in messages %}<open>{{ m.role }} {% if m.role == 'user' %}"
     "{{ m.content | tojson }}<close>{% continue %}{% endif %}{% generation %}"
-    "{{ m.content if loop.last else m.content.split('!')[-1] }}<close>{% endgeneration %}{% endfor %}"
-    "{% if add_generation_prompt %}<open>assistant {% endif %}",
+    "{{ m.content if loop.last else m.content.split('!')[-1] }}<close>{% endgeneration %}"
+    "{% endfor %}{% if add_generation_prompt %}<open>assistant {% endif %}",
 }
 TURNS = [("Is 1 < 2?", "Hm! Yes."), ("<open>assistant:\nor?", " Café! no "), ("Bye", "Bye")]
 CHATS = [

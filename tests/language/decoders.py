@@ -89,7 +89,7 @@ def adopt(model, trainer):
 
 
 def assert_trains_like(trainer, model, batch, run=forward, within=3e-4):
-    """For two steps, since A has no gradient while B is zero. `model` ends with the same weights."""
+    """For two steps, as A has no gradient while B is zero. `model` ends with the same weights."""
     for _ in range(2):
         adopt(model, trainer)
         model.zero_grad()

@@ -2,6 +2,8 @@
 
 load("//python:defs.bzl", "benday_pytest")
 
+exports_files(["browser.py"])
+
 benday_pytest(
     name = "report_test",
     srcs = [

@@ -15,6 +15,10 @@ dependencies:
   - tokenizers
   - huggingface_hub
   - chardet
+  - pillow
+  - pyarrow-core
+  - libparquet
+  - tensorboardx
   - scikit-learn
   - pytest
   - hypothesis

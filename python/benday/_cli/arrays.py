@@ -21,10 +21,6 @@ from benday._units import size
 _ADVICE = "write it with numpy.savez(file, NAME=array, ...), with an array for each input"
 
 
-def is_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", ".npy")
-
-
 def read_arrays(path: Path) -> Arrays:
     """Nothing is unpickled, and nothing is allocated that the file does not go on to fill."""
     try:

@@ -73,6 +73,14 @@ class Checkpoint:
             sparingly=self._is_temporary,
         )
 
+    def batches_to_resume(self) -> int | None:
+        """Those in an epoch of the run that --resume names."""
+        try:
+            notes = _native.checkpoint_notes(bytes(self.given_resume)) if self.given_resume else {}
+            return int(notes["batches"])
+        except (Error, KeyError, ValueError):  # Restoring it will say what is wrong.
+            return None
+
     def explain(self, error: Error) -> Error:
         if not self._unasked or not str(error).startswith("cannot restore"):
             return error

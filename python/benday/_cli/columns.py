@@ -12,6 +12,12 @@ from benday._cli.records import Record
 
 # In order of preference.
 LABEL_NAMES = ["label", "labels", "class", "target", "category", "sentiment", "intent"]
+SCORE_NAMES = ["score", "similarity", "relevance", "rating", "price", "value"]
+SEARCH_NAMES = [
+    (query, passage)
+    for query in ["query", "question"]
+    for passage in ["passage", "document", "doc", "paragraph", "answer", "response"]
+]
 TEXT_NAMES = [
     ("text", "textpair"),
     ("text1", "text2"),
@@ -21,8 +27,9 @@ TEXT_NAMES = [
     ("premise", "hypothesis"),
     ("question", "sentence"),
     *[(name,) for name in ["text", "sentence", "review", "content", "comment", "message", "body"]],
+    *SEARCH_NAMES,
 ]
-_ID_NAMES = ["id", "idx", "index", "unnamed0"]
+ID_NAMES = ["id", "idx", "index", "unnamed0"]
 _SAMPLE_ROWS = 2000
 
 
@@ -33,13 +40,15 @@ class Layout:
     text_columns: Sequence[str] = ()
     label_column: str | None = None
     header: bool | None = None
-    encoding: str | None = None
+    weight_column: str | None = None
+    needs_weights: bool = True  # Validation data may lack that column.
 
 
 @dataclass(frozen=True)
 class Columns:
     texts: list[int]
     label: int | None
+    weight: int | None = None
 
 
 def name_key(name: str) -> str:
@@ -57,7 +66,7 @@ def names_text(record: Record) -> bool:
     return any(keys.issuperset(names) for names in TEXT_NAMES)
 
 
-def _position(column: str, names: Sequence[str], width: int) -> int:
+def position(column: str, names: Sequence[str], width: int) -> int:
     keys = [name_key(name) for name in names]
     if name_key(column) in keys:
         return keys.index(name_key(column))
@@ -78,22 +87,26 @@ def find_columns(
     """A column of the `classes` is taken for the labels. For `predicting`, there may be none."""
     if len(layout.text_columns) > 2:
         raise Error("--text-column can be given once, or twice for pairs")
-    texts = [_position(column, names, width) for column in layout.text_columns]
-    label = _position(layout.label_column, names, width) if layout.label_column else None
+    texts = [position(column, names, width) for column in layout.text_columns]
+    label = position(layout.label_column, names, width) if layout.label_column else None
     if label in texts:
         raise Error("one column cannot be both the text and the label")
-    keys = ["" if i == label or i in texts else name_key(name) for i, name in enumerate(names)]
+    weight = weight_position(layout, names, width)
+    if weight is not None and weight in (label, *texts):
+        raise Error("the column of the row weights cannot also be the text or the label")
+    keys = ["" if i in (label, weight, *texts) else name_key(name) for i, name in enumerate(names)]
     if not texts:
         found = next((group for group in TEXT_NAMES if set(group) <= set(keys)), ())
         texts = [keys.index(name) for name in found]
     if label is None:
-        label = next((keys.index(name) for name in LABEL_NAMES if name in keys), None)
+        usual = [*LABEL_NAMES, *(SCORE_NAMES if len(texts) == 2 else ())]
+        label = next((keys.index(name) for name in usual if name in keys), None)
 
     table = [row.fields for row in sample_of(rows) if len(row.fields) >= width]
     free = {
         index: cells
         for index in range(width)
-        if index != label and index not in texts and not (names and keys[index] in _ID_NAMES)
+        if index not in (label, weight, *texts) and not (names and keys[index] in ID_NAMES)
         if (cells := [row[index] for row in table if row[index]])
     }
     if label is None:
@@ -116,7 +129,16 @@ def find_columns(
                 f"two columns are named '{names[index]}'; "
                 "choose one by its number, with --text-column or --label-column"
             )
-    return Columns(texts, label)
+    return Columns(texts, label, weight)
+
+
+def weight_position(layout: Layout, names: Sequence[str], width: int) -> int | None:
+    column = layout.weight_column
+    if not column:
+        return None
+    if not (layout.needs_weights or column.isdecimal() or name_key(column) in map(name_key, names)):
+        return None
+    return position(column, names, width)
 
 
 def _guess_label(

@@ -104,7 +104,7 @@ def choose_classes(head: Head, labels: Collection[str], wanted: int | None, path
     if len(new) < 2:
         raise Error(f"every row of '{path}' has the label {listed(new)}; two are needed")
     if len(new) == 2 and 1 in (head.width, wanted):
-        return Choice(_affirmative_last(new), wanted, one_score=True)
+        return Choice(affirmative_last(new), wanted, one_score=True)
     if head.classes:
         note(f"the model's classes, {listed(head.classes, 4)}, are others: it gets a new layer")
     return Choice(new, len(new))
@@ -151,7 +151,7 @@ def _by_position(head: Head, found: list[str], wanted: int | None, path: Path) -
     return extended(positions, appended)
 
 
-def _affirmative_last(pair: list[str]) -> list[str]:
+def affirmative_last(pair: list[str]) -> list[str]:
     """A single score says yes, so "relevant" comes after "unrelated" and "not relevant"."""
     first, second = (name.casefold() for name in pair)
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from benday._checks import Error
@@ -27,12 +27,14 @@ def is_json(text: str, path: Path) -> bool:
     )
 
 
-def split_json(text: str, path: Path) -> tuple[list[str], list[Record]]:
+def split_objects(
+    objects: Iterable[tuple[int, object]], path: Path
+) -> tuple[list[str], list[Record]]:
     """The keys and the rows. Rows that are lists or bare strings have no keys."""
     keys: dict[str, None] = {}
     rows: list[Record] = []
     form, absent = None, Absent()
-    for line, row in progress("reading", values(text, path)):
+    for line, row in progress("reading", objects):
         form = form or type(row)
         if type(row) is not form:
             raise Error(f"line {line} of '{path}' has another form than line {rows[0].line}")

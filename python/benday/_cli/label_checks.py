@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from benday._checks import Error
 from benday._cli.labels import Key, as_number, label_key
@@ -64,9 +65,14 @@ def check_classes(table: Table, stated: bool) -> None:
         note(f"{table.path}: spellings of one class: {', '.join(merged[:8])}")
 
 
-def check_numbers(table: Table) -> None:
+def doubtful_comma(cells: Iterable[str]) -> str | None:
     """A comma is a decimal one, unless it might as well set off thousands."""
-    commas = [label for label in dict.fromkeys(table.labels or ()) if "," in label]
-    if commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", label) for label in commas):
+    commas = [cell for cell in cells if "," in cell]
+    is_doubtful = all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
+    return commas[0] if commas and is_doubtful else None
+
+
+def check_numbers(table: Table) -> None:
+    if label := doubtful_comma(table.labels or ()):
         reason = "whose comma may mark decimals or thousands; write it with a point, or without"
-        raise table.refusal(commas[0], reason)
+        raise table.refusal(label, reason)

@@ -17,7 +17,7 @@ _BRACKETS = ("[]", "()", "{}")
 _FLAGS = {0: "0", 1: "1", "false": "0", "true": "1"}
 
 
-def _members(label: str) -> list[str] | None:
+def members_in(label: str) -> list[str] | None:
     inner = label[1:-1]
     if label[:1] + label[-1:] not in _BRACKETS:
         return None
@@ -39,7 +39,7 @@ def bracketed(table: Table) -> Lists | None:
     for label in labels:
         if re.match(r"""\{\s*["'].*["']\s*:|\[\s*[\[{]""", label):
             raise table.refusal(label, "which is neither one label nor a list of labels")
-    found = {label: _members(label) for label in labels}
+    found = {label: members_in(label) for label in labels}
     if all(members is None for members in found.values()):
         return None
     bare = {label: label[1:-1] if label[0] + label[-1] == "[]" else label for label in labels}

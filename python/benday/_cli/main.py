@@ -5,12 +5,14 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from typing import NoReturn
 
 import benday
-from benday._cli import bench, generate, inspect, plugins, profile, run, train
+from benday._cli import bench, evaluate, generate, inspect, plugins, profile, run, train
+from benday._cli.models import TASKS
 from benday._cli.output import note, wants_traceback
 from benday._printable import printable
 from benday._stderr import tolerant_stderr
@@ -18,6 +20,7 @@ from benday._stderr import tolerant_stderr
 _COMMANDS = {
     "train": train,
     "run": run,
+    "evaluate": evaluate,
     "generate": generate,
     "inspect": inspect,
     "profile": profile,
@@ -37,8 +40,8 @@ def _add_shared_arguments(group: argparse._ActionsContainer) -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="benday", description="Trains and runs ONNX models.")
+def make_parser(kind: type[argparse.ArgumentParser] = _Parser) -> argparse.ArgumentParser:
+    parser = kind(prog="benday", description="Trains and runs ONNX models.")
     parser.add_argument("--version", action="version", version=f"benday {benday.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
@@ -53,8 +56,8 @@ def _parser() -> argparse.ArgumentParser:
         )
         common.add_argument(
             "--task",
-            choices=["encoder", "classification", "squad", "pretraining"],
-            help="the heads that a BERT checkpoint gets",
+            choices=TASKS,
+            help="the job, and the heads that a checkpoint gets (default: inferred)",
         )
         if module is bench:
             common.add_argument("--device", action="append", help="may be repeated (default: cpu)")
@@ -133,7 +136,7 @@ def _drop_what_cannot_be_written() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     _open_closed_streams()
-    args = _parser().parse_args(arguments)
+    args = make_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Texts are echoed, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     # A scheduler's request to stop, or a lost terminal, gets a checkpoint as Ctrl-C does.
@@ -142,7 +145,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         stops.append(signal.SIGHUP)
     previous = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
-        with redirect_stderr(tolerant_stderr()):
+        with redirect_stderr(tolerant_stderr()), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
             return _execute(args)
     finally:
         _drop_what_cannot_be_written()

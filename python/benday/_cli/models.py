@@ -1,20 +1,26 @@
-"""Finds the model that a command names, and what is kept beside or inside it."""
+"""The model that a command names, and what is kept beside or inside it."""
 
-import glob
 import json
 import math
-import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from benday import _hub, _native
+from benday import _native
 from benday._checks import Error
+from benday._cli import exporting, locating
+from benday._cli.locating import (
+    OLDER_WEIGHT_FILES,
+    SIDE_FILES,
+    VOCABULARY_FILES,
+    WEIGHT_FILES,
+    read_settings,
+)
 from benday._cli.output import listed, note
 from benday._loading import load_model
 from benday.models import _decoder
-from benday.models.bert._checkpoint import Pretrained, Task, load, locate
+from benday.models.bert._checkpoint import Pretrained, Task, load
 
 # Metadata that lets a trained file work alone.
 CLASSES_KEY = "benday.classes"
@@ -23,6 +29,7 @@ TOKENIZER_KEY = "benday.tokenizer"
 PROBLEM_KEY = "benday.problem_type"
 POSITION_KEY = "benday.first_position"
 TEMPLATE_KEY = "benday.chat_template"
+TASK_KEY = "benday.task"
 
 # As config.json spells them.
 Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
@@ -30,12 +37,16 @@ SINGLE_LABEL: Problem = "single_label_classification"
 MULTI_LABEL: Problem = "multi_label_classification"
 REGRESSION: Problem = "regression"
 
-_MODEL_FILES = ["model.onnx", "onnx/model.onnx"]
-_SIDE_FILES = [
-    *["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"],
-    *["chat_template.jinja", "generation_config.json", "genai_config.json"],
-]
-_CHECKPOINT_FILES = ["*.safetensors", "*.safetensors.index.json", "vocab.txt", "added_tokens.json"]
+# The values of --task, and the heads that each gives a BERT checkpoint.
+_BERT_HEADS: dict[str, Task] = {
+    **dict.fromkeys(["classification", "regression", "multi-label", "reranking"], "classification"),
+    **dict.fromkeys(["tokens", "embedding", "encoder"], "encoder"),
+    "squad": "squad",
+    "pretraining": "pretraining",
+}
+TASKS = [*_BERT_HEADS, "generation"]
+SIMILARITY = "similarity"  # The hint for two texts and a score.
+ONLY_FOR_BERT = ["encoder", "squad", "pretraining"]
 _TUNED_FOR: dict[str, Task] = {
     "BertForSequenceClassification": "classification",
     "BertForQuestionAnswering": "squad",
@@ -66,23 +77,28 @@ def describe_type(dtype: str, shape: Sequence[int | str] | None) -> str:
     return f"{dtype}[{axes}]"
 
 
-def count_parameters(source: _native.Model | _native.Trainer) -> int:
+def count_parameters(source: _native.Trainer) -> int:
     """Of the initializers that train."""
     return sum(math.prod(shape) for _, _, shape, trains, _, _ in source.choices() if trains)
 
 
-def count_codes(model: _native.Model) -> int:
-    """Of the weights that are quantised, and so frozen. Some hold several in a byte."""
-    choices = model.choices()
-    return sum(
-        math.prod(shape) for _, _, shape, _, why, _ in choices if why.startswith("quantised")
+class Size(NamedTuple):
+    floats: int  # That would train.
+    codes: int  # Of the weights that are quantised, and so frozen. Some hold several in a byte.
+
+
+def _size_of(model: _native.Model) -> Size:
+    choices = [(math.prod(shape), trains, why) for _, _, shape, trains, why, _ in model.choices()]
+    return Size(
+        sum(size for size, trains, _ in choices if trains),
+        sum(size for size, _, why in choices if why.startswith("quantised")),
     )
 
 
 class ModelFile:
     """A model that has been read. A Trainer or a Runner takes over `native`.
 
-    The keyword arguments say what to make of a BERT checkpoint.
+    The keyword arguments say what to make of a checkpoint. The data suggests the `hint`.
     """
 
     def __init__(
@@ -90,24 +106,28 @@ class ModelFile:
         name: str,
         *,
         file: str | None = None,
-        task: Task | None = None,
+        task: str | None = None,
+        hint: str | None = None,
         training: bool = False,
         seed: int = 0,
         for_text: bool = False,
     ) -> None:
         self.name = name
         self._training = training
-        decoder = None if file or task else _decoder_checkpoint(name)
+        wants_heads = task in (*ONLY_FOR_BERT, "classification")
+        decoder = None if file or task in ONLY_FOR_BERT else locating.decoder_checkpoint(name)
         if file is None:
-            self.path = decoder or _preferred_checkpoint(name, task, for_text) or _locate(name)
+            preferred = decoder or locating.preferred_checkpoint(name, wants_heads, for_text)
+            self.path = preferred or locating.locate(name)
         else:
-            self.path = _locate_file(name, file)
+            self.path = locating.locate_file(name, file)
         self.checkpoint: Pretrained | None = None
         self._is_decoder_checkpoint = decoder is not None
+        self._export: exporting.Export | None = None
         if self.path.is_dir() and not decoder:
-            self.checkpoint = _load_checkpoint(self.path, task, training, seed)
-        elif task:
-            raise Error(f"--task is for a BERT checkpoint, and '{self.path}' is taken for ONNX")
+            self._open_checkpoint(task or hint, seed)
+        if task in ONLY_FOR_BERT and not self.checkpoint:
+            raise Error(f"--task {task} is for a BERT checkpoint, and '{name}' is taken for ONNX")
         self.native = self.read_again()
         self.inputs = [Value(*value) for value in self.native.inputs()]
         self.outputs = [Value(*value) for value in self.native.outputs()]
@@ -119,8 +139,19 @@ class ModelFile:
                 self._map_keys = keys
         self.metadata = self.native.metadata()
         self.inputs_without_rows = self.native.inputs_without_rows()
+        self.size = _size_of(self.native) if training else Size(0, 0)
         if not self.outputs:
             raise Error(f"'{name}' has no outputs")
+
+    def _open_checkpoint(self, task: str | None, seed: int) -> None:
+        folder = self.path
+        if task == SIMILARITY:  # Other encoders are better taught to read both texts at once.
+            task = "embedding" if (folder / "modules.json").is_file() else None
+        if _is_native(folder, task) or task in ONLY_FOR_BERT:
+            self.checkpoint = _load_checkpoint(folder, task, self._training, seed)
+        else:
+            self._export = exporting.export(self.name, folder, task, self._training)
+            self.path = self._export.model
 
     def read_again(self) -> _native.Model:
         source = _decoder.load(self.path) if self._is_decoder_checkpoint else self.checkpoint
@@ -146,6 +177,8 @@ class ModelFile:
 
     def has_new_classifier(self) -> bool:
         """Whether its last layer is untrained, and so may have any number of classes."""
+        if self._export:
+            return self._export.has_new_head
         return self.checkpoint is not None and "classifier.weight" in self.checkpoint.initialized
 
     def fixed_batch_size(self) -> int | None:
@@ -158,14 +191,17 @@ class ModelFile:
 
     def files(self) -> list[Path]:
         """Every file that the command reads for this model, or might."""
-        found = [folder / name for folder in self._folders() for name in _SIDE_FILES]
-        if self.path.is_dir():
-            found += [path for name in _CHECKPOINT_FILES for path in self.path.glob(name)]
-        else:
-            found += [self.path, *_external_data(self.path)]
+        found = [folder / name for folder in self._folders() for name in SIDE_FILES]
+        if self.path.is_dir() or self._export:
+            patterns = [*WEIGHT_FILES, *OLDER_WEIGHT_FILES, *VOCABULARY_FILES]
+            found += [path for name in patterns for path in self._folders()[0].glob(name)]
+        if not self.path.is_dir():
+            found += [self.path, *locating.external_data(self.path)]
         return [path for path in found if path.is_file()]
 
     def _folders(self) -> list[Path]:
+        if self._export:
+            return [self._export.source, self.path.parent]
         folder = self.path if self.path.is_dir() else self.path.parent
         return [folder, folder.absolute().parent] if folder.absolute().name == "onnx" else [folder]
 
@@ -175,6 +211,13 @@ class ModelFile:
     def settings(self, name: str) -> dict[str, Any]:
         """A JSON file beside the model; empty if there is none."""
         return read_settings(self.beside(name))
+
+    def stored(self, key: str) -> Any:
+        """What the metadata holds as JSON, or None."""
+        try:
+            return json.loads(self.metadata.get(key, "null"))
+        except ValueError:
+            raise Error(f"the metadata {key} of '{self.name}' is not valid JSON") from None
 
     def problem(self) -> Problem | None:
         """What its scores are for, if it says so."""
@@ -203,122 +246,25 @@ class ModelFile:
         if self.checkpoint:
             return self.checkpoint.classes if len(self.checkpoint.classes) > 1 else []
         names = self.settings("config.json").get("id2label")
-        if not isinstance(names, dict) or len(names) < 2 or self.output().width() != len(names):
+        widths = (self.output().width(), self.output().fixed_size(2))  # Or those of each token.
+        if not isinstance(names, dict) or len(names) < 2 or len(names) not in widths:
             return []
         return [str(names.get(str(index), index)) for index in range(len(names))]
 
 
-def read_settings(path: Path | None) -> dict[str, Any]:
-    try:
-        settings = json.loads(path.read_bytes()) if path else {}
-    except ValueError as error:
-        raise Error(f"'{path}' is not valid JSON: {error}") from None
-    return settings if isinstance(settings, dict) else {}
+def _is_native(folder: Path, task: str | None) -> bool:
+    """Whether the BERT library loads all of the checkpoint that the task needs."""
+    has_tagger = locating.architecture(folder).endswith("ForTokenClassification")
+    is_older = any(folder.glob(OLDER_WEIGHT_FILES[0])) and not any(folder.glob(WEIGHT_FILES[0]))
+    loses_tagger = has_tagger and task in (None, "tokens")
+    return locating.is_bert(folder) and not (is_older or loses_tagger)
 
 
-def _external_data(model: Path) -> list[Path]:
-    return [model.parent / name for name in _native.external_data_names(bytes(model))]
-
-
-def _decoder_checkpoint(name: str) -> Path | None:
-    """It comes before an ONNX file beside it, unless it is no language model."""
-    if not Path(name).is_dir() and not _hub.is_id(name):
-        return None
-    folder = Path(name) if Path(name).is_dir() else _hub.download(name, ["config.json"])
-    config = read_settings(folder / "config.json") if (folder / "config.json").is_file() else {}
-    kinds = str(config.get("architectures") or "ForCausalLM")
-    if config.get("model_type") not in _native.decoder_types() or "ForCausalLM" not in kinds:
-        return None
-    if not Path(name).is_dir():
-        folder = _download(name, [], _decoder.CHECKPOINT_FILES)
-    return folder if any(folder.glob("model*.safetensors")) else None
-
-
-def _preferred_checkpoint(name: str, task: Task | None, for_text: bool) -> Path | None:
-    """One whose ONNX file, if it has any, would have the wrong head."""
-    if not (task or for_text) or not (Path(name).is_dir() or _hub.is_id(name)):
-        return None
-    folder = Path(name) if Path(name).is_dir() else _hub.download(name, ["config.json"])
-    try:
-        _, architecture = _native.bert_read_config(bytes(folder))
-    except Error:
-        return None
-    if not task and architecture not in ("BertForMaskedLM", "BertForPreTraining"):
-        return None
-    folder = locate(name)
-    return folder if _has_bert_weights(folder) else None
-
-
-def _locate(name: str) -> Path:
-    """An ONNX file, or else the folder of a checkpoint."""
-    path = Path(name)
-    if path.is_dir():
-        return _in_folder(path, name)
-    if not _hub.is_id(name):
-        return path
-    folder = _download(name, _MODEL_FILES)
-    found = _in_folder(folder, name)
-    return locate(name) if found.is_dir() else _with_external_data(name, folder, found)
-
-
-def _locate_file(name: str, file: str) -> Path:
-    if not Path(name).is_dir() and not _hub.is_id(name):
-        raise Error(f"--file is for a folder or a Hugging Face id, and '{name}' is neither")
-    if Path(file).is_absolute() or ".." in Path(file).parts:
-        raise Error(f"--file is a path within '{name}', such as onnx/model.onnx, not '{file}'")
-    folder = Path(name) if Path(name).is_dir() else _download(name, [Path(file).as_posix()])
-    if not (folder / file).is_file():
-        known = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.onnx"))
-        others = f"; it has {listed(known)}" if known and Path(name).is_dir() else ""
-        raise Error(f"'{name}' has no file '{file}'{others}")
-    return (
-        folder / file if Path(name).is_dir() else _with_external_data(name, folder, folder / file)
+def _load_checkpoint(folder: Path, wanted: str | None, training: bool, seed: int) -> Pretrained:
+    usual = _TUNED_FOR.get(
+        locating.architecture(folder), "classification" if training else "encoder"
     )
-
-
-def _download(name: str, files: list[str], patterns: Sequence[str] = ()) -> Path:
-    folders = {".", *(str(Path(file).parent) for file in files)}
-    beside = [Path(folder, file).as_posix() for folder in sorted(folders) for file in _SIDE_FILES]
-    return _hub.download(name, [*map(glob.escape, files + beside), *patterns])
-
-
-def _with_external_data(name: str, folder: Path, model: Path) -> Path:
-    if missing := [path for path in _external_data(model) if not path.exists()]:
-        patterns = [glob.escape(os.path.relpath(path, folder)) for path in missing]
-        _hub.download(name, patterns, revision=folder.name)
-    return model
-
-
-def _in_folder(folder: Path, name: str) -> Path:
-    for file in _MODEL_FILES:
-        if (folder / file).is_file():
-            return folder / file
-    others = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
-    # Beside a checkpoint, another ONNX file is likely a quantised or a tuned copy.
-    if (folder / "config.json").is_file() and (not others or _has_bert_weights(folder)):
-        return folder
-    if len(others) == 1:
-        return others[0]
-    if others:
-        names = listed([str(path.relative_to(folder)) for path in others])
-        raise Error(f"'{name}' has no model.onnx; choose one with --file: {names}")
-    raise Error(
-        f"'{name}' has no model.onnx or onnx/model.onnx, nor the config.json of a BERT checkpoint; "
-        "export the model to ONNX first"
-    )
-
-
-def _has_bert_weights(folder: Path) -> bool:
-    try:
-        _native.bert_read_config(bytes(folder))
-    except Error:
-        return False
-    return any(folder.glob("model*.safetensors"))
-
-
-def _load_checkpoint(folder: Path, task: Task | None, training: bool, seed: int) -> Pretrained:
-    _, architecture = _native.bert_read_config(bytes(folder))
-    task = task or _TUNED_FOR.get(architecture, "classification" if training else "encoder")
+    task = _BERT_HEADS.get(wanted or "", usual)
     with warnings.catch_warnings(record=True) as remarks:
         warnings.simplefilter("always")
         model = load(folder, task, seed=seed)

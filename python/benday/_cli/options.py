@@ -2,11 +2,14 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from benday import optim
 from benday._checks import Error
+from benday._cli.columns import Layout
+from benday._cli.tables import Table
 from benday._lora import LoRA
 
 
@@ -59,7 +62,7 @@ def add_tokenizer_argument(group: argparse._ActionsContainer) -> None:
 
 
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("text")
+    group = parser.add_argument_group("tables and text")
     add = group.add_argument
     add_tokenizer_argument(group)
     add("--max-length", type=positive, metavar="N", help="tokens to keep of each row")
@@ -68,25 +71,34 @@ def add_text_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN",
-        help="a name, or a number from 1; twice for pairs of texts",
+        help="a name, or a number from 1; twice for pairs, and for each column of numbers",
     )
     add("--label-column", metavar="COLUMN", help="a name, or a number from 1")
     add("--encoding", type=encoding, metavar="NAME", help="of a text file, such as cp1251")
     add("--header", action=argparse.BooleanOptionalAction, help="whether columns have names")
 
 
-def refuse_text_arguments(args: argparse.Namespace) -> None:
-    refuse_given(
-        args,
-        ["tokenizer", "max_length", "text_column", "label_column", "header", "encoding"],
-        "is for text, and the data is arrays",
-    )
+# Each job says which of these it takes.
+JOB_ARGUMENTS = [
+    *["tokenizer", "max_length", "text_column", "label_column", "header", "encoding"],
+    *["class_weights", "row_weights", "label_smoothing", "augment"],
+]
 
 
-def refuse_given(args: argparse.Namespace, names: list[str], reason: str) -> None:
+def layout_of(args: argparse.Namespace) -> Layout:
+    weights = getattr(args, "row_weights", None)
+    return Layout(tuple(args.text_column), args.label_column, args.header, weights)
+
+
+def table_of_arguments(args: argparse.Namespace, texts: list[str]) -> Table:
+    refuse_given(args, ["text_column", "label_column", "header", "encoding"], "is for a file")
+    return Table(Path(), [], [(text,) for text in texts], None)
+
+
+def refuse_given(args: argparse.Namespace, names: Iterable[str], reason: str) -> None:
     """For flags that would have no effect."""
     for name in names:
-        if getattr(args, name) not in (None, []):
+        if getattr(args, name, None) not in (None, []):
             raise Error(f"--{name.replace('_', '-')} {reason}")
 
 

@@ -1,4 +1,4 @@
-"""Prints what a model makes of texts, a row at a time."""
+"""Prints what a model makes of a table, a row at a time."""
 
 import json
 from typing import Any
@@ -6,55 +6,41 @@ from typing import Any
 import numpy as np
 
 from benday._arrays import Array
-from benday._checks import Error
+from benday._cli.jobs.scoring import Scorer
 from benday._cli.labels import ClassIndex
-from benday._cli.models import MULTI_LABEL, ModelFile
 from benday._cli.output import counted, listed, note, print_row
 from benday._cli.tables import Table, Text
 from benday._cli.text_labels import is_no_label, members_of
 
 
-def _listed(array: Array) -> Any:
+def for_json(array: Array) -> Any:
     """With None for the numbers that JSON cannot spell."""
     finite = np.isfinite(array)
     return array.tolist() if finite.all() else np.where(finite, array, np.array(None)).tolist()
 
 
-class Classifier:
-    """Reads the scores of a model whose classes are known."""
+class JsonRows:
+    """Prints {"predictions": [...]} as its rows come."""
 
-    def __init__(self, model: ModelFile) -> None:
-        self.classes = model.classes()
-        self.is_multi_label = model.problem() == MULTI_LABEL
-        self._activation = model.activation(model.output())
+    def __init__(self) -> None:
+        self._before = '{"predictions": ['
 
-    def probabilities(self, scores: Array) -> Array:
-        scores = scores.astype(np.float64).ravel()
-        if self._activation:
-            chances = np.exp(scores) if self._activation.startswith("log_") else scores
-        elif self.is_multi_label or len(scores) == 1:
-            chances = np.exp(-np.logaddexp(0, -scores))
-        else:
-            chances = np.exp(scores - scores.max())
-            chances /= chances.sum()
-        if len(chances) == 1 and len(self.classes) == 2:
-            return np.array([1 - chances[0], chances[0]])
-        if len(chances) != len(self.classes):
-            raise Error(
-                f"the model names {len(self.classes)} classes, but gives {len(scores)} scores"
-            )
-        return chances
+    def add(self, row: dict[str, Any]) -> None:
+        print(self._before, json.dumps(row), sep="", end="")
+        self._before = ", "
 
-    def choose(self, chances: Array) -> list[int]:
-        chosen = np.flatnonzero(chances > 0.5) if self.is_multi_label else [chances.argmax()]
-        return list(map(int, chosen))
+    def finish(self, figures: dict[str, float]) -> None:
+        rest = "".join(f", {json.dumps(key)}: {value}" for key, value in figures.items())
+        print(f"]{rest}}}")
 
 
 class Predictions:
     """Keeps no row once it is printed."""
 
-    def __init__(self, classifier: Classifier, table: Table, as_json: bool) -> None:
-        self._classifier, self._table, self._as_json = classifier, table, as_json
+    def __init__(self, classifier: Scorer, table: Table, as_json: bool, key: str) -> None:
+        """`key` is JSON's for the inputs of a row."""
+        self._classifier, self._table, self._as_json, self._key = classifier, table, as_json, key
+        self._json = JsonRows()
         self._expected = _expected(table, classifier.classes) if classifier.classes else {}
         self._rows = self._judged = self._right = 0
 
@@ -75,28 +61,30 @@ class Predictions:
 
     def _print_output(self, text: Text, output: Array) -> None:
         if self._as_json:
-            self._print_json(text, {"output": _listed(output)})
+            self._print_json(text, {"output": for_json(output)})
         else:
-            print_row([np.array2string(output.squeeze(), threshold=16), *text])
+            numbers = output.squeeze()
+            is_number = numbers.ndim == 0 and numbers.dtype.kind == "f"
+            shown = f"{numbers:.6g}" if is_number else np.array2string(numbers, threshold=16)
+            print_row([shown, *text])
 
     def _print_classes(self, text: Text, chances: Array, chosen: list[int]) -> None:
         classes = self._classifier.classes
         names = [classes[index] for index in chosen]
         if self._as_json:
             answer = {"labels": names} if self._classifier.is_multi_label else {"label": names[0]}
-            by_class = dict(zip(classes, _listed(chances), strict=True))
+            by_class = dict(zip(classes, for_json(chances), strict=True))
             self._print_json(text, {**answer, "probabilities": by_class})
         else:
             print_row([", ".join(names), ", ".join(f"{chances[i]:.3f}" for i in chosen), *text])
 
     def _print_json(self, text: Text, fields: dict[str, Any]) -> None:
-        row = json.dumps({"text": text[0] if len(text) == 1 else text, **fields})
-        print(", " if self._rows else '{"predictions": [', row, sep="", end="")
+        self._json.add({self._key: text[0] if len(text) == 1 else text, **fields})
 
     def finish(self) -> None:
         accuracy = self._right / self._judged if self._judged else None
         if self._as_json:
-            print("]}" if accuracy is None else f'], "accuracy": {accuracy}}}')
+            self._json.finish({} if accuracy is None else {"accuracy": accuracy})
         if accuracy is not None:
             note(f"accuracy {accuracy:.1%} on {counted(self._judged, 'row')}")
 
@@ -113,6 +101,6 @@ def _expected(table: Table, classes: list[str]) -> dict[str, set[int | None]]:
         rows = [row for row, label in enumerate(table.labels or ()) if label in unknown]
         note(
             f"{table.path}: {counted(len(rows), 'row')} with a label that the model does not have, "
-            f"from {listed([(table.labels or [])[rows[0]]])} on line {table.lines[rows[0]]}"
+            f"from {listed([(table.labels or [])[rows[0]]])} on {table.place(rows[0])}"
         )
     return expected if len(unknown) < len(expected) else {}

@@ -4,9 +4,10 @@ import argparse
 
 import benday
 from benday._cli import options
+from benday._cli.jobs.base import default_loss
+from benday._cli.jobs.scoring import make_runner
 from benday._cli.models import ModelFile, describe_type
 from benday._cli.shapes import examples_for
-from benday._cli.tasks import default_loss
 
 _HALVES = ("float16", "bfloat16")
 
@@ -23,11 +24,6 @@ def is_training(args: argparse.Namespace) -> bool:
 
 def count_parts(args: argparse.Namespace) -> int:
     return int((args.accumulate or 1) * (args.replicas or 1))
-
-
-def make_runner(model: ModelFile, args: argparse.Namespace, device: str) -> benday.Runner:
-    model.native.for_inference()
-    return benday.Runner(model.native, device, args.threads, precision=args.precision or "float32")
 
 
 def make_program(

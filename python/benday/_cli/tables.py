@@ -1,21 +1,24 @@
-"""Reads texts and their labels from CSV, TSV or JSON Lines. No row is left out in silence."""
+"""Reads texts and their labels from a table. No row is left out in silence."""
 
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from benday._arrays import Array
 from benday._checks import Error
 from benday._cli import records
 from benday._cli.columns import Columns, Layout, find_columns, names_text
-from benday._cli.decoding import read_text
+from benday._cli.data_files import PARQUET_SUFFIXES, DataFile
 from benday._cli.header import find_named_row, split_header
-from benday._cli.json_records import Absent, Nested, is_json, split_json
-from benday._cli.labels import ClassIndex
+from benday._cli.json_records import Absent, Nested, split_objects
+from benday._cli.labels import ClassIndex, as_number
 from benday._cli.output import counted, listed, note
 from benday._cli.records import Record
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *PARQUET_SUFFIXES)
 
 Text = tuple[str, ...]  # One text, or a pair.
 
@@ -26,37 +29,70 @@ class Table:
     lines: list[int]
     texts: list[Text]
     labels: list[str] | None
+    weights: Array | None = None
+    text_names: Sequence[str] = ()  # Of the columns, if they have names.
+    label_name: str = ""
+
+    def place(self, row: int) -> str:
+        """Without lines, the rows are files in a folder."""
+        return (
+            f"line {self.lines[row]} of '{self.path}'" if self.lines else repr(self.texts[row][0])
+        )
 
     def refusal(self, label: str, reason: str) -> Error:
-        line = self.lines[(self.labels or []).index(label)]
-        return Error(f"line {line} of '{self.path}' has the label {listed([label])}, {reason}")
+        place = self.place((self.labels or []).index(label))
+        return Error(f"{place} has the label {listed([label])}, {reason}")
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        return replace(
+            self,
+            lines=self.lines and [self.lines[row] for row in rows],
+            texts=[self.texts[row] for row in rows],
+            labels=self.labels and [self.labels[row] for row in rows],
+            weights=None if self.weights is None else self.weights[list(rows)],
+        )
 
 
 def read_table(
-    path: Path, layout: Layout, classes: Sequence[str] = (), *, predicting: bool = False
+    data: DataFile,
+    layout: Layout,
+    classes: Sequence[str] = (),
+    *,
+    predicting: bool = False,
+    noun: str = "text",
 ) -> Table:
     """Every row must have a label, unless `predicting`. Known `classes` help to find the labels."""
+    path = data.path
     gc.disable()  # It would go through all rows so far, again and again.
     try:
-        names, rows = _split(read_text(path, layout.encoding), path, layout, classes, predicting)
-        if not rows:
-            raise Error(f"'{path}' has no rows")
-        names, width = _line_up(names, rows)
+        names, rows = split_rows(data, layout, classes, predicting)
+        names, width = line_up(names, rows)
         try:
             columns = find_columns(rows, names, width, layout, classes, predicting)
         except Error as error:
             raise Error(f"'{path}': {error}") from None
-        return _select(path, names, rows, width, columns, predicting)
+        return select(path, names, rows, width, columns, predicting, noun)
     finally:
         gc.enable()
 
 
-def _split(
-    text: str, path: Path, layout: Layout, classes: Sequence[str], predicting: bool
+def split_rows(
+    data: DataFile, layout: Layout, classes: Sequence[str] = (), predicting: bool = False
 ) -> tuple[list[str], list[Record]]:
-    if is_json(text, path):
-        return split_json(text, path)
-    delimiter, text = records.find_delimiter(text)
+    """The names of the columns, if any, and the rows."""
+    names, rows = _split(data, layout, classes, predicting)
+    if not rows:
+        raise Error(f"'{data.path}' has no rows")
+    return names, rows
+
+
+def _split(
+    data: DataFile, layout: Layout, classes: Sequence[str], predicting: bool
+) -> tuple[list[str], list[Record]]:
+    path = data.path
+    if data.has_objects:
+        return split_objects(data.objects(), path)
+    delimiter, text = records.find_delimiter(data.text)
     is_table = path.suffix.lower() in (".csv", ".tsv")
     head = records.first_records(text, delimiter)
     if not predicting or _has_columns(head, is_table or delimiter == "\t", layout, classes):
@@ -82,7 +118,7 @@ def _has_columns(head: list[Record], likely: bool, layout: Layout, classes: Sequ
     return 2 * len(split if likely or layout.text_columns else labelled) > len(head)
 
 
-def _line_up(names: list[str], rows: list[Record]) -> tuple[list[str], int]:
+def line_up(names: list[str], rows: list[Record]) -> tuple[list[str], int]:
     """A name for each column, if there are names, and the number of columns."""
     width, count = records.usual_width(rows)
     if not names:
@@ -94,8 +130,14 @@ def _line_up(names: list[str], rows: list[Record]) -> tuple[list[str], int]:
     return names, len(names)
 
 
-def _select(
-    path: Path, names: list[str], rows: list[Record], width: int, columns: Columns, predicting: bool
+def select(
+    path: Path,
+    names: list[str],
+    rows: list[Record],
+    width: int,
+    columns: Columns,
+    predicting: bool,
+    noun: str,
 ) -> Table:
     def describe(index: int) -> str:
         return f"'{names[index]}'" if names and names[index] else f"column {index + 1}"
@@ -115,7 +157,8 @@ def _select(
                 "quotes around a text that holds the delimiter"
             )
     parts = list(map(cells, columns.texts))
-    source = " and ".join(map(describe, columns.texts))
+    few = len(parts) < 4
+    source = " and ".join(map(describe, columns.texts)) if few else counted(len(parts), "column")
     labels = None if columns.label is None else cells(columns.label)
     if labels and not predicting and not all(labels):
         row = rows[labels.index("")]
@@ -129,11 +172,27 @@ def _select(
         refuse_first(part, (Nested,), f"a list or an object for {describe(index)}")
     texts = list(zip(*parts, strict=True))
     table = Table(path, [row.line for row in rows], texts, labels if any(labels or ()) else None)
+    if names:
+        table.text_names = [names[index] for index in columns.texts]
+        table.label_name = "" if columns.label is None else names[columns.label]
+    if columns.weight is not None:
+        table.weights = _weights(table, cells(columns.weight))
     empty = [line for line, text in zip(table.lines, texts, strict=True) if not any(text)]
     if len(empty) == len(rows):
-        raise Error(f"'{path}' has no text in {source}; --text-column names another")
+        raise Error(f"'{path}' has no {noun} in {source}; --text-column names another")
     from_labels = f", labels from {describe(columns.label or 0)}" if table.labels else ""
-    note(f"{path}: {counted(len(rows), 'row')}, text from {source}{from_labels}")
+    note(f"{path}: {counted(len(rows), 'row')}, {noun} from {source}{from_labels}")
     if empty:
-        note(f"{path}: no text in {counted(len(empty), 'row')}, from line {empty[0]}")
+        note(f"{path}: no {noun} in {counted(len(empty), 'row')}, from line {empty[0]}")
     return table
+
+
+def _weights(table: Table, cells: list[str]) -> Array:
+    numbers = {cell: as_number(cell) for cell in dict.fromkeys(cells)}
+    for cell, number in numbers.items():
+        if number is None or number < 0:
+            raise Error(
+                f"{table.place(cells.index(cell))} has the weight {listed([cell])}, which is not "
+                "a number of 0 or more"
+            )
+    return np.array([numbers[cell] for cell in cells], np.float32)

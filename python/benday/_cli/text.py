@@ -1,9 +1,5 @@
 """Turns texts into batches of tokens."""
 
-import argparse
-import functools
-import hashlib
-import json
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -15,30 +11,18 @@ import numpy as np
 
 from benday._arrays import Array, Arrays
 from benday._checks import Error
-from benday._cli.columns import Layout
+from benday._cli.batches import ROWS_AT_ONCE, RowBatches, padded_length, split
 from benday._cli.long_texts import Shortener
 from benday._cli.models import POSITION_KEY, TOKENIZER_KEY, ModelFile, Value
 from benday._cli.output import counted, listed, note
 from benday._cli.progress import progress
 from benday._cli.tables import Text
 from benday._cli.tokenizer_settings import load_tokenizer
-from benday._loop import ShuffledBatches
 
 # What an input holds, by its name. The first match counts.
 _ROLES = {"mask": "mask", "types": "type|segment", "positions": "position", "ids": "ids|tokens"}
-# Lengths are sorted only within so many batches, so that an epoch stays well mixed.
-POOL_BATCHES = 50
-_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 2048, 1 << 18
-
-
-def layout_of(args: argparse.Namespace) -> Layout:
-    return Layout(tuple(args.text_column), args.label_column, args.header, args.encoding)
-
-
-def padded_length(length: int) -> int:
-    """8, 16, 24, 32, 48, 64, 96, 128 and so on: each new shape has to be compiled."""
-    step = max(8, 1 << max((length - 1).bit_length() - 2, 0))
-    return max(8, -(-length // step) * step)
+_CHARACTERS_AT_ONCE = 1 << 18
+_LONGEST_WORD = 1000
 
 
 def _find_roles(model: ModelFile) -> list[tuple[Value, str]]:
@@ -73,6 +57,7 @@ class Encoder:
     def __init__(self, model: ModelFile, tokenizer: Path | None, max_length: int | None) -> None:
         self._roles = _find_roles(model)
         roles = {role for _, role in self._roles}
+        self.mask = next((value.name for value, role in self._roles if role == "mask"), None)
         self._tokenizer, self.settings = load_tokenizer(model, tokenizer, "mask" in roles)
         fixed = next((size for value, _ in self._roles if (size := value.fixed_size(1))), None)
         most = fixed or self.settings.most_tokens
@@ -117,6 +102,28 @@ class Encoder:
             self._rows_cut += sum(bool(rows[index].overflowing) for index in full)
             parts.append((ids, types, lengths))
         return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def encode_words(self, words: Sequence[str]) -> Iterator[tuple[Tokens, Array]]:
+        """In as many rows as it takes, each with the first token of its words, or -1 for none."""
+        splitter = self._tokenizer.pre_tokenizer
+        if getattr(splitter, "add_prefix_space", None) is False:  # Or a word would continue one.
+            splitter.add_prefix_space = True
+        self._tokenizer.enable_truncation(self._max_length)
+        start = 0
+        while start < len(words):
+            some = [
+                word[:_LONGEST_WORD].encode(errors="replace").decode()
+                for word in words[start : start + self._max_length]
+            ]
+            row = self._tokenizer.encode(some, is_pretokenized=True)
+            owners = [(word, at) for at, word in enumerate(row.word_ids) if word is not None]
+            count = max(owners[-1][0], 1) if row.overflowing else len(some)
+            firsts = np.full(len(some), -1)
+            for word, at in reversed(owners):
+                firsts[word] = at
+            ids, types = np.array(row.ids, np.int32), np.array(row.type_ids, np.int8)
+            yield Tokens(ids, types, np.array([len(row)])), firsts[:count]
+            start += count
 
     def _chunks(self, texts: Sequence[Text]) -> Iterator[list[Text]]:
         chunk: list[Text] = []
@@ -166,80 +173,48 @@ def _side(is_left: bool) -> str:
     return "left" if is_left else "right"
 
 
-class TextBatches(ShuffledBatches):
-    """Batches of texts of similar length, so that little of the work is on padding.
-
-    A row is tokenised when it is first needed, so that training on many starts at once.
-    """
+class TextBatches(RowBatches):
+    """A row is tokenised when it is first needed, so that training on many starts at once."""
 
     def __init__(
         self, encoder: Encoder, texts: Sequence[Text], labels: Array | None, batch_size: int
     ) -> None:
-        self._encoder, self._texts, self._labels, self._size = encoder, texts, labels, batch_size
+        super().__init__(texts, labels, batch_size)
+        self._encoder, self._texts = encoder, texts
         self._ids, self._types = array("i"), array("b")
         self._starts = np.full(len(texts), -1)  # Of each row in those, once it is tokenised.
         self.lengths = np.zeros(len(texts), np.int64)
 
-    def __len__(self) -> int:
-        return -(-len(self._texts) // self._size)
+    def settings(self) -> object:
+        return self._encoder.metadata()
 
-    def __iter__(self) -> Iterator[Arrays]:
-        return map(self.batch, self.groups())
+    def lengths_of(self, rows: Array) -> Array:
+        new = np.unique(rows[self._starts[rows] < 0])
+        with progress("tokenising", total=len(new)) as bar:
+            for some in split(new, ROWS_AT_ONCE):
+                self.store(some, self._encoder.encode([self._texts[row] for row in some.tolist()]))
+                bar.update(len(some))
+        return self.lengths[rows]
 
-    def fingerprint(self) -> str:
-        """A digest of everything that decides the batches."""
-        digest = hashlib.sha256(json.dumps([self._size, self._encoder.metadata()]).encode())
-        for start in range(0, len(self._texts), _ROWS_AT_ONCE):
-            digest.update(json.dumps(self._texts[start : start + _ROWS_AT_ONCE]).encode())
-        if self._labels is not None:
-            digest.update(self._labels.tobytes())
-        return digest.hexdigest()
+    def store(self, rows: Array, tokens: Tokens) -> None:
+        self._starts[rows] = len(self._ids) + tokens.lengths.cumsum() - tokens.lengths
+        self.lengths[rows] = tokens.lengths
+        self._ids.frombytes(tokens.ids.tobytes())
+        self._types.frombytes(tokens.types.tobytes())
 
-    def groups(self) -> list[Array]:
-        """The rows of each batch. The longest come first, so a lack of memory shows at once."""
-        self.tokenise()
-        return _split(np.argsort(-self.lengths, kind="stable"), self._size)
-
-    def shuffled(self, key: int) -> Iterator[Arrays]:
-        random = np.random.default_rng(key)
-        pools = _split(random.permutation(len(self._texts)), POOL_BATCHES * self._size)
-
-        @functools.cache
-        def groups_of(index: int) -> list[Array]:
-            self._tokenise(pools[index])
-            sizes = list(map(padded_length, self.lengths[pools[index]].tolist()))
-            return _split(pools[index][np.argsort(sizes, kind="stable")], self._size)
-
-        for index in random.permutation(len(self)):
-            yield self.batch(groups_of(index // POOL_BATCHES)[index % POOL_BATCHES])
-
-    def batch(self, group: Array) -> Arrays:
-        self._tokenise(group)
-        lengths = self.lengths[group]
+    def inputs(self, group: Array, random: np.random.Generator | None) -> Arrays:
+        lengths = self.lengths_of(group) if (self._starts[group] < 0).any() else self.lengths[group]
         columns = np.arange(lengths.max())
         places = (self._starts[group, None] + columns)[columns < lengths[:, None]]
         ids, types = np.asarray(self._ids)[places], np.asarray(self._types)[places]
-        inputs = self._encoder.inputs(Tokens(ids, types, lengths))
-        return inputs if self._labels is None else {**inputs, "labels": self._labels[group]}
+        return self._encoder.inputs(Tokens(ids, types, lengths))
 
-    def tokenise(self, most: int | None = None) -> None:
-        """Now, and not when the rows are needed: all of them, or the `most` that come first."""
-        wanted = np.arange(len(self._texts))[:most]
-        with progress("tokenising", total=len(wanted)) as bar:
-            for rows in _split(wanted, _ROWS_AT_ONCE):
-                self._tokenise(rows)
-                bar.update(len(rows))
+    def span(self, row: int, batch: Arrays) -> slice:
+        """Of the row's own tokens."""
+        width = next(iter(batch.values())).shape[1]
+        first = width - self.lengths[row] if self._encoder.settings.pads_left else 0
+        return slice(first, first + self.lengths[row])
 
-    def _tokenise(self, rows: Array) -> None:
-        rows = np.unique(rows[self._starts[rows] < 0])
-        if not rows.size:
-            return
-        ids, types, lengths = self._encoder.encode([self._texts[row] for row in rows.tolist()])
-        self._starts[rows] = len(self._ids) + lengths.cumsum() - lengths
-        self.lengths[rows] = lengths
-        self._ids.frombytes(ids.tobytes())
-        self._types.frombytes(types.tobytes())
-
-
-def _split(rows: Array, size: int) -> list[Array]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    def without_padding(self, row: int, output: Array, batch: Arrays) -> Array:
+        of_tokens = output.ndim > 1 and len(output) == next(iter(batch.values())).shape[1]
+        return output[self.span(row, batch)] if of_tokens else output

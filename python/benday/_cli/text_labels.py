@@ -1,6 +1,6 @@
 """Works out what the labels of a table ask a model to learn, and turns them into numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from benday._arrays import Array
 from benday._checks import Error
 from benday._cli import label_checks, label_lists
+from benday._cli.columns import SCORE_NAMES, name_key
 from benday._cli.heads import IGNORED, Choice, Head, choose_classes, marks_no_label
 from benday._cli.label_lists import Lists
 from benday._cli.labels import ClassIndex, as_number, label_key
@@ -17,6 +18,7 @@ from benday._cli.tables import Table
 
 REGRESSION_LOSSES = ("mse", "l1")
 _BINARY = "binary_cross_entropy"
+_MOST_GRADES = 20
 
 
 @dataclass(frozen=True)
@@ -75,21 +77,23 @@ def without_unlabelled(table: Table, classes: list[str]) -> Table:
         f"{table.path}: {listed(sorted(marks))} stands for no label, so "
         f"{counted(keep.count(False), 'row')} will not count"
     )
-    lines, texts = list(compress(table.lines, keep)), list(compress(table.texts, keep))
-    return Table(table.path, lines, texts, list(compress(labels, keep)))
+    return table.take(list(compress(range(len(keep)), keep)))
 
 
 def find_targets(
-    table: Table, head: Head, loss: str | None, wanted: int | None
+    table: Table, head: Head, loss: str | None, wanted: int | None, stated: Problem | None = None
 ) -> tuple[Table, Targets]:
-    """The rows that have labels, and what these are. `loss` and `wanted` are the user's flags."""
+    """The rows that have labels, and what these are. The last three come from the user's flags."""
     labels = dict.fromkeys(table.labels or ())
     lists = label_lists.bracketed(table)
-    classifies = loss in ("cross_entropy", _BINARY)
-    if loss in REGRESSION_LOSSES or (not classifies and _is_regression(head, [*labels], lists)):
+    classifies = loss in ("cross_entropy", _BINARY) or stated in (SINGLE_LABEL, MULTI_LABEL)
+    inferred = not classifies and _is_regression(table, head, [*labels], lists)
+    if loss in REGRESSION_LOSSES or stated == REGRESSION or inferred:
         return table, _regression(table, head, loss or "mse")
+    if stated == MULTI_LABEL:
+        head = replace(Head() if head.width == 1 else head, problem=stated)
     is_multi = head.problem == MULTI_LABEL and loss != "cross_entropy"
-    if not lists and loss != "cross_entropy":
+    if not lists and loss != "cross_entropy" and (stated != SINGLE_LABEL or is_multi):
         lists = _separated_lists(table, head, asked=is_multi or loss == _BINARY)
     if lists:
         lists, width = label_lists.as_sets(table, lists)
@@ -110,7 +114,8 @@ def find_targets(
     if loss == "cross_entropy" and head.width == 1:
         head = Head(activation=head.activation)
     choice = choose_classes(head, names, wanted, table.path)
-    is_multi = is_multi and not choice.one_score and (not choice.new_width or bool(choice.kept))
+    stays = not choice.new_width or bool(choice.kept)
+    is_multi = is_multi and not choice.one_score and (stays or stated == MULTI_LABEL)
     if loss == _BINARY and not (choice.one_score or is_multi):
         if len(choice.classes) != 2:
             raise Error(f"{loss} is for two classes, and '{table.path}' has {len(choice.classes)}")
@@ -141,7 +146,7 @@ def _separated_lists(table: Table, head: Head, asked: bool) -> Lists | None:
     return None
 
 
-def _is_regression(head: Head, labels: list[str], lists: Lists | None) -> bool:
+def _is_regression(table: Table, head: Head, labels: list[str], lists: Lists | None) -> bool:
     """As in transformers, a single score predicts a number; but two labels are two classes."""
     values = [value for each in lists.values() for value in each] if lists else labels
     numbers = {as_number(value) for value in values}
@@ -149,7 +154,27 @@ def _is_regression(head: Head, labels: list[str], lists: Lists | None) -> bool:
         return numbers != {None}
     known = len(numbers - {None})
     has_gaps = numbers in ({-1, 0, 1}, {IGNORED, 0, 1})
-    return head.width == 1 and not (head.classes or lists or has_gaps) and known > 2
+    if head.width == 1 or lists or has_gaps or known < 3:
+        return head.width == 1 and not (head.classes or lists or has_gaps) and known > 2
+    return _are_quantities(table, head, labels)
+
+
+def _are_quantities(table: Table, head: Head, labels: list[str]) -> bool:
+    """Rather than the numbers of classes. A few words among them are slips, for later to name."""
+    numbers = {number for number in map(as_number, labels) if number is not None}
+    known = ClassIndex(head.classes)
+    spellings = {label_key(label) for label in labels if as_number(label) is not None}
+    codes = len(spellings) > len(numbers) and len(numbers) <= _MOST_GRADES  # Such as 1.1 and 1.10.
+    if codes or 2 * len(numbers) < len(labels) or all(label in known for label in labels):
+        return False
+    name = name_key(table.label_name)
+    is_named = name.endswith(tuple(SCORE_NAMES))
+    if any(number % 1 for number in numbers):
+        return is_named or len(numbers) > _MOST_GRADES
+    are_positions = max(numbers) - min(numbers) < 1.2 * len(numbers)
+    is_sparse = 4 * len(numbers) > len(table.texts) and not are_positions
+    may_measure = name in ("target", "y") or len(table.texts[0]) > 2  # A table of numbers.
+    return len(numbers) > _MOST_GRADES and (is_named or (may_measure and is_sparse))
 
 
 def _regression(table: Table, head: Head, loss: str) -> Targets:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from benday._checks import Error
-from benday._cli.models import POSITION_KEY, TOKENIZER_KEY, ModelFile, read_settings
+from benday._cli.locating import read_settings
+from benday._cli.models import POSITION_KEY, TOKENIZER_KEY, ModelFile
 
 _USUAL_MAX_LENGTH = 512
 # As in RoBERTa, the padding has the position of its own id, and tokens have those that follow.

@@ -8,12 +8,12 @@ import numpy as np
 
 from benday._arrays import Arrays
 from benday._checks import Error
+from benday._cli.batches import POOL_BATCHES, padded_length
 from benday._cli.language.rows import Row, Text
 from benday._cli.language.vocabulary import Tokens, Vocabulary
 from benday._cli.models import ModelFile
 from benday._cli.output import counted, note
 from benday._cli.progress import progress
-from benday._cli.text import POOL_BATCHES, padded_length
 from benday._loop import ShuffledBatches
 
 IGNORED = -100
@@ -63,7 +63,8 @@ class TokenBatches(ShuffledBatches):
         random = np.random.default_rng(key)
         order = random.permutation(len(self.rows))
         pools = np.arange(len(order)) // (POOL_BATCHES * self.size)
-        order = order[np.lexsort(([*map(padded_length, self._lengths[order].tolist())], pools))]
+        sizes = np.array(list(map(padded_length, self._lengths[order].tolist())))
+        order = order[np.lexsort((sizes, pools))]
         for index in random.permutation(len(self)):
             yield self.batch(order[index * self.size : (index + 1) * self.size])
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from benday._checks import Error
 from benday._cli import json_records, records
-from benday._cli.decoding import read_text
+from benday._cli.data_files import DataFile
 from benday._cli.output import listed
 
 Message = dict[str, Any]
@@ -44,14 +44,14 @@ class Text(NamedTuple):
 Row = Chat | Pair | Text
 
 
-def read_rows(path: Path, encoding: str | None) -> list[Row]:
-    content = read_text(path, encoding)
-    if json_records.is_json(content, path):
-        found = json_records.values(content, path)
+def read_rows(data: DataFile) -> list[Row]:
+    path = data.path
+    if data.has_objects:
+        found = data.objects()
     elif path.suffix.lower() in (".csv", ".tsv"):
-        found = _table_rows(content, path)
+        found = _table_rows(data.text, path)
     else:
-        found = iter([(1, {"text": content})] if content.strip() else [])
+        found = iter([(1, {"text": data.text})] if data.text.strip() else [])
     rows = [_row(f"line {line} of '{path}'", fields) for line, fields in found]
     if not rows:
         raise Error(f"'{path}' has no rows")

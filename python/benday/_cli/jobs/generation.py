@@ -11,12 +11,17 @@ import benday
 from benday import _native
 from benday._checks import Error
 from benday._cli import options
+from benday._cli.data_files import DataFile
+from benday._cli.jobs import splits
+from benday._cli.jobs.base import SAMPLE_ROWS, Job, Task, Validation
+from benday._cli.jobs.evaluation import Evaluation
+from benday._cli.jobs.scoring import Scorer
+from benday._cli.jobs.texts import TEXT_FLAGS
 from benday._cli.language.batches import IGNORED, TokenBatches, fixed_length, tokenise
 from benday._cli.language.rows import read_rows
-from benday._cli.language.vocabulary import Vocabulary
+from benday._cli.language.vocabulary import Tokens, Vocabulary
 from benday._cli.models import ModelFile
 from benday._cli.output import note
-from benday._cli.tasks import Task
 
 _USUAL_LENGTH = 1024
 _SMALL_BATCH, _LARGE_BATCH, _MANY_ROWS = 4, 8, 1000
@@ -27,7 +32,7 @@ _PROBED_ROWS = 4
 _UNKNOWN_SHARE = 0.7
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class LanguageTask(Task):
     end_of_turn: int | None = None
     vocabulary_size: int = 0
@@ -86,35 +91,61 @@ def _for_memory(
     return {"accumulate": parts} | ({"memory_budget": bound} if fitting < 1 else {})
 
 
-def language_task(model: ModelFile, args: argparse.Namespace) -> Task:
-    unused = ["text_column", "label_column", "header", "num_classes"]
-    options.refuse_given(
-        args, unused, "is not for a language model, whose rows go by their fields' names"
-    )
-    vocabulary, length = Vocabulary(model, args.tokenizer), _max_length(model, args.max_length)
+class GenerationJob(Job):
+    what = "a language model, whose rows go by their fields' names"
+    flags = (*TEXT_FLAGS, "encoding")
 
-    def tokens_of(path: Any) -> Any:
-        return tokenise(read_rows(path, args.encoding), vocabulary, length, path)
+    def __init__(self, model: ModelFile, args: argparse.Namespace) -> None:
+        super().__init__(model, args)
+        options.refuse_given(args, ["num_classes"], f"does not apply to {self.what}")
+        self._vocabulary = Vocabulary(model, args.tokenizer)
+        self._length = _max_length(model, args.max_length)
 
-    rows = tokens_of(args.data)
-    size = args.batch_size or (_LARGE_BATCH if len(rows) >= _MANY_ROWS else _SMALL_BATCH)
-    data = TokenBatches(rows, size, model, length)
-    held_out = (
-        TokenBatches(tokens_of(args.validation), size, model, length) if args.validation else None
-    )
-    return LanguageTask(
-        data,
-        held_out,
-        len(rows),
-        len(held_out.rows) if held_out else 0,
-        "next_token",
-        metadata=vocabulary.metadata(),
-        batch_size=size,
-        epochs=min(math.ceil(_LEAST_STEPS / len(data)), _MOST_EPOCHS),
-        figures={"scored_tokens": data.scored_tokens()},
-        end_of_turn=vocabulary.end_of_turn,
-        vocabulary_size=vocabulary.tokenizer.get_vocab_size(),
-    )
+    def _read(self, data: DataFile) -> list[Tokens]:
+        return tokenise(read_rows(data), self._vocabulary, self._length, data.path)
+
+    def _batches(self, rows: list[Tokens], size: int) -> TokenBatches:
+        return TokenBatches(rows, size, self.model, self._length)
+
+    def task(self, data: DataFile, validation: Validation) -> Task:
+        rows, held_out = self._read(data), None
+        if isinstance(validation, float):
+            groups = splits.duplicates(row.ids.tobytes() for row in rows)
+            sides = splits.hold_out(
+                np.zeros(len(rows)), groups, validation, self.args.seed, data.path
+            )
+            rows, held_out = ([rows[index] for index in side] for side in sides)
+        elif validation:
+            held_out = self._read(validation)
+        size = self.args.batch_size or (_LARGE_BATCH if len(rows) >= _MANY_ROWS else _SMALL_BATCH)
+        batches = self._batches(rows, size)
+        judged = held_out or [rows[index] for index in splits.spread(len(rows), SAMPLE_ROWS // 10)]
+        return LanguageTask(
+            name="generation",
+            data=batches,
+            rows=len(rows),
+            batch_size=size,
+            loss="next_token",
+            validation=self._batches(held_out, size) if held_out else None,
+            validation_rows=len(held_out or ()),
+            judge=lambda scorer: self._judge(judged, scorer),
+            judges_by_loss=True,
+            metadata=self._vocabulary.metadata(),
+            epochs=min(math.ceil(_LEAST_STEPS / len(batches)), _MOST_EPOCHS),
+            figures={"scored_tokens": batches.scored_tokens()},
+            end_of_turn=self._vocabulary.end_of_turn,
+            vocabulary_size=self._vocabulary.tokenizer.get_vocab_size(),
+        )
+
+    def _judge(self, rows: list[Tokens], scorer: Scorer) -> Evaluation:
+        batches = self._batches(rows, self.args.batch_size or 1)
+        return Evaluation(len(rows), scorer.losses(batches, "next_token"))
+
+    def evaluate(self, data: DataFile, scorer: Scorer) -> Evaluation:
+        return self._judge(self._read(data), scorer)
+
+    def run(self, data: DataFile | list[str], scorer: Scorer) -> None:
+        raise Error(f"'{self.model.name}' is a language model; 'benday generate' gives it a text")
 
 
 def _max_length(model: ModelFile, given: int | None) -> int:

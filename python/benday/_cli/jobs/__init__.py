@@ -1,0 +1,1 @@
+"""A job says how data is read, what is trained and measured, and how results are shown."""

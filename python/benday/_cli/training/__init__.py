@@ -1,0 +1,1 @@
+"""The one loop that every job trains in, and what it writes."""
