@@ -62,6 +62,10 @@ void RemoveOrphans(ModelGraph& graph, Names unused) {
   };
   std::erase_if(graph.initializers, is_unused);
   std::erase_if(graph.value_infos, is_unused);
+  std::erase_if(graph.nodes, [&](const ModelNode& node) {
+    return IsOp(&node, {"Constant"}) && node.outputs.size() == 1 &&
+           unused.contains(node.outputs[0]);
+  });
 }
 
 void SwitchToInference(ModelGraph& graph, int64_t opset) {

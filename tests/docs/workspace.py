@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import safetensors.numpy
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import benday
@@ -36,7 +38,7 @@ def write_files(folder):
     classifier.save(folder / "model.onnx")
     np.savez(folder / "data.npz", **BATCH)
     for name in ["train.tsv", "held_out.tsv"]:
-        (folder / name).write_text("a dull film\tbad\na fine film\tgood\n" * 4)
+        (folder / name).write_text("a dull film\tbad\na fine film\tgood\n" * 8)
 
     # A folder comes before a Hugging Face id of the same name.
     encoder, checkpoint = (
@@ -51,10 +53,39 @@ def write_files(folder):
     tokenizer = Tokenizer(models.WordLevel({w: index for index, w in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    for model in [encoder, checkpoint]:
+    reranker = folder / "cross-encoder/ms-marco-MiniLM-L6-v2"
+    bert.save(bert.build(CONFIG, "classification", num_labels=1), reranker)
+    for model in [encoder, checkpoint, reranker]:
         tokenizer.save(str(model / "tokenizer.json"))
+    write_data_of_jobs(folder)
     write_decoder(folder / "HuggingFaceTB/SmolLM2-135M-Instruct", tokenizer)
     (folder / "chats.jsonl").write_text('{"prompt": "a film", "completion": "fine"}\n' * 80)
+
+
+def write_data_of_jobs(folder):
+    for name, text in {
+        "judged.csv": "query,passage,label\na film,fine film,1\na film,dull,0\n",
+        "pairs.csv": "anchor,positive\ndull,a dull film\nfine,a fine film\n",
+        "sentences.conll": "a O\nfilm B-work\n\ndull O\n",
+        "wine.csv": "acid,sugar,class\n1,200,dry\n2,900,sweet\n",
+    }.items():
+        (folder / name).write_text(text)
+    for kind, colour in [("cat", "black"), ("dog", "brown")]:
+        (folder / "photos" / kind).mkdir(parents=True)
+        Image.new("RGB", (9, 9), colour).save(folder / "photos" / kind / "1.png")
+    (folder / "facebook/dinov2-small").mkdir(parents=True)
+    for path, graph, shape in [
+        ("network.onnx", "(float[n, 2] x) => (float[n, 2] y) { y = MatMul(x, w) }", (2, 2)),
+        (
+            "facebook/dinov2-small/model.onnx",
+            "(float[n, 3, 4, 4] x) => (float[n, 2, 4, 4] y) { z = Conv(x, w) y = Tanh(z) }",
+            (2, 3, 1, 1),
+        ),
+    ]:
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> graph {graph}')
+        weights = np.random.default_rng(0).random(shape, "f4")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+        onnx.save(model, folder / path)
 
 
 def write_decoder(folder, tokenizer):

@@ -10,6 +10,10 @@ from subjects import STILL, write_csv, write_network
 from tests.cli.command import refusal, report, succeed
 from tests.frontend.models import normal, onnx_runtime, parse
 
+from benday._cli.columns import Layout
+from benday._cli.data_files import DataFile
+from benday._cli.jobs.number_tables import as_numbers, read_numbers
+
 WINE = load_wine()
 X, NAMES = WINE.data.astype(np.float32), WINE.target_names[WINE.target]
 HEADER = [*(f"{name} (mg/l)" for name in WINE.feature_names), "cultivar"]
@@ -63,9 +67,24 @@ def test_a_model_that_was_trained_on_the_raw_columns_keeps_them():
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        'a,b,label\n"1,065.5",2,x\n"3,000",4.25,y\n',
+        "a;b;label\n1.065,5;2;x\n3.000;4,25;y\n",
+        "a;b;note;label\n1\xa0065,5;2;dry;x\n3\xa0000;4,25;late;y\n",
+    ],
+)
+def test_numbers_as_spreadsheets_save_them(content):
+    Path("data.csv").write_text(content)
+    table = read_numbers(DataFile(Path("data.csv")), Layout(), 2, [], predicting=False)
+    assert as_numbers(table.texts).tolist() == [[1065.5, 2], [3000, 4.25]]
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("a,b,label\n1,2,x\n3,,y\n5,6,y\n", "line 3 of 'data.csv' has no value for 'b'"),
+        ("1,,x\n3,4,y\n5,6,y\n", "line 1 of 'data.csv' has no value for column 2"),
         ("a,b,label\n1,2,x\n3,NaN,y\n5,6,y\n", "line 3 of 'data.csv' has 'NaN' for 'b'"),
         ("a,b,label\n1,2,x\n3,4,y,9\n5,6,y\n", "line 3 of 'data.csv' has 4 fields"),
         ("a,b,label\n1,2,x\n3,4\n5,6,y\n", "line 3 of 'data.csv' has no label"),

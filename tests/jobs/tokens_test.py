@@ -40,6 +40,7 @@ FORMS = {
     "tabs.conll": conll(),
     "blank_with_tab.tsv": conll(gap="\n\t\n"),
     "windows.txt": ("\ufeff" + conll("{word} {tag}")).replace("\n", "\r\n"),
+    "old_mac.conll": conll().replace("\n", "\r"),
     "2003.txt": "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}"),
     "numbered.conllu": "# sent_id = 1\n"
     + conll("{index}\t{word}\t_\t{tag}" + "\t_" * 6, "\n\n# text = x\n"),

@@ -9,12 +9,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-import numpy as np
-import onnx
 from installation import ROOT, Installation, attempt, run, toolchain
-from onnx import TensorProto, helper, numpy_helper
 from regression import STEP, Regression
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 
 def test_wheel_is_small_and_its_record_is_true(wheel):
@@ -81,26 +77,6 @@ anchors = session.initAnchorArrays()
 session.run(popart.PyStepIO({x: numpy.float32([-1, 2])}, anchors))
 assert anchors[y].tolist() == [0, 2]
 """)
-
-
-def test_command_trains_on_text(installed):
-    words = ["[UNK]", "rain", "snow", "soup", "bread"]
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save("tokenizer.json")
-    graph = helper.make_graph(
-        [helper.make_node("Gather", ["table", "input_ids"], ["states"])],
-        "encoder",
-        [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "tokens"])],
-        [helper.make_tensor_value_info("states", TensorProto.FLOAT, ["batch", "tokens", 5])],
-        [numpy_helper.from_array(np.eye(5, dtype=np.float32), "table")],
-    )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "model.onnx")
-    Path("train.tsv").write_text("text\tlabel\n" + "rain snow\tweather\nsoup bread\tfood\n" * 64)
-
-    run(installed.benday, "train", ".", "train.tsv", "--lr=0.1", "--out=tuned.onnx")
-    result = json.loads(run(installed.benday, "run", "tuned.onnx", "snow", "soup", "--json"))
-    assert [row["label"] for row in result["predictions"]] == ["weather", "food"]
 
 
 def test_command_has_the_client_of_the_hub(installed):

@@ -30,7 +30,7 @@ def read_text(path: Path, encoding: str | None) -> str:
             "encoding with --encoding"
         ) from None
     # Joining files leaves byte-order marks inside, exports pad with NUL, and DOS ends with Ctrl-Z.
-    text = re.sub("\r+\n?", "\n", re.sub("[\ufeff\0\x1a]", "", text))
+    text = re.sub("\r\r\n|\r\n?", "\n", re.sub("[\ufeff\0\x1a]", "", text))
     fenced = re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL)  # Pasted from Markdown.
     return fenced[1] + fenced[2] if fenced else text
 

@@ -206,7 +206,8 @@ class EmbeddingJob(Job):
             first, *others = (next(vectors) for _ in texts)
             numbers = np.array([first @ other for other in others]) if others else first
             if not self.args.json:
-                print_row([" ".join(f"{number:.4f}" for number in numbers), *texts])
+                shown = " ".join(f"{number:.4f}" for number in numbers)
+                print_row([shown if len(numbers) == 1 else f"[{shown}]", *texts])
             elif others:
                 printed.add({"text": texts, "similarities": for_json(numbers)})
             else:

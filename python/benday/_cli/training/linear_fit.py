@@ -12,8 +12,9 @@ Objective = Callable[[Array], tuple[float, Array]]  # Gives the value and the gr
 
 _PENALTIES = [1.0, 0.2, 0.04, 8e-3, 1.6e-3, 3e-4, 6e-5]
 _USUAL_PENALTY = 8e-3
-# A less confident layer is right as often, and leaves a loss for the other layers to learn from.
-_CAUTION = 5
+_CAUTION = 5  # A somewhat larger penalty than that of the least loss is right more often.
+# A layer that fits every row leaves the others nothing to learn from, and magnifies their moves.
+_LOSS_LEFT = 0.15  # Of a constant guess's.
 _HELD_OUT_ONE_IN = 5
 _STEPS, _REMEMBERED, _LEAST_GAIN = 80, 10, 1e-4
 
@@ -43,6 +44,11 @@ def fit_linear(
             break
         matrix, penalty, least = fitted, tried, value
     matrix = _minimise(objective(slice(None), _CAUTION * penalty), matrix) * scale
+    if loss.name.endswith("cross_entropy"):
+        guess = _objective(x[:, -1:], targets, weights, loss.name, 0)
+        floor = _LOSS_LEFT * guess(_minimise(guess, np.zeros((1, width), np.float32)))[0]
+        while objective(slice(None), 0)(matrix)[0] < floor:
+            matrix *= 0.8  # Which changes no answer.
     slopes = matrix[:-1] / spreads[:, None]
     return slopes, matrix[-1] + offset - means @ slopes
 

@@ -22,7 +22,7 @@ from benday._units import duration, size
 Points = Sequence[tuple[float, float]]
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_WIDTH, _HEIGHT, _LEFT, _EDGE = 360, 190, 52, 22
+_WIDTH, _HEIGHT, _LEFT, _EDGE = 360, 190, 60, 22
 _MOST_POINTS, _LARGEST_MATRIX, _MOST_ROWS, _LONGEST_TEXT, _THUMBNAIL = 200, 15, 25, 600, 96
 
 
@@ -110,7 +110,7 @@ def _confusions(evaluation: Evaluation) -> str:
     if len(names) > _LARGEST_MATRIX:
         rows = [[c.label, c.predicted, f"{c.rows:,}"] for c in evaluation.mistakes()[:_MOST_ROWS]]
         return _table(["label", "predicted", "rows"], rows)
-    lines = [_row(["label, and across the prediction", *names], "th")]
+    lines = [_row(["label, down; prediction, across", *names], "th")]
     for label in names:
         row = [counts.get((label, predicted), 0) for predicted in names]
         cells = (
@@ -175,11 +175,9 @@ def _chart(name: str, axis: str, series: Mapping[str, Points]) -> str:
 
     shapes = []
     for y in dict.fromkeys([min(ys), (min(ys) + max(ys)) / 2, max(ys)]):
-        level = place(0, y)[1]
+        level, label = place(0, y)[1], shown(name, float(f"{y:.3g}"))
         shapes.append(f'<path class="grid" d="M{_LEFT} {level:.1f}H{_WIDTH - _EDGE}"/>')
-        shapes.append(
-            f'<text x="{_LEFT - 6}" y="{level + 4:.1f}" text-anchor="end">{shown(name, y)}</text>'
-        )
+        shapes.append(f'<text x="{_LEFT - 6}" y="{level + 4:.1f}" text-anchor="end">{label}</text>')
     for x in dict.fromkeys([min(xs), max(xs)]):
         anchor = f'x="{place(x, 0)[0]:.1f}" y="{_HEIGHT - 4}" text-anchor="middle"'
         shapes.append(f"<text {anchor}>{x:.0f}</text>")
