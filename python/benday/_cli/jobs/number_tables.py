@@ -90,7 +90,7 @@ def _columns(
 
 def _has_only_words(rows: list[Record], index: int) -> bool:
     cells = ("".join(row.fields[index : index + 1]) for row in rows[:_SAMPLE_ROWS])
-    return all(as_number(cell) is None for cell in cells)
+    return not any(_NUMERAL.fullmatch(cell) for cell in cells)
 
 
 def _split(data: DataFile, layout: Layout) -> tuple[list[str], list[Record]]:
