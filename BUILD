@@ -16,6 +16,7 @@ benday_library(
         "//backends/reference",
         "//ops:ir_ops",
         "//ops/bert_attention",
+        "//ops/bert_custom",
         "//ops/graphcore",
         "//ops/losses",
         "//ops/microsoft",

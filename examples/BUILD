@@ -33,3 +33,11 @@ benday_pytest(
         "bert_pretraining.py",
     ],
 )
+
+benday_pytest(
+    name = "popart_bert_test",
+    data = [
+        "popart_bert.py",
+        "popart_bert_model.py",
+    ],
+)

@@ -10,6 +10,10 @@
 
 namespace benday {
 
+// A flag that is not ONNX's, on the few of its ops that PopART reads otherwise.
+// docs/ops.md lists them.
+inline constexpr char kPopartAttribute[] = "popart";
+
 // Returns whether the builder is still without error.
 template <typename... Parts>
 bool Require(OpBuilder b, bool condition, const Parts&... parts) {

@@ -66,7 +66,8 @@ Storage StorageOfVariable(const Strategy& strategy, Value variable) {
                        variable.is(VariableKind::kSlot)
                            ? strategy.optimizer_state
                            : strategy.weights);
-  storage.sharded &= strategy.replicas > 1;
+  storage.sharded &=
+      strategy.replicas > 1 && !strategy.weight_groups.contains(weight);
   return ForSize(storage, variable.size() * variable.variable()->pieces);
 }
 

@@ -32,6 +32,7 @@ sh_binary(
         "benday/**/*.py",
         "benday/_page/*",
         "popart/*.py",
+        "popdist/*.py",
     ]) + [
         "benday/_native.so",
         "bin/benday",

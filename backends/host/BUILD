@@ -13,6 +13,8 @@ benday_public_library(
         "host_memory.cc",
         "live_memory.cc",
         "live_memory.h",
+        "lockstep.cc",
+        "lockstep.h",
         "profile.cc",
         "profile.h",
         "ranks.cc",

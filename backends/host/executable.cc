@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "backends/host/block.h"
+#include "backends/host/lockstep.h"
 #include "backends/host/profile.h"
 #include "backends/host/ranks.h"
 #include "backends/host/report.h"
@@ -82,9 +83,10 @@ using Blocks = std::map<std::pair<const Graph*, const BufferPlan*>,
 // What the blocks of one executable share while they are compiled.
 struct Compilation {
   const KernelFactory& prepare;
-  Profile* profile;              // Or null.
-  int replicas;                  // Of this process.
-  std::unique_ptr<Ranks> ranks;  // If there are others.
+  Profile* profile;                  // Or null.
+  int replicas;                      // Of this process.
+  std::unique_ptr<Ranks> ranks;      // If there are others.
+  Communicator* lockstep = nullptr;  // Likewise, for Program::processes.
   Blocks blocks;
   const Node* point_of_no_return = nullptr;
   int64_t scratch_bytes = 0;
@@ -117,7 +119,7 @@ class BlockCompiler {
 
   absl::Status AddGraph(const Graph& graph) {
     for (const Node* node : graph.nodes()) {
-      if (node == compilation_.point_of_no_return) block_.EndStops();
+      if (node == compilation_.point_of_no_return) EndStops(*node);
       for (Value input : node->inputs()) NoteIfConstant(input);
       ABSL_RETURN_IF_ERROR(AddNode(*node));
     }
@@ -131,6 +133,15 @@ class BlockCompiler {
                        graph.results()[i].value.type().bytes());
     }
     return absl::OkStatus();
+  }
+
+  void EndStops(const Node& first_write) {
+    if (compilation_.lockstep != nullptr) {
+      block_.AddStep({.node = &first_write,
+                      .kind = Kind::kCollective,
+                      .kernel = AgreementOf(*compilation_.lockstep).run});
+    }
+    block_.EndStops();
   }
 
   void NoteIfConstant(Value value) {
@@ -183,12 +194,15 @@ class BlockCompiler {
       ranks->Guard(node, kernel);
       return kernel;
     }
+    if (!node.def().collective) return compilation_.prepare(node);
+    Communicator* others = compilation_.lockstep;
+    const int all = compilation_.replicas * (others ? others->size() : 1);
     if (const int64_t replicas = node.attrs().GetInt("replicas");
-        node.def().collective && replicas != compilation_.replicas) {
-      return Invalid(node.op(), " is for ", replicas, " replicas, not ",
-                     compilation_.replicas);
+        replicas != all) {
+      return Invalid(node.op(), " is for ", replicas, " replicas, not ", all);
     }
-    return compilation_.prepare(node);
+    ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
+    return others ? SpanningRanks(node, std::move(kernel), *others) : kernel;
   }
 
   absl::Status SetKernel(const Node& node, Block::Step& step) {
@@ -372,10 +386,12 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
   }
   Compilation compilation = {prepare, profile.get(), program.local_replicas()};
   compilation.point_of_no_return = PointOfNoReturn(program, *program.plan);
+  if ((program.distributed || program.processes > 1) &&
+      communicator == nullptr) {
+    return Unsupported("this device cannot take part in a distributed run");
+  }
+  if (program.processes > 1) compilation.lockstep = communicator;
   if (program.distributed) {
-    if (communicator == nullptr) {
-      return Unsupported("this device cannot take part in a distributed run");
-    }
     compilation.ranks = std::make_unique<Ranks>(*communicator);
     ABSL_RETURN_IF_ERROR(compilation.ranks->Survey(*program.graph));
   }

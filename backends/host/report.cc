@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Device, name,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Span, device, name,
                                                   kind, start, seconds, stage,
                                                   part)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Tiled, fits,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Tiled, fits, verdict,
                                                   tile_capacity_bytes,
                                                   fullest_tile_bytes, cycles,
                                                   host_cycles, clock_hertz)

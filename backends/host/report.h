@@ -56,7 +56,10 @@ struct Report {
 
   // For a device with tiles.
   struct Tiled {
-    bool fits = true;
+    bool overflows() const { return fullest_tile_bytes > tile_capacity_bytes; }
+
+    bool fits = true;     // With room for the estimate's error.
+    std::string verdict;  // "fits", "too close to tell" or "does not fit".
     int64_t tile_capacity_bytes = 0;
     int64_t fullest_tile_bytes = 0;
     int64_t cycles = 0;  // Host transfers apart.

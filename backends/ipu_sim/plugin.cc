@@ -105,10 +105,14 @@ class Simulator final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(
       const Program& program) override {
+    if (program.distributed) {
+      return Unsupported("the simulated IPU cannot take part in a distributed ",
+                         "run; give it replicas instead");
+    }
     ABSL_RETURN_IF_ERROR(CheckTypes(*program.graph));
     ABSL_ASSIGN_OR_RETURN(const host::Residence residence,
                           host::FindResidence(program));
-    if (const int needed = residence.devices * program.replicas;
+    if (const int needed = residence.devices * program.local_replicas();
         settings_.ipus > 0 && needed > settings_.ipus) {
       return Invalid("the program needs ", needed, " IPUs, but the device has ",
                      settings_.ipus);
@@ -116,12 +120,13 @@ class Simulator final : public Backend {
     ABSL_ASSIGN_OR_RETURN(host::Report report,
                           Estimate(registry_, program, residence,
                                    settings_.device, settings_.estimate));
-    if (!settings_.report_only && report.tiled && !report.tiled->fits) {
+    if (!settings_.report_only && report.tiled && report.tiled->overflows()) {
       return absl::ResourceExhaustedError(ExplainOverflow(report, program));
     }
     auto simulated = std::make_unique<SimulatedProgram>(std::move(report));
     if (settings_.report_only) return simulated;
-    Program copy = {.replicas = program.replicas};
+    Program copy = {.replicas = program.replicas,
+                    .processes = program.processes};
     ABSL_ASSIGN_OR_RETURN(copy.graph, WithArithmetic(registry_, *program.graph,
                                                      settings_.arithmetic));
     ABSL_RETURN_IF_ERROR(simulated->Load(registry_, *host_, std::move(copy)));
@@ -136,15 +141,13 @@ class Simulator final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> Create(const Registry& registry,
                                                 const BackendOptions& options) {
-  if (options.communicator != nullptr) {
-    return Unsupported("the simulated IPU cannot take part in a distributed ",
-                       "run; give it replicas instead");
-  }
   ABSL_ASSIGN_OR_RETURN(Settings settings, ReadSettings(options));
   ABSL_ASSIGN_OR_RETURN(const BackendDef* def,
                         registry.GetBackend(kHostBackend));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> host,
-                        def->create(registry, {.threads = options.threads}));
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> host,
+      def->create(registry, {.threads = options.threads,
+                             .communicator = options.communicator}));
   return std::make_unique<Simulator>(registry, std::move(settings),
                                      std::move(host));
 }

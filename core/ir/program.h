@@ -21,7 +21,10 @@ struct Program {
 
   // Whether this process runs only one of them: that of its rank.
   bool distributed = false;
-  int local_replicas() const { return distributed ? 1 : replicas; }
+
+  // Otherwise, how many processes run equal shares of them in lockstep.
+  int processes = 1;
+  int local_replicas() const { return distributed ? 1 : replicas / processes; }
 
   Extensions facts;  // What passes tell later ones, and the backend.
 };

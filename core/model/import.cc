@@ -313,8 +313,10 @@ class Importer : public ImportContext, public CompileBudget {
       b.Fail("the model names no opset for its domain");
     } else if (def->is_macro()) {
       // An op may have an attribute of that name itself.
-      if (!attrs.Has(kOpsetAttribute))
-        attrs.Set(kOpsetAttribute, is_named ? opset->second : 1);
+      if (!attrs.Has(kOpsetAttribute)) {
+        attrs.Set(kOpsetAttribute,
+                  node.attrs.GetInt("__opset", is_named ? opset->second : 1));
+      }
       attrs.Set(kOutputCountAttribute, std::ssize(node.outputs))
           .Set(kNodeIndexAttribute, index);
     }

@@ -64,7 +64,7 @@ struct ImportOptions {
 };
 
 // A node's attributes whose names start with "__" become the notes of its
-// Origin.
+// Origin. One of them, "__opset", gives the node an opset of its own.
 //
 // `inputs` may be placeholders, unless their elements decide a shape. Those
 // that the outputs do not need may be left out. A parameter has the element

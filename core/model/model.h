@@ -46,10 +46,22 @@ struct ValueInfo {
   std::string TypeToString() const;
 };
 
+// Where PopART keeps a tensor's bytes: in a file whose path is absolute, or
+// relative to the working directory.
+struct ExternalPlace {
+  std::string location;
+  int64_t offset = 0;
+};
+
 struct Initializer {
   std::string name;
   Tensor tensor;
   std::string unread;
+
+  // These two matter only with WriteOnnxOptions::keeps_storage. A file lists
+  // elements as numbers, or else has their bytes.
+  bool is_listed = false;
+  std::optional<ExternalPlace> external;
 };
 
 struct ModelNode {
@@ -60,6 +72,7 @@ struct ModelNode {
   std::string domain;  // Empty for ONNX's own.
   std::string name;
   std::string unread;
+  bool is_listed = false;  // As for an initializer, of its attributes' tensors.
 
   // The key of its op in the registry, such as "onnx.Gemm".
   std::string OpKey() const;

@@ -192,11 +192,12 @@ std::string ModelBuilder::AddInput(std::string name, DType dtype,
 
 // It goes to the main graph, so that all the nodes that own a subgraph share
 // it.
-std::string ModelBuilder::AddInitializer(std::string_view name, Tensor tensor) {
+std::string ModelBuilder::AddInitializer(std::string_view name, Tensor tensor,
+                                         bool is_listed) {
   ModelBuilder& root = Root();
   ModelGraph& graph = root.model_.graph;
-  const Initializer& stored =
-      graph.initializers.emplace_back(Claim(name), std::move(tensor));
+  const Initializer& stored = graph.initializers.emplace_back(
+      Claim(name), std::move(tensor), "", is_listed);
   // Before version 4 of the format, every initializer is also an input.
   if (root.lists_initializers_ || root.model_.ir_version < 4) {
     graph.inputs.push_back(InfoOf(stored));

@@ -90,7 +90,8 @@ class ModelBuilder {
 
   std::string AddInput(ValueInfo info);
   std::string AddInput(std::string name, DType dtype, std::vector<Dim> shape);
-  std::string AddInitializer(std::string_view name, Tensor tensor);
+  std::string AddInitializer(std::string_view name, Tensor tensor,
+                             bool is_listed = false);
 
   // An input of a subgraph with the name and type of a tensor around it.
   absl::Status AddOuterInput(std::string_view tensor);

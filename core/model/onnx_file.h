@@ -13,11 +13,21 @@
 
 namespace benday {
 
-// External data must be in the model's folder or below it.
-absl::StatusOr<Model> ReadOnnx(const std::string& path);
+struct ReadOnnxOptions {
+  // Whether external data may also be where PopART puts it: see ExternalPlace.
+  // A file outside the working directory and the model's folder must then hold
+  // nothing but the model's tensors, or be among the `known_files`.
+  bool follows_popart = false;
+  std::vector<std::string> known_files;
+};
 
-// Refuses external data, since there is no folder to look in.
-absl::StatusOr<Model> ParseOnnx(std::string_view bytes);
+// By default, external data must be in the model's folder or below it.
+absl::StatusOr<Model> ReadOnnx(const std::string& path,
+                               const ReadOnnxOptions& options = {});
+
+// By default, refuses external data, since there is no folder to look in.
+absl::StatusOr<Model> ParseOnnx(std::string_view bytes,
+                                const ReadOnnxOptions& options = {});
 
 // The files of external data that the model names anywhere, sorted, once each
 // and relative to its folder. They need not exist. Refuses a location that is
@@ -29,6 +39,14 @@ struct WriteOnnxOptions {
   // Above this many bytes of weights, they go to PATH.data instead. Protobuf
   // cannot read a file of 2 GiB.
   int64_t external_data_above = int64_t{2000} << 20;
+
+  // Whether listed elements stay listed, and an initializer with an
+  // ExternalPlace only names it. WriteExternalData() writes those.
+  bool keeps_storage = false;
+
+  // Lists float16 initializers two to a number, as PopART does. That is not
+  // valid ONNX.
+  bool pairs_halves = false;
 };
 
 // At every moment `path` is the old model or the new one, whole, with its own
@@ -36,7 +54,14 @@ struct WriteOnnxOptions {
 absl::Status WriteOnnx(const Model& model, const std::string& path,
                        const WriteOnnxOptions& options = {});
 
-absl::StatusOr<std::string> SerializeOnnx(const Model& model);
+absl::StatusOr<std::string> SerializeOnnx(const Model& model,
+                                          const WriteOnnxOptions& options = {});
+
+// Puts initializers at their offsets in the file `location`, which changes
+// whole or not at all. With `keeps_rest`, its other bytes stay.
+absl::Status WriteExternalData(const std::string& location,
+                               std::vector<const Initializer*> initializers,
+                               bool keeps_rest);
 
 }  // namespace benday
 

@@ -16,6 +16,7 @@
 #include "core/model/internal/external_data.h"
 #include "core/model/internal/hoist_weights.h"
 #include "core/model/internal/onnx_functions.h"
+#include "core/model/internal/onnx_listed.h"
 #include "core/model/internal/onnx_opsets.h"
 #include "core/model/internal/onnx_structure.h"
 #include "core/model/onnx_file.h"
@@ -71,37 +72,27 @@ absl::Status CheckOneValue(const AttributeProto& proto) {
   return absl::OkStatus();
 }
 
-// Elements that are listed as numbers, rather than stored as bytes.
-absl::StatusOr<Tensor> ReadListedElements(const TensorProto& proto,
-                                          const TensorType& type) {
-  const auto copy =
-      [&]<typename T>(const google::protobuf::RepeatedField<T>& field)
-      -> absl::StatusOr<Tensor> {
-    if (field.size() != type.size()) {
-      return Invalid("it has ", field.size(), " values, but its shape ",
-                     ShapeToString(type.shape), " needs ", type.size());
+bool IsListed(const TensorProto& proto) {
+  return proto.data_location() != TensorProto::EXTERNAL &&
+         !proto.has_raw_data();
+}
+
+// PopART's builder marks its nodes. The marks go, since what is written from
+// the model will be in ONNX's layout.
+bool TakePopartMarks(onnx::GraphProto& graph) {
+  bool found = false;
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    auto& attributes = *node.mutable_attribute();
+    for (int i = attributes.size(); i-- > 0;) {
+      if (attributes[i].name() == "__debug_info_id") {
+        attributes.DeleteSubrange(i, 1);
+        found = true;
+      } else if (attributes[i].has_g()) {
+        found |= TakePopartMarks(*attributes[i].mutable_g());
+      }
     }
-    ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(type));
-    // 16 and 8-bit floats are listed as their bits.
-    DType as = ByteWidth(type.dtype) == 2 ? DType::kU16 : type.dtype;
-    if (IsStorageOnly(as)) as = DType::kU8;
-    CastElements(DTypeOf<T>(), field.data(), as, tensor.mutable_data(),
-                 field.size());
-    return tensor;
-  };
-  switch (type.dtype) {
-    case DType::kF32:
-      return copy(proto.float_data());
-    case DType::kF64:
-      return copy(proto.double_data());
-    case DType::kI64:
-      return copy(proto.int64_data());
-    case DType::kU32:
-    case DType::kU64:
-      return copy(proto.uint64_data());
-    default:
-      return copy(proto.int32_data());
   }
+  return found;
 }
 
 absl::StatusOr<Tensor> ReadStrings(const TensorProto& proto,
@@ -163,9 +154,8 @@ absl::StatusOr<ValueInfo> ReadValueInfo(onnx::ValueInfoProto& proto,
 // in memory twice.
 class Reader {
  public:
-  // Without a path there is no external data.
-  explicit Reader(std::optional<std::string> path)
-      : external_(std::move(path)) {}
+  Reader(std::optional<std::string> path, const ReadOnnxOptions& options)
+      : external_(std::move(path), options) {}
 
   absl::StatusOr<Model> Read(onnx::ModelProto& proto) {
     if (!proto.has_graph() || proto.opset_import().empty()) {
@@ -176,13 +166,18 @@ class Reader {
     ABSL_RETURN_IF_ERROR(ExpandFunctions(proto));
     opsets_ = ReadOpsets(proto.opset_import());
     Model model = {.ir_version = proto.ir_version(), .opsets = opsets_};
-    ABSL_ASSIGN_OR_RETURN(model.graph,
-                          ReadGraph(*proto.mutable_graph(), /*is_main=*/true));
-    ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
-    HoistWeights(model.graph);
     for (const auto& entry : proto.metadata_props()) {
       model.metadata[entry.key()] = entry.value();
     }
+    by_popart_ = TakePopartMarks(*proto.mutable_graph());
+    if (model.metadata.erase(kExternalPlacesKey) > 0 || by_popart_) {
+      external_.PreferWorkingDirectory();
+    }
+    ABSL_ASSIGN_OR_RETURN(model.graph,
+                          ReadGraph(*proto.mutable_graph(), /*is_main=*/true));
+    ABSL_RETURN_IF_ERROR(external_.CheckFilesAreOwn());
+    ABSL_RETURN_IF_ERROR(SortAndCheck(model.graph));
+    HoistWeights(model.graph);
     proto.clear_graph();
     proto.clear_opset_import();
     proto.clear_metadata_props();
@@ -215,14 +210,16 @@ class Reader {
         read_infos(*proto.mutable_value_info(), graph.value_infos, false));
 
     for (TensorProto& stored : *proto.mutable_initializer()) {
+      place_.reset();
       absl::StatusOr<Tensor> tensor = ReadTensor(stored);
       ABSL_RETURN_IF_ERROR(InContext(
           absl::StrCat("initializer '", stored.name(), "'"), tensor.status()));
       TensorProto notes;
       if (stored.has_doc_string()) notes.set_doc_string(stored.doc_string());
       notes.mutable_metadata_props()->Swap(stored.mutable_metadata_props());
-      graph.initializers.push_back(
-          {stored.name(), *std::move(tensor), notes.SerializeAsString()});
+      graph.initializers.push_back({stored.name(), *std::move(tensor),
+                                    notes.SerializeAsString(), IsListed(stored),
+                                    place_});
       TensorProto().Swap(&stored);  // Clear() would keep the memory.
     }
     for (onnx::NodeProto& node : *proto.mutable_node()) {
@@ -263,6 +260,7 @@ class Reader {
                          value.status());
       }
       node.attrs.Set(attribute.name(), *std::move(value));
+      node.is_listed |= attribute.has_t() && IsListed(attribute.t());
     }
     if (proto.has_doc_string()) notes.set_doc_string(proto.doc_string());
     notes.mutable_metadata_props()->Swap(proto.mutable_metadata_props());
@@ -319,9 +317,7 @@ class Reader {
                                       TensorType type) {
     const DType dtype = type.dtype;
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
-    if (!external && !proto.has_raw_data()) {
-      return ReadListedElements(proto, type);
-    }
+    if (IsListed(proto)) return ReadListed(proto, type, by_popart_);
     // Through bytes, since any but 0 and 1 would not be valid as bool.
     if (dtype == DType::kBool) type.dtype = DType::kU8;
     Tensor tensor;
@@ -354,10 +350,14 @@ class Reader {
       }
     }
     ABSL_RETURN_IF_ERROR(CheckByteCount(length, type));
-    return external_.Read(LocationOf(proto), offset, type);
+    const std::string location = LocationOf(proto);
+    if (external_.IsAtPlace(location)) place_ = {location, offset};
+    return external_.Read(location, offset, type);
   }
 
   ExternalData external_;
+  bool by_popart_ = false;
+  std::optional<ExternalPlace> place_;  // Of the last tensor.
   Opsets opsets_;
 };
 
@@ -434,21 +434,23 @@ absl::StatusOr<std::vector<std::string>> ExternalDataNames(
   return std::vector<std::string>(names.begin(), names.end());
 }
 
-absl::StatusOr<Model> ReadOnnx(const std::string& path) {
+absl::StatusOr<Model> ReadOnnx(const std::string& path,
+                               const ReadOnnxOptions& options) {
   onnx::ModelProto proto;
   ABSL_RETURN_IF_ERROR(ParseFile(path, proto));
-  absl::StatusOr<Model> model = Reader(path).Read(proto);
+  absl::StatusOr<Model> model = Reader(path, options).Read(proto);
   ABSL_RETURN_IF_ERROR(InContext(CannotRead(path), model.status()));
   return model;
 }
 
-absl::StatusOr<Model> ParseOnnx(std::string_view bytes) {
+absl::StatusOr<Model> ParseOnnx(std::string_view bytes,
+                                const ReadOnnxOptions& options) {
   constexpr std::string_view kContext = "cannot read the model";
   onnx::ModelProto proto;
   if (bytes.size() > kMaxProtoBytes || !proto.ParseFromString(bytes)) {
     return InContext(kContext, ParseError(std::ssize(bytes), bytes, proto));
   }
-  absl::StatusOr<Model> model = Reader(std::nullopt).Read(proto);
+  absl::StatusOr<Model> model = Reader(std::nullopt, options).Read(proto);
   ABSL_RETURN_IF_ERROR(InContext(kContext, model.status()));
   return model;
 }

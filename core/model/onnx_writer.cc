@@ -12,6 +12,8 @@
 
 #include "absl/functional/overload.h"
 #include "core/base/file.h"
+#include "core/model/internal/external_data.h"
+#include "core/model/internal/onnx_listed.h"
 #include "core/model/onnx_file.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "onnx/onnx_pb.h"
@@ -52,14 +54,24 @@ void WriteType(const Tensor& tensor, TensorProto& proto) {
 }
 
 // For a tensor within a node, which is small beside the model.
-void WriteElements(const Tensor& tensor, TensorProto& proto) {
-  if (tensor.dtype() != DType::kString) {
+void WriteElements(const Tensor& tensor, bool lists, TensorProto& proto) {
+  if (tensor.dtype() == DType::kString) {
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      proto.add_string_data(tensor.StringAt(i));
+    }
+  } else if (lists) {
+    WriteListed(tensor.Packed().value_or(Tensor()), false, proto);
+  } else {
     proto.set_raw_data(Bytes(tensor.Packed().value_or(Tensor())));
-    return;
   }
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    proto.add_string_data(tensor.StringAt(i));
-  }
+}
+
+void WritePlace(const ExternalPlace& place, size_t length, TensorProto& proto) {
+  proto.set_data_location(TensorProto::EXTERNAL);
+  auto& entries = *proto.mutable_external_data();
+  AddEntry(entries, "location", place.location);
+  AddEntry(entries, "offset", absl::StrCat(place.offset));
+  AddEntry(entries, "length", absl::StrCat(length));
 }
 
 TensorProto WithoutElements(const Initializer& stored) {
@@ -88,58 +100,61 @@ void WriteValueInfo(const ValueInfo& info, onnx::ValueInfoProto& proto) {
   }
 }
 
-void WriteGraph(const ModelGraph& graph, onnx::GraphProto& proto);
+void WriteGraph(const ModelGraph& graph, bool keeps_storage,
+                onnx::GraphProto& proto);
 
-void WriteAttribute(const Attribute& attribute, AttributeProto& proto) {
+void WriteAttribute(const Attribute& attribute, bool keeps_storage,
+                    bool is_listed, AttributeProto& proto) {
   proto.set_type(std::visit(
-      absl::Overload{[&](int64_t number) {
-                       proto.set_i(number);
-                       return AttributeProto::INT;
-                     },
-                     [&](double number) {
-                       proto.set_f(static_cast<float>(number));
-                       return AttributeProto::FLOAT;
-                     },
-                     [&](const std::string& text) {
-                       proto.set_s(text);
-                       return AttributeProto::STRING;
-                     },
-                     [&](const Ints& numbers) {
-                       proto.mutable_ints()->Add(numbers.begin(),
-                                                 numbers.end());
-                       return AttributeProto::INTS;
-                     },
-                     [&](const std::vector<double>& numbers) {
-                       for (double each : numbers) {
-                         proto.add_floats(static_cast<float>(each));
-                       }
-                       return AttributeProto::FLOATS;
-                     },
-                     [&](const std::vector<std::string>& texts) {
-                       for (const std::string& text : texts)
-                         proto.add_strings(text);
-                       return AttributeProto::STRINGS;
-                     },
-                     [&](const Tensor& tensor) {
-                       WriteType(tensor, *proto.mutable_t());
-                       WriteElements(tensor, *proto.mutable_t());
-                       return AttributeProto::TENSOR;
-                     },
-                     [&](const std::shared_ptr<const ModelGraph>& graph) {
-                       WriteGraph(*graph, *proto.mutable_g());
-                       for (const Initializer& stored : graph->initializers) {
-                         TensorProto& tensor =
-                             *proto.mutable_g()->add_initializer();
-                         tensor = WithoutElements(stored);
-                         WriteElements(stored.tensor, tensor);
-                       }
-                       return AttributeProto::GRAPH;
-                     }},
+      absl::Overload{
+          [&](int64_t number) {
+            proto.set_i(number);
+            return AttributeProto::INT;
+          },
+          [&](double number) {
+            proto.set_f(static_cast<float>(number));
+            return AttributeProto::FLOAT;
+          },
+          [&](const std::string& text) {
+            proto.set_s(text);
+            return AttributeProto::STRING;
+          },
+          [&](const Ints& numbers) {
+            proto.mutable_ints()->Add(numbers.begin(), numbers.end());
+            return AttributeProto::INTS;
+          },
+          [&](const std::vector<double>& numbers) {
+            for (double each : numbers) {
+              proto.add_floats(static_cast<float>(each));
+            }
+            return AttributeProto::FLOATS;
+          },
+          [&](const std::vector<std::string>& texts) {
+            for (const std::string& text : texts) proto.add_strings(text);
+            return AttributeProto::STRINGS;
+          },
+          [&](const Tensor& tensor) {
+            WriteType(tensor, *proto.mutable_t());
+            WriteElements(tensor, keeps_storage && is_listed,
+                          *proto.mutable_t());
+            return AttributeProto::TENSOR;
+          },
+          [&](const std::shared_ptr<const ModelGraph>& graph) {
+            WriteGraph(*graph, keeps_storage, *proto.mutable_g());
+            for (const Initializer& stored : graph->initializers) {
+              TensorProto& tensor = *proto.mutable_g()->add_initializer();
+              tensor = WithoutElements(stored);
+              WriteElements(stored.tensor, keeps_storage && stored.is_listed,
+                            tensor);
+            }
+            return AttributeProto::GRAPH;
+          }},
       attribute));
 }
 
 // All but the initializers.
-void WriteGraph(const ModelGraph& graph, onnx::GraphProto& proto) {
+void WriteGraph(const ModelGraph& graph, bool keeps_storage,
+                onnx::GraphProto& proto) {
   RestoreUnread(graph.unread, proto);
   proto.set_name(graph.name);
   for (const auto& info : graph.inputs) {
@@ -165,7 +180,7 @@ void WriteGraph(const ModelGraph& graph, onnx::GraphProto& proto) {
         if (name.starts_with("__") != notes) continue;
         AttributeProto& attribute = *added.add_attribute();
         attribute.set_name(name);
-        WriteAttribute(value, attribute);
+        WriteAttribute(value, keeps_storage, node.is_listed, attribute);
       }
     }
   }
@@ -224,38 +239,55 @@ struct Encoded {
   std::vector<Tensor> elements;  // What the pieces borrow.
 };
 
-// Large initializers go to external data unless `data_name` is empty.
-absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name) {
+// Fills in how `stored` is kept. Returns the field that its `bytes` are to
+// follow `proto` in, or 0. Large ones go to `data`, unless that has no name.
+int Store(const Initializer& stored, const Tensor& packed,
+          const WriteOnnxOptions& options, std::string_view data_name,
+          Pieces& data, TensorProto& proto) {
+  const std::string_view bytes = Bytes(packed);
+  const DType dtype = packed.dtype();
+  if (dtype == DType::kString) {
+    WriteElements(stored.tensor, /*lists=*/true, proto);
+  } else if (options.keeps_storage && stored.external) {
+    WritePlace(*stored.external, bytes.size(), proto);
+  } else if (!data_name.empty() && bytes.size() >= kMinExternalBytes) {
+    data.Add(std::string(-data.size() & (kExternalAlignment - 1), '\0'));
+    WritePlace({std::string(data_name), data.size()}, bytes.size(), proto);
+    data.Add("", bytes);
+  } else if (!(options.keeps_storage && stored.is_listed) &&
+             !(options.pairs_halves && dtype == DType::kF16)) {
+    return TensorProto::kRawDataFieldNumber;
+  } else if (dtype == DType::kF32) {  // A list of floats is just their bytes.
+    return TensorProto::kFloatDataFieldNumber;
+  } else {
+    WriteListed(packed, options.pairs_halves, proto);
+  }
+  return 0;
+}
+
+absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name,
+                               const WriteOnnxOptions& options) {
   Encoded encoded;
   onnx::GraphProto graph_proto;
-  WriteGraph(model.graph, graph_proto);
+  WriteGraph(model.graph, options.keeps_storage, graph_proto);
   Pieces graph;
   graph.Add(graph_proto.SerializeAsString());
+  Metadata metadata = model.metadata;
   for (const Initializer& stored : model.graph.initializers) {
     if (!stored.tensor.has_data()) {
       return Invalid("initializer '", stored.name, "' has no values to write");
     }
-    TensorProto proto = WithoutElements(stored);
-    ABSL_ASSIGN_OR_RETURN(Tensor packed, stored.tensor.Packed());
-    std::string_view bytes =
-        Bytes(encoded.elements.emplace_back(std::move(packed)));
-    std::string bytes_header;
-    if (stored.tensor.dtype() == DType::kString) {
-      WriteElements(stored.tensor, proto);
-      bytes = {};
-    } else if (data_name.empty() || bytes.size() < kMinExternalBytes) {
-      bytes_header =
-          FieldHeader(TensorProto::kRawDataFieldNumber, bytes.size());
-    } else {
-      Pieces& data = encoded.external_data;
-      data.Add(std::string(-data.size() & (kExternalAlignment - 1), '\0'));
-      proto.set_data_location(TensorProto::EXTERNAL);
-      auto& entries = *proto.mutable_external_data();
-      AddEntry(entries, "location", data_name);
-      AddEntry(entries, "offset", absl::StrCat(data.size()));
-      AddEntry(entries, "length", absl::StrCat(bytes.size()));
-      data.Add("", std::exchange(bytes, {}));
+    if (options.keeps_storage && stored.external) {
+      metadata[kExternalPlacesKey] = "1";
     }
+    TensorProto proto = WithoutElements(stored);
+    ABSL_ASSIGN_OR_RETURN(const Tensor packed, stored.tensor.Packed());
+    encoded.elements.push_back(packed);
+    const int field =
+        Store(stored, packed, options, data_name, encoded.external_data, proto);
+    const std::string_view bytes = field != 0 ? Bytes(packed) : "";
+    const std::string bytes_header =
+        field != 0 ? FieldHeader(field, bytes.size()) : "";
     const std::string head = proto.SerializeAsString() + bytes_header;
     graph.Add(FieldHeader(onnx::GraphProto::kInitializerFieldNumber,
                           head.size() + bytes.size()) +
@@ -271,7 +303,7 @@ absl::StatusOr<Encoded> Encode(const Model& model, std::string_view data_name) {
     opset->set_domain(domain);
     opset->set_version(version);
   }
-  for (const auto& [key, value] : model.metadata) {
+  for (const auto& [key, value] : metadata) {
     AddEntry(*proto.mutable_metadata_props(), key, value);
   }
   encoded.model.Add(
@@ -312,9 +344,10 @@ bool NeedsData(const std::string& path, const std::string& data_path) {
 
 // With an empty `data_path` there is only one.
 absl::Status WriteFiles(const Model& model, const std::string& path,
-                        const std::string& data_path) {
+                        const std::string& data_path,
+                        const WriteOnnxOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Encoded encoded,
-                        Encode(model, FileName(data_path)));
+                        Encode(model, FileName(data_path), options));
   ABSL_ASSIGN_OR_RETURN(OutputFile file, encoded.model.WriteUncommitted(path));
   if (encoded.external_data.size() > 0) {
     // Readers refuse data that a link takes out of the model's folder.
@@ -332,6 +365,7 @@ absl::Status WriteOnnx(const Model& model, const std::string& path,
                        const WriteOnnxOptions& options) {
   int64_t weight_bytes = 0;
   for (const Initializer& stored : model.graph.initializers) {
+    if (options.keeps_storage && stored.external) continue;
     weight_bytes += stored.tensor.bytes();
   }
   const std::string data_path =
@@ -341,16 +375,17 @@ absl::Status WriteOnnx(const Model& model, const std::string& path,
   const std::string interim_path = path + ".data.interim";
   std::error_code ignored;
   if (NeedsData(path, data_path)) {
-    ABSL_RETURN_IF_ERROR(WriteFiles(model, path, interim_path));
+    ABSL_RETURN_IF_ERROR(WriteFiles(model, path, interim_path, options));
     std::filesystem::remove(data_path, ignored);
   }
-  ABSL_RETURN_IF_ERROR(WriteFiles(model, path, data_path));
+  ABSL_RETURN_IF_ERROR(WriteFiles(model, path, data_path, options));
   std::filesystem::remove(interim_path, ignored);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> SerializeOnnx(const Model& model) {
-  ABSL_ASSIGN_OR_RETURN(const Encoded encoded, Encode(model, ""));
+absl::StatusOr<std::string> SerializeOnnx(const Model& model,
+                                          const WriteOnnxOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Encoded encoded, Encode(model, "", options));
   return encoded.model.ToString();
 }
 

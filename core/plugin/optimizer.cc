@@ -72,6 +72,10 @@ std::string PartGradientName(std::string_view tensor) {
   return absl::StrCat("benday/part_gradient/", tensor);
 }
 
+std::string LargeCountName(std::string_view tensor) {
+  return absl::StrCat("benday/large_count/", tensor);
+}
+
 std::string UpdatedName(std::string_view variable) {
   return absl::StrCat("benday/updated/", variable);
 }

@@ -151,6 +151,12 @@ struct Training {
   // PartGradientName().
   std::vector<std::string> watched;
 
+  // Tensors that steer a loss scale. Each that has a gradient gives, for each
+  // part, an i32 result under LargeCountName(): how many of its elements reach
+  // `large_gradient` in magnitude, and how many it has.
+  std::vector<std::string> tracked;
+  double large_gradient = 0;
+
   // Variables whose value after each step is a result under UpdatedName(). Not
   // with micro-batches.
   std::vector<std::string> shown;
@@ -182,6 +188,7 @@ inline constexpr char kGradientCheck[] = "the norm of the gradients";
 inline constexpr char kUnsoundResult[] = "benday/unsound";
 
 std::string PartGradientName(std::string_view tensor);
+std::string LargeCountName(std::string_view tensor);
 std::string UpdatedName(std::string_view variable);
 
 // The names of the variables that an optimizer adds to a session.

@@ -85,7 +85,7 @@ struct PassDef {
 // How a session cuts the inputs of a run into equal parts, for the program that
 // the passes will make: first among the replicas, and then into turns.
 struct Division {
-  int local_replicas() const { return distributed ? 1 : replicas; }
+  int local_replicas() const { return distributed ? 1 : replicas / processes; }
   int64_t parts() const { return local_replicas() * turns; }
 
   int64_t turns = 1;
@@ -95,6 +95,8 @@ struct Division {
   bool distributed = false;
   // If so, each keeps only its piece of every slot with this many elements.
   std::optional<int64_t> slots_in_pieces_from;
+  // If not, how many processes run equal shares of the replicas.
+  int processes = 1;
 };
 
 // A type of options that a plugin's passes read. A task with options that no

@@ -32,6 +32,10 @@ int64_t CacheBytes(const SessionOptions& options) {
   return std::min(options.cache_bytes, MachineMemoryBytes() / kShareOfMachine);
 }
 
+bool SpansRanks(const Division& division) {
+  return division.distributed || division.processes > 1;
+}
+
 std::string BackendName(const SessionOptions& options) {
   return options.device.substr(0, options.device.find(':'));
 }
@@ -102,7 +106,7 @@ class Session::Impl {
       ABSL_ASSIGN_OR_RETURN(const OptionsDef* def, registry_.GetOptions(name));
       ABSL_RETURN_IF_ERROR(def->accept(task.options, division));
     }
-    if (division.distributed) ABSL_RETURN_IF_ERROR(CheckRanks(division));
+    if (SpansRanks(division)) ABSL_RETURN_IF_ERROR(CheckRanks(division));
     std::vector<std::string> needed = task.outputs;
     if (task.training) needed.push_back(task.training->loss);
     ABSL_RETURN_IF_ERROR(CheckOpsSupported(registry_, *task.model, needed));
@@ -122,9 +126,10 @@ class Session::Impl {
       StagedInputs staged(inputs);
       ABSL_ASSIGN_OR_RETURN(Compiled * compiled, FindOrCompile(task, staged));
       ABSL_ASSIGN_OR_RETURN(outputs, Execute(*compiled, staged.all()));
-      return absl::OkStatus();
+      if (divisions_[task].processes == 1) return absl::OkStatus();
+      return store_.GatherWritten(compiled->bound.layouts());
     };
-    ABSL_RETURN_IF_ERROR(divisions_[task].distributed
+    ABSL_RETURN_IF_ERROR(SpansRanks(divisions_[task])
                              ? options_.communicator->ShareErrors(run)
                              : run());
     return outputs;
@@ -140,10 +145,9 @@ class Session::Impl {
 
   absl::StatusOr<std::string> Report(TaskId task, const TensorMap& inputs) {
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    if (divisions_[task].distributed) {
-      return Unsupported("a distributed step has no report; profile the step ",
-                         "of one process");
-    }
+    constexpr char kNoReport[] =
+        "a distributed step has no report; profile the step of one process";
+    if (divisions_[task].distributed) return Unsupported(kNoReport);
     ABSL_ASSIGN_OR_RETURN(const MemorySavings savings,
                           SavingsFor(task, inputs));
     SessionOptions options = options_;
@@ -158,6 +162,7 @@ class Session::Impl {
     const Executable& executable = *compiled.bound.code().executable;
     absl::StatusOr<std::string> report = executable.Report();
     if (!absl::IsUnavailable(report.status())) return report;
+    if (SpansRanks(divisions_[task])) return Unsupported(kNoReport);
 
     store_.SettleForms(*compiled.bound.code().program.graph);
     std::map<std::string, Buffer> saved;
@@ -212,6 +217,11 @@ class Session::Impl {
 
   absl::Status CheckRanks(const Division& division) const {
     const int ranks = options_.communicator ? options_.communicator->size() : 0;
+    if (division.processes > 1) {
+      if (ranks == division.processes) return absl::OkStatus();
+      return Invalid("the replicas are for ", division.processes,
+                     " processes, but the job has ", std::max(ranks, 1));
+    }
     if (ranks > 1 && ranks == division.replicas) return absl::OkStatus();
     return Invalid("a distributed task needs a communicator with a rank for ",
                    "each replica, and at least two; it has ", ranks, " for ",
@@ -391,6 +401,15 @@ absl::StatusOr<Tensor> Session::ReadVariable(std::string_view name) const {
 absl::Status Session::WriteVariable(std::string_view name,
                                     const Tensor& value) {
   return impl_->Changing([&] { return impl_->store().Write(name, value); });
+}
+
+absl::Status Session::WriteCopies(std::string_view name, const Tensor& copies) {
+  return impl_->Changing(
+      [&] { return impl_->store().WriteCopies(name, copies); });
+}
+
+absl::StatusOr<Tensor> Session::ReadCopies(std::string_view name) const {
+  return impl_->Reading([&] { return impl_->store().ReadCopies(name); });
 }
 
 absl::StatusOr<TensorMap> Session::Run(TaskId task, const TensorMap& inputs) {

@@ -36,7 +36,7 @@ struct SessionOptions {
 
   Attributes settings;  // For the backend.
 
-  // For tasks whose strategy is distributed. All ranks must run those together,
+  // For tasks whose replicas span processes. All ranks must run those together,
   // and then get the same error if any has one.
   std::shared_ptr<Communicator> communicator;
 
@@ -52,6 +52,9 @@ struct Task {
   // With an optimizer, each step of a run is one update, and advances
   // kStepVariable. Training adds outputs of its own, such as kLossResult.
   std::optional<Training> training;
+
+  // Whether ops may store to variables, as they always may with an optimizer.
+  bool assigns = false;
 
   // A bound on MemoryPlan::peak_bytes(), met by recomputing and by moving
   // variables to a scratch file, where they then stay. Inputs for which it
@@ -101,6 +104,12 @@ class Session {
 
   // Copies `value`, which must have the variable's type. Refuses a frozen one.
   absl::Status WriteVariable(std::string_view name, const Tensor& value);
+
+  // For a variable whose values differ between replicas. `copies` has one for
+  // each along a new first axis, and they last until the next WriteVariable().
+  // Reading any other variable gives one copy.
+  absl::Status WriteCopies(std::string_view name, const Tensor& copies);
+  absl::StatusOr<Tensor> ReadCopies(std::string_view name) const;
 
   // Compiles the task for these inputs if need be, and runs it. Inputs are read
   // only during the call; the outputs belong to the caller.

@@ -35,16 +35,16 @@ std::vector<std::string> WeightsAmong(const std::set<std::string>& variables,
   const std::vector<std::string> statistics = RunningStatistics(graph);
   const std::vector<std::string> now = TrainedNames(present.choices);
   std::vector<std::string> weights;
-  for (const auto& [name, value, unread] : graph.initializers) {
-    if (std::ranges::count(statistics, name) > 0) continue;
+  for (const Initializer& stored : graph.initializers) {
+    if (std::ranges::count(statistics, stored.name) > 0) continue;
     // Patterns then saw only names.
     const auto matches = [&](const std::string& pattern) {
-      return MatchesPattern(name, pattern);
+      return MatchesPattern(stored.name, pattern);
     };
-    if (!variables.contains(name)) {
-      if (std::ranges::count(now, name) > 0 && !IsMadeUp(name) &&
-          !IsRegular(value) && value.size() > 1 &&
-          ClassifyName(name) != NameKind::kBuffer) {
+    if (!variables.contains(stored.name)) {
+      if (std::ranges::count(now, stored.name) > 0 && !IsMadeUp(stored.name) &&
+          !IsRegular(stored.tensor) && stored.tensor.size() > 1 &&
+          ClassifyName(stored.name) != NameKind::kBuffer) {
         return {};
       }
     } else if (std::ranges::any_of(selection.freeze, matches) ||
@@ -52,7 +52,7 @@ std::vector<std::string> WeightsAmong(const std::set<std::string>& variables,
                 std::ranges::none_of(*selection.train, matches))) {
       return {};
     } else {
-      weights.push_back(name);
+      weights.push_back(stored.name);
     }
   }
   return weights;

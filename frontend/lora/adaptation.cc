@@ -108,11 +108,11 @@ absl::StatusOr<Adaptation> Adaptation::Create(
 }
 
 void Adaptation::NameParameters(const ModelGraph& graph) {
-  for (const auto& [name, tensor, unread] : graph.initializers) {
-    const std::string_view own = NameBeforeMerging(name);
-    if (IsFloat(tensor.dtype()) &&
+  for (const Initializer& stored : graph.initializers) {
+    const std::string_view own = NameBeforeMerging(stored.name);
+    if (IsFloat(stored.tensor.dtype()) &&
         (own.ends_with(".weight") || own.ends_with(".bias"))) {
-      parameters_[std::string(own)] = {name};
+      parameters_[std::string(own)] = {stored.name};
     }
   }
   for (const LinearMatrix& matrix : matrices_) {

@@ -39,9 +39,9 @@ std::vector<std::string> NewWeights(const std::vector<Initializer>& before,
   std::set<const void*> old;
   for (const Initializer& stored : before) old.insert(stored.tensor.data());
   std::vector<std::string> names;
-  for (const auto& [name, tensor, unread] : graph.initializers) {
-    if (IsFloat(tensor.dtype()) && !old.contains(tensor.data()))
-      names.push_back(name);
+  for (const Initializer& stored : graph.initializers) {
+    if (IsFloat(stored.tensor.dtype()) && !old.contains(stored.tensor.data()))
+      names.push_back(stored.name);
   }
   return names;
 }

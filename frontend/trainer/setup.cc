@@ -171,14 +171,15 @@ absl::Status WidenTrained(ModelGraph& graph, Setup& setup) {
     names.insert(choice.name);
     choice.type.dtype = MasterType(choice.type.dtype);
   }
-  for (auto& [name, tensor, unread] : graph.initializers) {
-    if (!names.contains(name)) continue;
-    ABSL_ASSIGN_OR_RETURN(tensor, tensor.Cast(MasterType(tensor.dtype())));
+  for (Initializer& stored : graph.initializers) {
+    if (!names.contains(stored.name)) continue;
+    ABSL_ASSIGN_OR_RETURN(
+        stored.tensor, stored.tensor.Cast(MasterType(stored.tensor.dtype())));
   }
-  for (auto& [name, tensor, unread] : setup.exported.graph.initializers) {
-    if (names.contains(name))
-      tensor =
-          Tensor::Placeholder({MasterType(tensor.dtype()), tensor.shape()});
+  for (Initializer& stored : setup.exported.graph.initializers) {
+    if (names.contains(stored.name))
+      stored.tensor = Tensor::Placeholder(
+          {MasterType(stored.tensor.dtype()), stored.tensor.shape()});
   }
   return absl::OkStatus();
 }

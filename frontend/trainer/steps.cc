@@ -44,9 +44,12 @@ absl::StatusOr<Session::TaskId> TrainerImpl::TrainingTask(Setup& setup,
   }
   ABSL_ASSIGN_OR_RETURN(
       const Session::TaskId id,
-      setup.session->AddTask({model.model, outputs, training,
-                              updates ? options_.memory_budget : std::nullopt,
-                              StrategyFor(parts)}));
+      setup.session->AddTask(
+          {.model = model.model,
+           .outputs = outputs,
+           .training = training,
+           .memory_budget = updates ? options_.memory_budget : std::nullopt,
+           .options = StrategyFor(parts)}));
   return model.training_tasks[{parts, updates}] = id;
 }
 

@@ -104,7 +104,8 @@ void StoreConstantWeights(const Registry& registry, ModelGraph& graph,
   Names weights(named.begin(), named.end());
   for (const std::string& name : RunningStatistics(trial)) weights.insert(name);
   for (size_t i = stored; i < trial.initializers.size(); ++i) {
-    const auto& [name, value, unread] = trial.initializers[i];
+    const std::string& name = trial.initializers[i].name;
+    const Tensor& value = trial.initializers[i].tensor;
     // Where the exporter has a place for parameters, what it left in a nameless
     // Constant is none.
     if (verdicts[i].trains && value.size() > 1 &&

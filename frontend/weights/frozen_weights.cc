@@ -12,12 +12,12 @@ std::set<std::string> LargeInitializers(const ModelGraph& graph) {
   // Only a variable has several narrow elements in a byte.
   constexpr int64_t kFewestNarrow = 1 << 10;
   std::set<std::string> names;
-  for (const auto& [name, tensor, unread] : graph.initializers) {
+  for (const Initializer& stored : graph.initializers) {
     const int64_t fewest =
-        BitWidth(tensor.dtype()) < 8 ? kFewestNarrow : kFewestElements;
-    if (tensor.size() >= fewest && tensor.has_data() &&
-        tensor.dtype() != DType::kString) {
-      names.insert(name);
+        BitWidth(stored.tensor.dtype()) < 8 ? kFewestNarrow : kFewestElements;
+    if (stored.tensor.size() >= fewest && stored.tensor.has_data() &&
+        stored.tensor.dtype() != DType::kString) {
+      names.insert(stored.name);
     }
   }
   return names;
@@ -31,11 +31,12 @@ absl::Status AddFrozen(Session& session, const std::string& name,
 
 absl::Status MoveLargeInitializers(ModelGraph& graph, Session& session) {
   const std::set<std::string> large = LargeInitializers(graph);
-  for (auto& [name, tensor, unread] : graph.initializers) {
-    if (!large.contains(name)) continue;
+  for (Initializer& stored : graph.initializers) {
+    if (!large.contains(stored.name)) continue;
     ABSL_RETURN_IF_ERROR(
-        AddFrozen(session, name,
-                  std::exchange(tensor, Tensor::Placeholder(tensor.type()))));
+        AddFrozen(session, stored.name,
+                  std::exchange(stored.tensor,
+                                Tensor::Placeholder(stored.tensor.type()))));
   }
   return absl::OkStatus();
 }

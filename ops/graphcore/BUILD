@@ -10,5 +10,8 @@ benday_public_library(
 
 benday_plugin(
     name = "graphcore",
-    deps = [":vocabulary"],
+    deps = [
+        ":vocabulary",
+        "//backends/host:host_backend",
+    ],
 )

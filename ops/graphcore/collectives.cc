@@ -1,5 +1,6 @@
 // Ops that combine the values of replicas.
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -11,10 +12,21 @@ namespace {
 
 // The attributes of a collective for the node's group of replicas.
 Attributes GroupOf(OpBuilder b, const Node& node, int64_t replicas) {
-  const std::string type = node.attrs().GetString("group_type", "All");
+  constexpr std::array kTypes = {"All", "Consecutive", "Orthogonal",
+                                 "Ungrouped"};
+  const Ints scope =
+      b.builder().origin().notes.GetInts("__collectiveCommGroup", {0, 0});
+  if (!Require(
+          b,
+          scope.size() == 2 && scope[0] >= 0 && scope[0] < std::ssize(kTypes),
+          "__collectiveCommGroup must be a type and a size")) {
+    return {};
+  }
+  const std::string type =
+      node.attrs().GetString("group_type", kTypes[scope[0]]);
   int64_t size = type == "Ungrouped" ? 1 : replicas;
   if (type == "Consecutive" || type == "Orthogonal") {
-    size = node.attrs().GetInt("group_size");
+    size = node.attrs().GetInt("group_size", scope[1]);
   } else {
     Require(b, type == "All" || type == "Ungrouped", "there is no group type '",
             type, "'");

@@ -13,10 +13,12 @@
 
 namespace benday::graphcore {
 
+void AddBeamSearch(Registry& registry);
 void AddCollectives(Registry& registry);
 void AddFormulas(Registry& registry);
 void AddLayoutOps(Registry& registry);
 void AddLosses(Registry& registry);
+void AddSequenceOps(Registry& registry);
 
 inline void AddMacro(Registry& registry, std::string_view type, Arity inputs,
                      std::string attributes,

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/model/model.h"
 #include "ops/graphcore/families.h"
@@ -35,15 +36,83 @@ Value BitwiseXnor(OpBuilder b, const Node& node) {
   return b.Not(b.Binary(op::kXor, node.input(0), node.input(1)));
 }
 
-// The count of boundaries that are below x or, with `right`, not above it.
+// The count of boundaries that are below x or, with `right`, not above it. It
+// bisects as PyTorch does, so NaN passes them all.
 Value Bucketize(OpBuilder b, const Node& node) {
   const Value x = node.input(0);
   const Value bounds = node.input(1);
-  Require(b, bounds.rank() == 1, "the boundaries must have one axis");
-  Value column = b.Reshape(x, {x.size(), 1});
-  Value passed = node.attrs().GetBool("right") ? b.LessEqual(bounds, column)
-                                               : b.Less(bounds, column);
-  return b.Reshape(b.ReduceSum(b.Cast(passed, DType::kI32), {1}), x.shape());
+  if (!Require(b, bounds.rank() == 1, "the boundaries must have one axis"))
+    return {};
+  const TensorType positions = {DType::kI64, x.shape()};
+  Value low = b.Full(positions, 0);
+  Value high = b.Full(positions, static_cast<double>(bounds.size()));
+  for (int64_t left = bounds.size(); left > 0; left /= 2) {
+    const Value middle = b.Div(b.Add(low, high), 2);
+    const Value bound = b.Gather(bounds, middle, 0);
+    const Value stops = b.Or(b.Equal(low, high), node.attrs().GetBool("right")
+                                                     ? b.Less(x, bound)
+                                                     : b.LessEqual(x, bound));
+    low = b.Select(stops, low, b.Add(middle, 1));
+    high = b.Select(stops, middle, high);
+  }
+  return b.Cast(low, DType::kI32);
+}
+
+Value IncrementMod(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const double modulus = node.attrs().GetFloat("modulus");
+  Require(b, modulus != 0, "the modulus cannot be 0");
+  return b.Cast(
+      b.Rem(b.Add(AsReal(b, x), node.attrs().GetFloat("increment")), modulus),
+      x.dtype());
+}
+
+// Also pads the three channels to four.
+Value NormalizeImage(OpBuilder b, const Node& node) {
+  const Value image = node.input();
+  if (!Require(b,
+               image.rank() > 0 && image.dim(-1) == 3 &&
+                   node.input(1).size() == 3 && node.input(2).size() == 3,
+               "the image's last axis, the offsets and the scales must have 3 "
+               "channels") ||
+      !Require(b, IsFloat(image.dtype()) || image.dtype() == DType::kU8,
+               "the image must hold floats or uint8, not ",
+               LongDTypeName(image.dtype()))) {
+    return {};
+  }
+  const DType result = IsFloat(image.dtype()) ? image.dtype() : DType::kF16;
+  const Value x = b.Widen(b.Cast(image, result));
+  const auto channels = [&](int input) {
+    return b.Reshape(b.Cast(node.input(input), x.dtype()), {3});
+  };
+  const Value y =
+      b.Mul(b.Sub(b.Mul(x, node.attrs().GetFloat("scale", 1)), channels(1)),
+            channels(2));
+  Shape padded = image.shape();
+  padded.back() = 4;
+  return b.Unslice(b.Cast(y, result), Ints(image.rank()), padded);
+}
+
+Values BatchNormalization(OpBuilder b, const Node& node) {
+  Attributes attrs = node.attrs();
+  attrs.Set("unbiased", 1)
+      .Set("is_test", int64_t{attrs.GetInt(kOutputCountAttribute, 1) == 1});
+  return b.EmitAll("onnx.BatchNormalization", node.inputs(), attrs);
+}
+
+// The other readers of the weight keep its old value, because it is a view of
+// the weight that is assigned to.
+Value CopyVarUpdate(OpBuilder b, const Node& node) {
+  const Value weight = node.input(0);
+  const Value value = node.input(1);
+  if (!Require(b, weight.type() == value.type(), "a ", weight.type().ToString(),
+               " cannot take a ", value.type().ToString())) {
+    return {};
+  }
+  if (ImportContext* context = b.builder().context()) {
+    context->Assign(b.Emit(op::kMark, weight), value);
+  }
+  return value;
 }
 
 // One mask of the given shape is broadcast over the input.
@@ -257,8 +326,28 @@ void AddFormulas(Registry& registry) {
   AddMacro(registry, "Init", {0},
            "batch_axis:int? data_type:int init_type:int? shape:ints", Init);
   AddMacro(registry, "LSTM", {2, 5}, "output_full_sequence:int?", Lstm);
-  AddMacro(registry, "PrintTensor", {1}, "print_gradient:int? title:string?",
+  AddMacro(registry, "IncrementMod", {1}, "increment:float modulus:float",
+           IncrementMod);
+  AddMacro(registry, "NormalizeImage", {3}, "scale:float?", NormalizeImage);
+  registry.AddOp({.key = "ai.graphcore.BatchNormalization",
+                  .inputs = {5},
+                  .attributes = "epsilon:float? momentum:float? stores:int?",
+                  .decompose = BatchNormalization,
+                  .roles = std::vector{InputRole::kData, InputRole::kScale,
+                                       InputRole::kBias, InputRole::kStatistic,
+                                       InputRole::kStatistic},
+                  .normalizes = true});
+  registry.AddOp(
+      {.key = "ai.graphcore.CopyVarUpdate",
+       .inputs = {2},
+       .decompose = CopyVarUpdate,
+       .roles = std::vector{InputRole::kStatistic, InputRole::kData}});
+  AddMacro(registry, "PrintTensor", {1},
+           "closeBracket:string? digits:int? edgeItems:int? floatFormat:int? "
+           "maxLineWidth:int? openBracket:string? print_gradient:int? "
+           "separator:string? summariseThreshold:int? title:string?",
            First);
+  AddMacro(registry, "TensorRemap", {1}, "remap_type:int?", First);
   registry.AddOp({.key = std::string(op::kZeroSlope),
                   .inputs = {2},
                   .infer = InferFirst,

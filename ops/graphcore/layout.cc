@@ -95,6 +95,35 @@ Value DynamicWrite(OpBuilder b, const Node& node, std::string_view combine) {
   return Write(b, x, window, 0, b.Reshape(y, window.shape), combine);
 }
 
+// The groups are laid end to end along the axis, so that one gather serves all.
+Value GroupedGather(OpBuilder b, const Node& node) {
+  const Value data = node.input(0);
+  const Value indices = node.input(1);
+  const int64_t groups = node.attrs().GetInt("group_size", 1);
+  if (!Require(b,
+               data.rank() > 1 && indices.rank() > 0 && data.dim(0) == groups &&
+                   indices.dim(0) == groups,
+               "the data and the indices must start with an axis of ", groups,
+               " groups, and the data must have another")) {
+    return {};
+  }
+  const int64_t given = node.attrs().GetInt("axis");
+  const int64_t axis = Axis(b, given < 0 ? given : given - 1, data.rank() - 1);
+  const int64_t size = data.dim(axis + 1);
+  Shape joined(data.shape().begin() + 1, data.shape().end());
+  joined[axis] *= groups;
+  Shape column(indices.rank(), 1);
+  column[0] = groups;
+  Value positions = b.CheckedIndices(indices, size);
+  positions = b.Select(b.Less(positions, 0),
+                       b.Add(positions, b.IntScalar(size)), positions);
+  const Value starts =
+      b.Reshape(b.Mul(b.Iota(groups), b.IntScalar(size)), column);
+  return b.MoveAxis(b.Gather(b.Reshape(b.MoveAxis(data, 0, axis), joined),
+                             b.Add(positions, starts), axis),
+                    axis, 0);
+}
+
 Value Subsample(OpBuilder b, const Node& node) {
   Value x = node.input();
   const Ints strides = node.attrs().GetInts("strides");
@@ -227,6 +256,8 @@ void AddLayoutOps(Registry& registry) {
            as("onnx.DepthToSpace"));
   AddMacro(registry, "Slice", {1}, "axes:ints? ends:ints starts:ints",
            as("onnx.Slice"));
+  AddMacro(registry, "GroupedGather", {2}, "axis:int? group_size:int?",
+           GroupedGather);
   AddMacro(registry, "ReduceMedian", {1}, "axes:ints? keepdims:int?",
            ReduceMedian);
   AddMacro(registry, "Reshape", {1}, "shape:ints", Reshape);

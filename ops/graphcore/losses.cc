@@ -100,12 +100,18 @@ Value Nll(OpBuilder b, const Node& node) {
                ShapeToString(given.shape()))) {
     return {};
   }
-  const bool ignores = node.attrs().Has("ignoreIndex");
-  int64_t ignored = node.attrs().GetInt("ignoreIndex");
+  const bool forgives = node.attrs().GetBool("ignoresBeyond");
+  const bool ignores = forgives || node.attrs().Has("ignoreIndex");
+  int64_t ignored = node.attrs().GetInt("ignoreIndex", p.dim(-1));
   if (given.dtype() == DType::kU32) ignored = static_cast<uint32_t>(ignored);
   Attributes range = {{"low", 0}, {"high", p.dim(-1)}, {"what", "label"}};
   if (ignores) range.Set("ignore", ignored);
-  Value labels = b.Emit(op::kCheckRange, b.Cast(given, DType::kI64), range);
+  Value labels = b.Cast(given, DType::kI64);
+  if (forgives) {
+    labels = b.Select(b.Less(labels, b.IntScalar(p.dim(-1))), labels,
+                      b.IntScalar(ignored));
+  }
+  labels = b.Emit(op::kCheckRange, labels, range);
   Value skipped = ignores ? b.Equal(labels, b.IntScalar(ignored)) : Value();
   if (ignores) labels = b.Select(skipped, 0, labels);
 
@@ -240,7 +246,8 @@ void AddLosses(Registry& registry) {
   AddMacro(registry, "L1", {1}, "lambda:float reduction:string?", L1);
   AddMacro(registry, "IdentityLoss", {1}, "reduction:string?", IdentityLoss);
   AddMacro(registry, "Nll", {2},
-           "ignoreIndex:int? inputIsLogProbability:int? reduction:string?",
+           "ignoreIndex:int? ignoresBeyond:int? "
+           "inputIsLogProbability:int? reduction:string?",
            Nll);
 }
 

@@ -248,6 +248,14 @@ int64_t EntryOf(OpBuilder b, const Node& node, std::string_view name,
              : 0;
 }
 
+// The entries of `stack`, end to end along their own `axis`.
+Value Concatenated(OpBuilder b, Value stack, int64_t axis) {
+  axis = Axis(b, axis, stack.rank() - 1);
+  Shape shape = Dims(stack, 1);
+  shape[axis] *= stack.dim(0);
+  return b.Reshape(b.MoveAxis(stack, 0, axis), shape);
+}
+
 // `inputs` are the initial state, and then the sequences. Past the optional
 // `length`, the state stays and the scanned outputs are zero.
 Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs,
@@ -260,11 +268,13 @@ Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs,
   const int64_t carried = std::ssize(inputs) - count;
   const char* directions =
       node.attrs().Has("directions") ? "directions" : "scan_input_directions";
+  const bool keeps_axes = node.attrs().GetBool(kPopartAttribute);
   Values sequences = Part(inputs, carried);
+  Ints axes;
   for (int64_t i = 0; i < count; ++i) {
     Value x = sequences[i];
     const int64_t axis = EntryOf(b, node, "scan_input_axes", i, count);
-    x = b.MoveAxis(x, Axis(b, axis, x.rank()), 0);
+    x = b.MoveAxis(x, axes.emplace_back(Axis(b, axis, x.rank())), 0);
     if (EntryOf(b, node, directions, i, count) != 0) {
       x = length ? b.Gather(x, b.Sub(b.Sub(length, 1), b.Iota(x.dim(0))), 0)
                  : Flip(b, x, 0);
@@ -274,7 +284,14 @@ Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs,
             "the scanned inputs must be equally long");
   }
   const auto step = [&](OpBuilder inner, Value index, Values arguments) {
-    for (Value x : sequences) arguments.push_back(inner.Gather(x, index, 0));
+    for (int64_t i = 0; i < count; ++i) {
+      arguments.push_back(
+          keeps_axes
+              ? inner.MoveAxis(
+                    inner.Gather(sequences[i], inner.Reshape(index, {1}), 0), 0,
+                    axes[i])
+              : inner.Gather(sequences[i], index, 0));
+    }
     Values next = Subgraph(inner, node, "body", arguments);
     for (int64_t i = 0; length && i < std::ssize(next); ++i) {
       next[i] = inner.Select(inner.Less(index, length), next[i],
@@ -291,7 +308,8 @@ Values ScanSequences(OpBuilder b, const Node& node, const Values& inputs,
       y = Flip(b, y, 0);
     }
     const int64_t axis = EntryOf(b, node, "scan_output_axes", i, outputs);
-    y = b.MoveAxis(y, 0, Axis(b, axis, y.rank()));
+    y = keeps_axes && y.rank() > 1 ? Concatenated(b, y, axis)
+                                   : b.MoveAxis(y, 0, Axis(b, axis, y.rank()));
   }
   return results;
 }
@@ -387,7 +405,7 @@ OnnxOps ControlFlowOps() {
        {0, kVariadic},
        "body:graph directions:ints? num_scan_inputs:int scan_input_axes:ints? "
        "scan_input_directions:ints? scan_output_axes:ints? "
-       "scan_output_directions:ints?",
+       "scan_output_directions:ints? popart:int?",
        Scan},
   };
 }

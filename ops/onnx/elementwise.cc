@@ -242,10 +242,27 @@ Value Clip(OpBuilder b, const Node& node) {
     Value value = InputOr(b, node, input, name);
     if (node.attrs().Has(name)) return node.attrs().GetFloat(name);
     Require(b, value.size() == 1, name, " must be a scalar");
+    if (value && node.attrs().GetBool(kPopartAttribute)) {
+      value = b.Cast(value, node.input().dtype());
+    }
     return value ? b.Reshape(value, {}) : value;
   };
   const Operand low = bound(1, "min");
   return Clamp(b, node.input(), low, bound(2, "max"));
+}
+
+Value Mul(OpBuilder b, const Node& node) {
+  const Value x = node.input();
+  const Value y = SecondOperand(b, node);
+  const auto scales = [](Value factor, Value halves) {
+    return factor.dtype() == DType::kF32 && factor.size() == 1 &&
+           halves.dtype() == DType::kF16;
+  };
+  if (node.attrs().GetBool(kPopartAttribute) &&
+      (scales(x, y) || scales(y, x))) {
+    return b.Cast(b.Mul(b.Widen(x), b.Widen(y)), DType::kF16);
+  }
+  return b.Mul(x, y);
 }
 
 Value Pow(OpBuilder b, const Node& node) {
@@ -328,7 +345,7 @@ OnnxOps ElementwiseOps() {
       {"Equal", {2}, kOldBroadcast, Equal},
       Binary("Less", op::kLess, kOldBroadcast),
       Binary("LessOrEqual", op::kLessEqual),
-      Binary("Mul", op::kMul, kOldBroadcast),
+      {"Mul", {2}, "axis:int? broadcast:int? popart:int?", Mul},
       Binary("Or", op::kOr, kOldBroadcast),
       Binary("Sub", op::kSub, kOldBroadcast),
       Binary("Xor", op::kXor, kOldBroadcast),
@@ -360,7 +377,7 @@ OnnxOps ElementwiseOps() {
       OnFloats("Tan", Tan),
       OnFloats("ThresholdedRelu", ThresholdedRelu, "alpha:float?"),
       {"BitShift", {2}, "direction:string", BitShift},
-      {"Clip", {1, 3}, "min:float? max:float?", Clip},
+      {"Clip", {1, 3}, "min:float? max:float? popart:int?", Clip},
       {"Erf", {1}, "", Erf},
       {"Gelu", {1}, "approximate:string?", Gelu},
       {"IsInf", {1}, "detect_negative:int? detect_positive:int?", IsInf},

@@ -109,7 +109,12 @@ Value ScatterElements(OpBuilder b, const Node& node) {
   Value data = node.input(0);
   const int64_t axis = AxisOf(b, node, 0);
   Value positions = Positions(b, node.input(1), data.dim(axis));
-  return PutAlong(b, data, positions, node.input(2), axis, CombineOf(b, node));
+  Value updates = node.input(2);
+  if (node.attrs().GetBool(kPopartAttribute) &&
+      updates.rank() == positions.rank()) {
+    updates = b.Slice(updates, Ints(updates.rank()), positions.shape());
+  }
+  return PutAlong(b, data, positions, updates, axis, CombineOf(b, node));
 }
 
 Value ScatterND(OpBuilder b, const Node& node) {
@@ -194,8 +199,11 @@ OnnxOps IndexingOps() {
        {2},
        "batch_axis:int? time_axis:int?",
        ReverseSequence},
-      {"Scatter", {3}, "axis:int?", ScatterElements},
-      {"ScatterElements", {3}, "axis:int? reduction:string?", ScatterElements},
+      {"Scatter", {3}, "axis:int? popart:int?", ScatterElements},
+      {"ScatterElements",
+       {3},
+       "axis:int? popart:int? reduction:string?",
+       ScatterElements},
       {"ScatterND", {3}, "reduction:string?", ScatterND},
       {"TensorScatter", {2, 3}, "axis:int? mode:string?", TensorScatter},
       {"TopK", {1, 2}, "axis:int? k:int? largest:int? sorted:int?", TopK},

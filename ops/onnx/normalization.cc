@@ -241,7 +241,8 @@ bool UsesBatchStatistics(const Node& node) {
                        Opset(node) < 14 && OutputCount(node) > 1);
 }
 
-// `unbiased` is not ONNX's: it corrects the running variance as PyTorch does.
+// Two flags are not ONNX's. `unbiased` corrects the running variance as PyTorch
+// does, and with `stores=0` the new statistics are only outputs.
 Values BatchNormalization(OpBuilder b, const Node& node) {
   Value x = Stashed(b, node, node.input());
   if (!RequireRank(b, x, 1, kMaxRank, "the input")) return {};
@@ -286,7 +287,8 @@ Values BatchNormalization(OpBuilder b, const Node& node) {
   const auto update = [&](int input, Value running, Value observed) {
     Value kept = b.Mul(running, momentum);
     Value next = like(input, b.Add(kept, b.Mul(observed, 1 - momentum)));
-    if (ImportContext* context = b.builder().context(); context && b.ok()) {
+    if (ImportContext* context = b.builder().context();
+        context && b.ok() && node.attrs().GetBool("stores", true)) {
       context->Assign(node.input(input), next);
     }
     return next;
@@ -354,7 +356,7 @@ OnnxOps NormalizationOps() {
       {"BatchNormalization",
        {5},
        "epsilon:float? is_test:int? momentum:float? spatial:int? "
-       "training_mode:int? unbiased:int?",
+       "stores:int? training_mode:int? unbiased:int?",
        BatchNormalization},
       {"GroupNormalization",
        {3},

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <iterator>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@ struct Method {
   bool antialias;
   bool exclude_outside;
   double extrapolation;
+  bool is_unrounded;  // Whether formulas take a length from its scale.
 };
 
 // What happens to one axis. The crop is in fractions of the input.
@@ -34,13 +36,14 @@ struct Stretch {
   double scale = 1;
   double crop_start = 0;
   double crop_end = 1;
+  std::optional<double> length;  // In place of `to`, for formulas.
 };
 
 // Where element `index` of the result lies in the input.
 double SourceOf(const Method& method, const Stretch& stretch, int64_t index) {
   const auto x = static_cast<double>(index);
   const auto from = static_cast<double>(stretch.from);
-  const auto to = static_cast<double>(stretch.to);
+  const double to = stretch.length.value_or(stretch.to);
   const std::string& transform = method.transform;
   if (transform == "asymmetric") return x / stretch.scale;
   if (transform == "tf_half_pixel_for_nn") return (x + 0.5) / stretch.scale;
@@ -189,8 +192,13 @@ void SetScales(OpBuilder b, const Method& method,
       return;
     }
     stretch.to = static_cast<int64_t>(size);
-    const bool by_ends = method.transform == "align_corners" ||
-                         method.transform == "tf_crop_and_resize";
+    const bool is_unrounded =
+        method.is_unrounded && (method.transform == "align_corners" ||
+                                method.transform == "pytorch_half_pixel");
+    if (is_unrounded) stretch.length = size;
+    const bool by_ends =
+        (method.transform == "align_corners" && !is_unrounded) ||
+        method.transform == "tf_crop_and_resize";
     if (by_ends && size != std::floor(size)) {
       b.builder().FailWith(
           Unsupported("runtimes disagree on ", method.transform,
@@ -242,7 +250,7 @@ Value Upsample(OpBuilder b, const Node& node) {
   const Method method = {
       .mode = Choice(b, node, "mode", {"nearest", "linear", "bilinear"}),
       .transform = "asymmetric",
-      .rounding = "by_direction"};
+      .rounding = attrs.GetBool(kPopartAttribute) ? "floor" : "by_direction"};
   std::vector<double> scales = attrs.GetFloats("scales");
   if (Value given = InputOr(b, node, 1, "scales")) {
     scales = KnownFloats(b, given, "the scales");
@@ -280,7 +288,8 @@ Value Resize(OpBuilder b, const Node& node) {
       attrs.GetFloat("cubic_coeff_a", -0.75),
       attrs.GetBool("antialias"),
       attrs.GetBool("exclude_outside"),
-      attrs.GetFloat("extrapolation_value")};
+      attrs.GetFloat("extrapolation_value"),
+      attrs.GetBool(kPopartAttribute)};
   std::vector<Stretch> stretches = StretchesOf(
       x, Axes(b, attrs.GetInts("axes", AllAxes(x.rank())), x.rank()));
   if (method.transform == "tf_crop_and_resize") {
@@ -311,7 +320,8 @@ OnnxOps ResizeOps() {
        {1, 4},
        "antialias:int? axes:ints? coordinate_transformation_mode:string? "
        "cubic_coeff_a:float? exclude_outside:int? extrapolation_value:float? "
-       "keep_aspect_ratio_policy:string? mode:string? nearest_mode:string?",
+       "keep_aspect_ratio_policy:string? mode:string? nearest_mode:string? "
+       "popart:int?",
        Resize},
       {"Upsample",
        {1, 2},

@@ -128,6 +128,10 @@ Value ConvTranspose(OpBuilder b, const Node& node) {
     if (!asked.empty() || auto_pad.starts_with("SAME")) {
       const int64_t size = asked.empty() ? axis.size * axis.stride : asked[i];
       SharePadding(Spread(axis) + extra[i] - size, auto_pad, axis);
+      if (node.attrs().GetBool(kPopartAttribute) && !asked.empty() &&
+          axis.before + axis.after > 0) {
+        std::swap(axis.before, axis.after);
+      }
     }
     axis.after -= extra[i];
     whole.push_back(Spread(axis) - axis.before - axis.after);
@@ -381,7 +385,8 @@ OnnxOps WindowOps() {
       {"ConvTranspose",
        {2, 3},
        "auto_pad:string? dilations:ints? group:int? kernel_shape:ints? "
-       "output_padding:ints? output_shape:ints? pads:ints? strides:ints?",
+       "output_padding:ints? output_shape:ints? pads:ints? popart:int? "
+       "strides:ints?",
        ConvTranspose},
       {"GlobalAveragePool", {1}, "", GlobalAveragePool},
       {"GlobalLpPool", {1}, "p:int?", GlobalLpPool},

@@ -51,8 +51,9 @@ Values PowGradient(const Point& p) {
   const OpBuilder b = p.b;
   Value by_base = b.Mul(p.z, b.Pow(p.x, b.Sub(p.z, 1)));
   Value by_exponent = b.Mul(p.y, b.Log(p.x));
+  Value is_flat = b.And(b.Equal(p.x, 0), b.GreaterEqual(p.z, 0));
   return {b.Mul(p.dy, b.Select(b.Equal(p.z, 0), 0, by_base)),
-          b.Mul(p.dy, b.Select(b.Equal(p.x, 0), 0, by_exponent))};
+          b.Mul(p.dy, b.Select(is_flat, 0, by_exponent))};
 }
 
 // Of max and min. A tie gives half to each, as in PyTorch.
@@ -63,9 +64,11 @@ Values ExtremumGradient(const Point& p) {
           b.Select(b.Equal(p.z, p.y), share, 0)};
 }
 
+// Zeros at the origin, as in PyTorch.
 Values Atan2Gradient(const Point& p) {
   const OpBuilder b = p.b;
-  Value scaled = b.Div(p.dy, b.Add(b.Square(p.x), b.Square(p.z)));
+  Value squares = b.Add(b.Square(p.x), b.Square(p.z));
+  Value scaled = b.Div(p.dy, b.Select(b.Equal(squares, 0), 1, squares));
   return {b.Mul(scaled, p.z), b.Neg(b.Mul(scaled, p.x))};
 }
 

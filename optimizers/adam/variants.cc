@@ -83,7 +83,7 @@ Scalars ScalarsOf(OpBuilder b, const UpdateInputs& in, Variant variant) {
   if (in.values.at("scaled_state") != 0) {
     const Value scale = in.loss_scale;
     const Value held = in.state.back();
-    const Value growth = b.Select(b.Equal(held, 0), 1, b.Div(scale, held));
+    const Value growth = b.Div(scale, b.Select(b.Equal(held, 0), scale, held));
     k.new_state.push_back(scale);
     k.beta1 = b.Mul(k.beta1, growth);
     k.beta2 = b.Mul(k.beta2, b.Square(growth));
@@ -105,8 +105,10 @@ Value LambStep(OpBuilder b, UpdateInputs in, Value direction) {
   const Value trusted =
       b.Min(NormOf(b, in.weight), in.hyperparameter("max_weight_norm"));
   const Value length = NormOf(b, direction);
-  const Value ratio = b.Select(b.Or(b.Equal(trusted, 0), b.Equal(length, 0)), 1,
-                               b.Div(trusted, length));
+  // No division by zero is even made, since a device may check for them.
+  const Value is_one = b.Or(b.Equal(trusted, 0), b.Equal(length, 0));
+  const Value ratio =
+      b.Div(b.Select(is_one, 1, trusted), b.Select(is_one, 1, length));
   in.raw_gradient = direction;
   in.gradient_scale = b.Scalar(DType::kF64, 1);
   in.state.clear();

@@ -1,5 +1,6 @@
 // Reverse-mode autodiff: adds the gradient of each trained weight as a result.
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,6 +34,30 @@ std::vector<Result> Sources(const Graph& graph, const Training& training) {
   return sources;
 }
 
+// NaN counts as large.
+Value CountLarge(OpBuilder b, Value gradient, double edge) {
+  EmitAfter(b.builder(), gradient);
+  const Value small = b.Less(b.Abs(b.Widen(gradient)), edge);
+  const Value count = b.Total(b.Cast(b.Not(small), DType::kI32));
+  const Value size =
+      b.Full({DType::kI32, {1}}, static_cast<double>(gradient.size()));
+  return b.Concat({b.Reshape(count, {1}), size}, 0);
+}
+
+// Puts counts beside the gradients of tracked tensors, or in their place.
+void AddCounts(OpBuilder b, const Training& training,
+               std::vector<Result>& results) {
+  for (const std::string& name : training.tracked) {
+    const auto found =
+        std::ranges::find(results, PartGradientName(name), &Result::name);
+    if (found == results.end()) continue;
+    Result count = {CountLarge(b, found->value, training.large_gradient),
+                    LargeCountName(name)};
+    if (std::ranges::count(training.watched, name) == 0) results.erase(found);
+    results.push_back(std::move(count));
+  }
+}
+
 absl::StatusOr<bool> Differentiate(Program& program,
                                    const PassContext& context) {
   if (context.training == nullptr) return false;
@@ -64,6 +89,8 @@ absl::StatusOr<bool> Differentiate(Program& program,
   for (size_t i = 0; i < sources.size(); ++i) {
     if (gradients[i]) results.emplace_back(sources[i]).value = gradients[i];
   }
+  AddCounts(b, training, results);
+  ABSL_RETURN_IF_ERROR(builder.status());
   graph.SetResults(std::move(results));
   for (const std::string& name : training.watched) {
     if (graph.FindResult(PartGradientName(name))) continue;

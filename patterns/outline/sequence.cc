@@ -11,6 +11,7 @@
 #include "core/ir/buffer_plan.h"
 #include "core/ir/op.h"
 #include "ops/vocabulary.h"
+#include "patterns/strategy/notes.h"
 
 namespace benday::outline {
 namespace {
@@ -94,7 +95,12 @@ int Sequence::PositionOf(const Node* node) const {
 int Sequence::KindOf(const Node& node) {
   std::vector<int>& kinds = kinds_by_summary_[Summary(node)];
   for (const int kind : kinds) {
-    if (examples_[kind]->attrs() == node.attrs()) return kind;
+    const Node& example = *examples_[kind];
+    if (example.attrs() == node.attrs() &&
+        example.origin().notes.GetStrings(kOutlineNote) ==
+            node.origin().notes.GetStrings(kOutlineNote)) {
+      return kind;
+    }
   }
   kinds.push_back(kind_count());
   examples_.push_back(&node);

@@ -40,6 +40,21 @@ bool IsIdle(const Graph& graph, const PassContext& context) {
          graph.FindResult(name).scalar() == 0;
 }
 
+// Over the replicas that share `subject`. By default, a sum.
+Value CombineInGroup(OpBuilder b, const Strategy& strategy,
+                     const std::string& subject, Value term,
+                     const char* combine = nullptr) {
+  Attributes attrs = {{"replicas", int64_t{strategy.replicas}}};
+  if (combine != nullptr) attrs.Set("combine", combine);
+  if (const auto own = strategy.weight_groups.find(subject);
+      own != strategy.weight_groups.end()) {
+    if (own->second.size == 1) return term;
+    attrs.Set("group_size", own->second.size)
+        .Set("group_stride", own->second.stride);
+  }
+  return b.Emit(op::kAllReduce, term, attrs);
+}
+
 void SumGradients(OpBuilder b, const PassContext& context) {
   Builder& builder = b.builder();
   Graph& graph = builder.graph();
@@ -83,7 +98,7 @@ void SumGradients(OpBuilder b, const PassContext& context) {
       term = b.Emit(op::kTerm, {term, b.Emit(op::kReplicaIndex, {}, group)},
                     {{"of", subject}});
     }
-    result.value = b.Emit(op::kAllReduce, term, group);
+    result.value = CombineInGroup(b, StrategyOf(context), subject, term);
   }
   if (b.ok()) graph.SetResults(std::move(results));
 }
@@ -94,6 +109,7 @@ absl::StatusOr<bool> Replicate(Program& program, const PassContext& context) {
   if (StrategyOf(context).replicas == 1) return false;
   program.replicas = StrategyOf(context).replicas;
   program.distributed = StrategyOf(context).distributed;
+  program.processes = StrategyOf(context).processes;
   Builder b(context.registry, *program.graph);
   SeparateSeeds(b, StrategyOf(context));
   if (context.training != nullptr) SumGradients(b, context);
@@ -105,7 +121,7 @@ absl::StatusOr<bool> Replicate(Program& program, const PassContext& context) {
 // processor. Ranks take the highest of their norms, or their weights would
 // part.
 absl::StatusOr<bool> UnifyNorms(Program& program, const PassContext& context) {
-  if (!program.distributed) return false;
+  if (!program.distributed && program.processes == 1) return false;
   Graph& graph = *program.graph;
   Builder b(context.registry, graph);
   const auto is_reduced = [](Value sum) {
@@ -124,9 +140,8 @@ absl::StatusOr<bool> UnifyNorms(Program& program, const PassContext& context) {
     }
     const std::vector<Use> uses(sum.uses().begin(), sum.uses().end());
     EmitAfter(b, sum);
-    const Value highest =
-        b.Emit(op::kAllReduce, sum,
-               {{"replicas", int64_t{program.replicas}}, {"combine", "max"}});
+    const Value highest = CombineInGroup(b, StrategyOf(context),
+                                         node->origin().tensor, sum, "max");
     ABSL_RETURN_IF_ERROR(b.status());
     for (const Use& use : uses) {
       if (use.user != nullptr) graph.SetInput(use.user, use.index, highest);

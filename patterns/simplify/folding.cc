@@ -47,6 +47,7 @@ Values Fold(OpBuilder b, const Node& node, int64_t& bytes_made) {
     return {};
   }
   if (node.is(op::kDequantize)) return {};     // Weights keep their width.
+  if (node.attrs().Has("watched")) return {};  // Autodiff needs this mark.
   const bool cheap = node.is(op::kReshape) ||  // It shares the elements.
                      (std::ranges::all_of(node.inputs(), IsSmall) &&
                       std::ranges::all_of(node.outputs(), IsSmall));

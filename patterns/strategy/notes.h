@@ -24,6 +24,9 @@ inline constexpr char kLocationNote[] = "__output_tensor_location";
 // A float. Of the nodes that could run next, the highest goes first.
 inline constexpr char kPriorityNote[] = "__schedule_priority";
 
+// Strings: keys and values in turn. Outlining keeps apart nodes that differ.
+inline constexpr char kOutlineNote[] = "__outline_attributes";
+
 // On a MatMul: the axis to cut ("input_channels", "reducing_dim" or
 // "output_channels"), into how many slices, and whether to sum halves in f32.
 inline constexpr char kSliceModeNote[] = "__serialize_matmul_mode";

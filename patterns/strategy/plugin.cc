@@ -16,6 +16,7 @@ absl::Status Accept(const Extensions& options, Division& division) {
   division.turns = strategy.steps * strategy.micro_batches;
   division.replicas = strategy.replicas;
   division.distributed = strategy.distributed;
+  division.processes = strategy.processes;
   if (strategy.distributed && strategy.optimizer_state.sharded) {
     division.slots_in_pieces_from = strategy.optimizer_state.FewestSharded();
   }

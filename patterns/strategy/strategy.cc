@@ -30,6 +30,21 @@ absl::Status Strategy::Validate() const {
   if (devices == 0 && (phases > 1 || placing == Placing::kAutomatic)) {
     return Invalid("phases and automatic placement need a number of devices");
   }
+  if (processes < 1 || replicas % processes != 0) {
+    return Invalid(replicas, " replicas cannot be shared among ", processes,
+                   " processes");
+  }
+  for (const auto& [weight, groups] : weight_groups) {
+    if (groups.size < 1 || groups.stride < 1 || replicas % groups.size != 0 ||
+        replicas / groups.size % groups.stride != 0) {
+      return Invalid("for '", weight, "', ", replicas,
+                     " replicas cannot be divided into groups of ",
+                     groups.size);
+    }
+  }
+  if (distributed && (processes > 1 || !weight_groups.empty())) {
+    return Invalid("`distributed` excludes `processes` and `weight_groups`");
+  }
   if (bucket_bytes < 1) return Invalid("a bucket must have at least one byte");
   if (distributed && (steps > 1 || pipeline || outline_threshold)) {
     return Unsupported("a distributed run is one step, without a pipeline or ",

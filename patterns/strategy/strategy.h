@@ -1,9 +1,10 @@
 // How a task is fitted into memory and spread over devices. Pattern plugins
 // carry it out by rewriting the IR, so it works on every backend.
 //
-// At fixed `micro_batches` and `replicas`, no field changes a result beyond the
-// order of sums. The exception is a `pipeline` of training `steps`, in which a
-// step starts before the updates of those ahead of it are done.
+// At fixed `micro_batches`, `replicas` and `weight_groups`, no field changes a
+// result beyond the order of sums. The exception is a `pipeline` of training
+// `steps`, in which a step starts before the updates of those ahead of it are
+// done.
 
 #ifndef BENDAY_PATTERNS_STRATEGY_STRATEGY_H_
 #define BENDAY_PATTERNS_STRATEGY_STRATEGY_H_
@@ -50,6 +51,12 @@ struct Storage {
   int64_t min_sharded = 0;
 };
 
+// Replicas in groups of `size`, whose members are `stride` apart.
+struct ReplicaGroups {
+  int64_t size = 1;
+  int64_t stride = 1;
+};
+
 // One of a task's options. A node's Placement::period is its stage in a
 // pipeline, and else its phase.
 struct Strategy {
@@ -58,7 +65,7 @@ struct Strategy {
   // The inputs of a run are cut into this many equal parts: first among the
   // replicas, and then into the steps or micro-batches that each sees in turn.
   int64_t parts() const { return local_replicas() * steps * micro_batches; }
-  int local_replicas() const { return distributed ? 1 : replicas; }
+  int local_replicas() const { return distributed ? 1 : replicas / processes; }
 
   // Refuses values that are out of range or contradict each other.
   absl::Status Validate() const;
@@ -73,6 +80,16 @@ struct Strategy {
 
   // Distributed gradients are summed in buckets of about this size.
   int64_t bucket_bytes = int64_t{4} << 20;
+
+  // Another way to span the communicator's ranks, which any strategy can take:
+  // each runs a share of the replicas, in the order of the ranks. Results are
+  // those of one process to the bit, but each rank receives every operand of a
+  // collective, and waits for it.
+  int processes = 1;
+
+  // Weights whose gradients are summed only within groups, which have values of
+  // their own: see Session::WriteCopies(). They and their state stay whole.
+  std::map<std::string, ReplicaGroups, std::less<>> weight_groups;
 
   Placing placing = Placing::kNone;
   int devices = 0;  // Of each replica; 0 for as many as the model names.

@@ -133,19 +133,31 @@ class UpdateBuilder {
       const Value terms = b_.Widen(is_gradient ? in.raw_gradient : clipped);
       Value sum = b_.Cast(b_.Total(b_.Square(terms)), DType::kF64);
       if (is_gradient) sum = b_.Div(sum, b_.Square(in.divisor));
-      squares.push_back(b_.Reshape(sum, {1}));
+      squares.push_back(b_.Reshape(OverAllGroups(each.weight, sum), {1}));
     }
     if (squares.empty()) return absl::OkStatus();
     builder_.InsertBefore(nullptr);
     builder_.set_origin({.source = "clipping", .role = Role::kUpdate});
     const Value norm =
         CheckFinite(b_.Sqrt(b_.Total(b_.Concat(squares, 0))), kGradientCheck);
-    const Value clip =
-        b_.Min(b_.Div(group.bound, b_.Add(norm, group.epsilon)), 1);
+    // A division by zero would fail the run on a device that checks for it.
+    const Value padded = b_.Add(norm, group.epsilon);
+    const Value clip = b_.Min(
+        b_.Div(group.bound, b_.Select(b_.Equal(padded, 0), 1, padded)), 1);
     for (Trained& each : trained) {
       if (names.contains(each.weight.name())) each.clip = clip;
     }
     return builder_.status();
+  }
+
+  // Every replica must clip by the same norm, or their shared weights part.
+  Value OverAllGroups(Value weight, Value squares) const {
+    const Strategy& strategy = StrategyOf(context_);
+    const auto own = strategy.weight_groups.find(weight.name());
+    if (own == strategy.weight_groups.end()) return squares;
+    return b_.Div(b_.Emit(op::kAllReduce, squares,
+                          {{"replicas", int64_t{strategy.replicas}}}),
+                  static_cast<double>(own->second.size));
   }
 
   absl::StatusOr<UpdateInputs> InputsFor(const Trained& each) {

@@ -92,6 +92,9 @@ Strings AddNode(ModelBuilder& self, const std::string& domain,
   for (const auto& [key, tagged] : attributes) {
     SetOrErase(node.attrs, nb::cast<std::string>(key), tagged);
   }
+  if (node.OpKey() == "onnx.Scan") node.attrs.Set(kBuiltScan, 1);
+  const Tensor* value = node.attrs.GetTensor("value");
+  node.is_listed = value != nullptr && IsListedByPopart(value->dtype());
   DropCapturedInputs(node, [&](const std::string& tensor) {
     return self.Find(tensor) != nullptr;
   });
@@ -142,6 +145,7 @@ Strings InputNames(const ModelBuilder& self) {
 
 void BindModelBuilder(nb::module_& module) {
   BindModelEditing(module);
+  BindModelStorage(module);
   BindSchemas(module);
   nb::class_<ModelBuilder>(module, "ModelBuilder")
       .def("__init__", Create, nb::arg().none(), nb::arg())
@@ -158,7 +162,9 @@ void BindModelBuilder(nb::module_& module) {
            })
       .def("add_initializer",
            [](ModelBuilder& self, const std::string& name, nb::handle array) {
-             return self.AddInitializer(name, ToTensor(name, array));
+             const Tensor tensor = ToTensor(name, array);
+             return self.AddInitializer(name, tensor,
+                                        IsListedByPopart(tensor.dtype()));
            })
       .def("add_output",
            [](ModelBuilder& self, const std::string& name) {

@@ -11,6 +11,7 @@
 
 #include "core/ir/op.h"
 #include "core/model/model_builder.h"
+#include "ops/macro_rules.h"
 #include "python/native/bindings.h"
 #include "python/native/builder.h"
 
@@ -29,6 +30,14 @@ bool IsStepwise(const std::string& key) {
   return key == "onnx.Ceil" || key == "onnx.Floor" || key == "onnx.Hardmax" ||
          key == "onnx.Round" || key == "onnx.Sign" ||
          key == "ai.graphcore.NearbyInt" || key == "ai.graphcore.Round";
+}
+
+bool IsReadOtherwise(const ModelNode& node) {
+  const std::string key = node.OpKey();
+  return key == "onnx.Clip" || key == "onnx.ConvTranspose" ||
+         key == "onnx.Mul" || key == "onnx.Resize" || key == "onnx.Scatter" ||
+         key == "onnx.ScatterElements" ||
+         (key == "onnx.Scan" && node.attrs.Has(kBuiltScan));
 }
 
 class Rewriter {
@@ -88,9 +97,17 @@ class Rewriter {
       return Narrow(node, 0, graph);
     }
     if (key == "onnx.TopK") return Narrow(node, 1, graph);
-    if (key == "onnx.BatchNormalization") return Normalize(node);
+    if (node.op_type == "BatchNormalization") Normalize(node);
+    if (key == "onnx.Resize") Resize(node);
+    if (key == "ai.graphcore.CopyVarUpdate" && !node.inputs.empty()) {
+      statistics_.insert(node.inputs[0]);
+    }
+    if (key == "ai.graphcore.Nll" && dialect_.quirks)
+      node.attrs.Set("ignoresBeyond", 1);
+    if (IsReadOtherwise(node)) node.attrs.Set(kPopartAttribute, 1);
+    node.attrs.Erase(kBuiltScan);
     if (dialect_.training && IsStepwise(key)) return WithZeroSlope(node);
-    if ((key == "onnx.Dropout" && opset_ < 12) ||
+    if ((key == "onnx.Dropout" && node.attrs.GetInt("__opset", opset_) < 12) ||
         key == "ai.graphcore.ShapedDropout") {
       node.attrs.Set("is_test", int64_t{!dialect_.training});
     } else if (key == "ai.graphcore.GroupNormalization") {
@@ -129,27 +146,24 @@ class Rewriter {
     return {std::move(cast)};
   }
 
-  std::vector<ModelNode> Normalize(ModelNode& node) {
-    if (node.inputs.size() != 5) return {};
+  void Normalize(ModelNode& node) {
+    if (node.inputs.size() != 5) return;
     statistics_.insert(node.inputs.begin() + 3, node.inputs.end());
-    const bool trains =
-        dialect_.training &&
-        (node.outputs.size() > 1 || node.attrs.GetBool("training_mode"));
+    node.attrs.Set("stores", int64_t{dialect_.training});
+    if (!node.domain.empty()) return;
+    const bool uses_batch =
+        node.outputs.size() > 1 ||
+        (dialect_.training && node.attrs.GetBool("training_mode"));
     node.attrs.Erase("training_mode");
-    node.attrs.Set("is_test", int64_t{!trains});
-    if (trains) {
-      node.attrs.Set("unbiased", 1);
-      return {};
+    node.attrs.Set("is_test", int64_t{!uses_batch});
+  }
+
+  static void Resize(ModelNode& node) {
+    if (node.attrs.GetString("nearest_mode") != "pytorch") return;
+    node.attrs.Set("nearest_mode", "floor");
+    if (node.attrs.GetString("mode", "nearest") == "nearest") {
+      node.attrs.Set("coordinate_transformation_mode", "asymmetric");
     }
-    // The outputs after the first are a mean and a variance, twice.
-    std::vector<ModelNode> copies;
-    for (size_t i = 1; i < node.outputs.size(); ++i) {
-      if (node.outputs[i].empty()) continue;
-      copies.push_back(
-          Beside(node, "Identity", node.inputs[4 - (i % 2)], node.outputs[i]));
-    }
-    node.outputs.resize(1);
-    return copies;
   }
 
   const Dialect& dialect_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/model/onnx_file.h"
+#include "frontend/rewrites/graph_edits.h"
 #include "frontend/rewrites/int8.h"
 #include "frontend/rewrites/scaling.h"
 #include "python/native/bindings.h"
@@ -61,7 +62,7 @@ void SetInitializer(Model& model, const std::string& name, nb::handle array) {
   std::vector<Initializer>& all = model.graph.initializers;
   const auto found = std::ranges::find(all, name, &Initializer::name);
   if (found == all.end()) {
-    all.push_back({name, std::move(tensor)});
+    all.push_back({name, tensor, "", IsListedByPopart(tensor.dtype())});
     // Before version 4 of the format, every initializer is also an input.
     model.ir_version = std::max<int64_t>(model.ir_version, 4);
     return;
@@ -75,11 +76,62 @@ void SetInitializer(Model& model, const std::string& name, nb::handle array) {
   found->tensor = Check(tensor.Cast(type.dtype));
 }
 
-nb::tuple InDialect(const Model& model, bool training, bool strided_groups) {
+// Whatever its shape was, also as an input.
+void ReplaceInitializer(Model& model, const std::string& name,
+                        nb::handle array) {
+  const Tensor tensor = ToTensor(name, array);
+  std::vector<Initializer>& all = model.graph.initializers;
+  if (const auto found = std::ranges::find(all, name, &Initializer::name);
+      found != all.end()) {
+    found->tensor = Check(tensor.Cast(found->tensor.dtype()));
+  } else {
+    SetInitializer(model, name, array);
+  }
+  for (ValueInfo& input : model.graph.inputs) {
+    if (input.name != name) continue;
+    input.shape.emplace();
+    for (const int64_t size : tensor.shape()) input.shape->push_back({size});
+  }
+}
+
+// Of the same type, and any shape.
+void MakeInput(Model& model, const std::string& name) {
+  ModelGraph& graph = model.graph;
+  const Initializer* stored = graph.FindInitializer(name);
+  if (stored == nullptr) throw nb::key_error(name.c_str());
+  std::erase_if(graph.inputs,
+                [&](const ValueInfo& input) { return input.name == name; });
+  graph.inputs.push_back({name, stored->tensor.dtype()});
+  std::erase_if(graph.initializers,
+                [&](const Initializer& each) { return each.name == name; });
+}
+
+void BindTransformations(nb::class_<Model> model) {
+  model
+      .def("convert_elements",
+           [](Model& self, int64_t from, int64_t to, bool clips) {
+             Model changed = self;
+             Check(ConvertElements(
+                 changed.graph, DTypeFromOnnx(from).value_or(DType::kString),
+                 DTypeFromOnnx(to).value_or(DType::kString), clips));
+             self = std::move(changed);
+           })
+      .def("make_constants",
+           [](Model& self, const std::vector<std::string>& names) {
+             MakeConstants(self.graph, names);
+           })
+      .def("remove_unused_inputs",
+           [](Model& self) { RemoveUnusedInputs(self.graph); })
+      .def("complete_batch_norms",
+           [](Model& self) { CompleteBatchNorms(self); });
+}
+
+nb::tuple InDialect(const Model& model, bool training, bool strided_groups,
+                    bool quirks) {
   Check(CheckNoSeeds(model.graph));
   Model copy = model;
   const std::vector<std::string> statistics =
-      ToPopartDialect(copy, {training, strided_groups});
+      ToPopartDialect(copy, {training, strided_groups, quirks});
   return nb::make_tuple(std::move(copy), statistics);
 }
 
@@ -92,6 +144,8 @@ void BindModelEditing(nb::module_& module) {
       .def("initializers", Initializers)
       .def("initializer", ReadInitializer)
       .def("set_initializer", SetInitializer)
+      .def("replace_initializer", ReplaceInitializer)
+      .def("make_input", MakeInput)
       .def("serialize",
            [](const Model& self) {
              const std::string bytes = Check(SerializeOnnx(self));
@@ -117,6 +171,7 @@ void BindModelEditing(nb::module_& module) {
              return Check(RescaleOutput(self, name, {means, deviations}));
            })
       .def("in_popart_dialect", InDialect);
+  BindTransformations(nb::borrow<nb::class_<Model>>(module.attr("Model")));
   module.attr("LEAST_INT8_OPSET") = kLeastInt8Opset;
 }
 

@@ -70,6 +70,15 @@ int NewestOpset(const std::string& domain) {
 
 void BindSchemas(nb::module_& module) {
   module.def("op_schemas", Schemas);
+  module.def("op_versions", [] {
+    nb::list versions;
+    for (const onnx::OpSchema& schema :
+         onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
+      versions.append(nb::make_tuple(schema.domain(), schema.Name(),
+                                     schema.SinceVersion()));
+    }
+    return versions;
+  });
   module.def("newest_opset", NewestOpset);
 }
 

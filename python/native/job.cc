@@ -43,6 +43,16 @@ void BindJob(nb::module_& module) {
               const std::string& text) {
              return Unlocked([&] { return self.ranks->Gather(what, text); })[0];
            })
+      .def("from_rank",
+           [](const Job& self, const std::string& what, const nb::bytes& bytes,
+              int rank) {
+             const std::string own =
+                 rank == self.ranks->rank() ? ToString(bytes) : "";
+             const std::string sent = Unlocked([&] {
+                                        return self.ranks->Gather(what, own);
+                                      }).at(rank);
+             return nb::bytes(sent.data(), sent.size());
+           })
       .def("share_errors", ShareErrors);
 }
 

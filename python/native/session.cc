@@ -23,6 +23,7 @@
 
 #include "patterns/strategy/strategy.h"
 #include "python/native/bindings.h"
+#include "python/native/job.h"
 
 namespace benday::python {
 namespace {
@@ -75,6 +76,7 @@ Strategy ToStrategy(nb::handle given) {
   Read(given, "micro_batches", strategy.micro_batches);
   Read(given, "steps", strategy.steps);
   Read(given, "replicas", strategy.replicas);
+  Read(given, "processes", strategy.processes);
   Read(given, "devices", strategy.devices);
   Read(given, "pipeline", strategy.pipeline);
   Read(given, "phases", strategy.phases);
@@ -87,6 +89,11 @@ Strategy ToStrategy(nb::handle given) {
        nb::cast<nb::dict>(given.attr("storage_overrides"))) {
     strategy.storage_overrides[nb::cast<std::string>(name)] =
         ToStorage(storage);
+  }
+  std::map<std::string, std::pair<int64_t, int64_t>> groups;
+  Read(given, "weight_groups", groups);
+  for (const auto& [name, each] : groups) {
+    strategy.weight_groups[name] = {each.first, each.second};
   }
   return strategy;
 }
@@ -125,6 +132,8 @@ std::optional<Training> ToTraining(nb::handle given) {
   Read(given, "mean", training.mean);
   Read(given, "watched", training.watched);
   Read(given, "shown", training.shown);
+  Read(given, "tracked", training.tracked);
+  Read(given, "large_gradient", training.large_gradient);
   if (const nb::object plan = given.attr("optimizer"); !plan.is_none()) {
     ReadOptimizer(plan, training);
   } else {
@@ -161,9 +170,10 @@ auto Allocating(const Work& work) {
 
 std::unique_ptr<Session> Create(const std::string& device,
                                 const Settings& settings,
-                                const Names& disabled_passes) {
+                                const Names& disabled_passes, const Job* job) {
   SessionOptions options = {.device = device,
                             .disabled_passes = disabled_passes};
+  if (job != nullptr) options.communicator = job->ranks;
   for (const auto& setting : settings) {
     std::visit([&](auto value) { options.settings.Set(setting.first, value); },
                setting.second);
@@ -192,6 +202,15 @@ void WriteVariables(Session& self, nb::handle arrays) {
   });
 }
 
+void WriteCopies(Session& self, const std::string& name, nb::handle array) {
+  const Tensor given = ToTensor(name, array);
+  Unlocked([&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const Tensor variable, self.ReadVariable(name));
+    ABSL_ASSIGN_OR_RETURN(const Tensor cast, given.Cast(variable.dtype()));
+    return self.WriteCopies(name, cast);
+  });
+}
+
 nb::dict Run(Session& self, Session::TaskId task, nb::handle inputs) {
   const BorrowedTensors given(inputs);
   nb::dict arrays;
@@ -208,6 +227,7 @@ void BindNames(nb::module_& module) {
   module.attr("LOSS_SCALE_VARIABLE") = kLossScaleVariable;
   module.def("gradient_name", GradientName);
   module.def("part_gradient_name", PartGradientName);
+  module.def("large_count_name", LargeCountName);
   module.def("updated_name", UpdatedName);
   module.def("state_name", StateName);
   module.def("accumulator_name", AccumulatorName);
@@ -219,7 +239,8 @@ void BindNames(nb::module_& module) {
 void BindSession(nb::module_& module) {
   BindNames(module);
   BindGraphViews(module);
-  module.def("create_session", Create);
+  module.def("create_session", Create, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
   nb::class_<Session>(module, "Session")
       .def("add_variables", AddVariables)
       .def(
@@ -229,6 +250,7 @@ void BindSession(nb::module_& module) {
             Task task = {.model = std::make_shared<Model>(model),
                          .outputs = outputs,
                          .training = ToTraining(training),
+                         .assigns = true,
                          .options = ToStrategy(strategy)};
             return Unlocked([&] { return self.AddTask(std::move(task)); });
           },
@@ -248,6 +270,11 @@ void BindSession(nb::module_& module) {
              return ToArray(Unlocked([&] { return self.ReadVariable(name); }));
            })
       .def("write_variables", WriteVariables)
+      .def("read_copies",
+           [](const Session& self, const std::string& name) {
+             return ToArray(Unlocked([&] { return self.ReadCopies(name); }));
+           })
+      .def("write_copies", WriteCopies)
       .def("run", Run)
       .def("report",
            [](Session& self, Session::TaskId task, nb::handle inputs) {

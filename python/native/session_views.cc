@@ -84,6 +84,14 @@ void BindGraphViews(nb::module_& module) {
   module.def("graph_name",
              [](const Model& model) { return ToText(model.graph.name); });
   module.def("needed_nodes", NeededNodes);
+  module.def("outputs_of_op", [](const Model& model, const std::string& key) {
+    std::vector<std::string> outputs;
+    for (const ModelNode& node : model.graph.nodes) {
+      if (node.OpKey() != key) continue;
+      outputs.insert(outputs.end(), node.outputs.begin(), node.outputs.end());
+    }
+    return ToTexts(outputs);
+  });
   module.def("needed_inputs",
              [](const Model& model, const std::vector<std::string>& tensors) {
                return ToTexts(model.graph.InputsNeededFor(tensors));

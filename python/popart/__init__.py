@@ -1,5 +1,6 @@
 """PopART's graph API, on Benday."""
 
+from popart import builder, session, tensorinfo
 from popart._builder import Builder
 from popart._data_flow import AnchorReturnType, DataFlow
 from popart._devices import DeviceInfo, DeviceManager
@@ -35,6 +36,7 @@ from popart._enums import (
     SyntheticDataMode,
     TensorStorage,
     TileSet,
+    VariableRetrievalMode,
     VirtualGraphMode,
     WeightDecayMode,
     reservedAccl1Prefix,
@@ -42,6 +44,8 @@ from popart._enums import (
     reservedAccl3Prefix,
     reservedAcclPrefix,
     reservedAccumPrefix,
+    reservedDefaultScaledLearningRate0Prefix,
+    reservedDefaultWeightDecayScaleFactor0Prefix,
     reservedGradientPrefix,
     reservedLossScalingPrefix,
     reservedOptimizerStatePrefixes,
@@ -59,9 +63,11 @@ from popart._errors import (
     popart_runtime_error,
     poplar_exception,
 )
+from popart._graph_transformer import GraphTransformer
 from popart._graphcore import CommGroup
 from popart._logging import Logger, getLogger
 from popart._losses import IdentityLoss, L1Loss, Loss, NllLoss
+from popart._numerics import NumericsReport
 from popart._opsets import defaultAiGraphcoreOpset, defaultAiOnnxMlOpset, defaultAiOnnxOpset
 from popart._optimizers import (
     SGD,
@@ -96,6 +102,15 @@ from popart._tensor_info import (
     InputSettings,
     InputShapeInfo,
     TensorInfo,
+)
+from popart._variable_settings import VariableSettings
+from popart._version import (
+    OperatorIdentifier,
+    __version__,
+    getSupportedOperations,
+    packageHash,
+    versionNumber,
+    versionString,
 )
 
 __all__ = [
@@ -133,6 +148,7 @@ __all__ = [
     "ExecutionPhaseSchedule",
     "ExecutionPhaseSettings",
     "GradientTensorTrackingMethod",
+    "GraphTransformer",
     "IStepIO",
     "IdentityLoss",
     "InferenceSession",
@@ -147,6 +163,8 @@ __all__ = [
     "MeanReductionStrategy",
     "MergeVarUpdateType",
     "NllLoss",
+    "NumericsReport",
+    "OperatorIdentifier",
     "Optimizer",
     "OptimizerValue",
     "OptimizerValueMap",
@@ -175,12 +193,18 @@ __all__ = [
     "TensorStorage",
     "TileSet",
     "TrainingSession",
+    "VariableRetrievalMode",
+    "VariableSettings",
     "VirtualGraphMode",
     "WeightDecayMode",
+    "__version__",
+    "builder",
     "defaultAiGraphcoreOpset",
     "defaultAiOnnxMlOpset",
     "defaultAiOnnxOpset",
     "getLogger",
+    "getSupportedOperations",
+    "packageHash",
     "popart_exception",
     "popart_internal_exception",
     "popart_runtime_error",
@@ -190,6 +214,8 @@ __all__ = [
     "reservedAccl3Prefix",
     "reservedAcclPrefix",
     "reservedAccumPrefix",
+    "reservedDefaultScaledLearningRate0Prefix",
+    "reservedDefaultWeightDecayScaleFactor0Prefix",
     "reservedGradientPrefix",
     "reservedLossScalingPrefix",
     "reservedOptimizerStatePrefixes",
@@ -199,4 +225,8 @@ __all__ = [
     "reservedStashedPrefix",
     "reservedStepPrefix",
     "reservedUpdatedVarPrefix",
+    "session",
+    "tensorinfo",
+    "versionNumber",
+    "versionString",
 ]

@@ -16,6 +16,7 @@ class Source(enum.Enum):
     RESULT = enum.auto()  # An output of the native run.
     RUNNING_SUM = enum.auto()  # Such an output, summed over the micro-batches so far.
     VARIABLE = enum.auto()  # Read between native runs.
+    HYPERPARAMETER = enum.auto()  # As the update is about to use it.
 
 
 @dataclass(frozen=True)

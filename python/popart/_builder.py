@@ -3,18 +3,29 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from benday import _native
-from popart import _arguments, _dialect, _graphcore, _operator, _opsets
+from benday._arrays import Array
+from popart import (
+    _arguments,
+    _dialect,
+    _external,
+    _graphcore,
+    _operator,
+    _opsets,
+    _variable_settings,
+)
 from popart._arguments import converted, debug_name, incompatible
 from popart._builder_annotations import RECOMPUTE, Annotations
-from popart._enums import DataType, RecomputeType, ReplicatedStreamMode
+from popart._enums import CommGroupType, DataType, RecomputeType, ReplicatedStreamMode
 from popart._errors import popart_exception, translated
 from popart._operator import Opset
 from popart._tensor_info import InputSettings, TensorInfo, dtype_name, to_data_type
+from popart._variable_settings import VariableSettings
 
 _ONNX = "ai.onnx"
 _ML = "ai.onnx.ml"
@@ -37,6 +48,16 @@ def _versions(domain: str) -> range:
     return range(oldest, _native.newest_opset(_in_file(domain)) + 1)
 
 
+@dataclass
+class _Shared:
+    """What the builders of one model keep beside its graph."""
+
+    places: dict[str, tuple[str, int]] = field(default_factory=dict)
+    replicas: int | None = None
+    # The graph has these weights as inputs, since it does not see their axis of groups.
+    grouped: dict[str, Array] = field(default_factory=dict)
+
+
 class Builder(Annotations):
     """Starts empty, or from the bytes or the path of a model. Tensors are named by ids.
 
@@ -50,6 +71,12 @@ class Builder(Annotations):
         opsets: Mapping[str, int] | None = None,
     ) -> None:
         model = None if modelProtoOrFilename is None else _dialect.load(modelProtoOrFilename)
+        self._shared = _Shared()
+        if model is not None:
+            self._shared.places = _external.places_of(model)
+            for id in _variable_settings.saved_in(model):
+                self._shared.grouped[id] = model.initializer(id)
+                model.make_input(id)
         super().__init__(_native.ModelBuilder(model, _opsets.defaultAiOnnxOpset))
         self._is_subgraph = False
         # The versions that are fixed, which the builders of subgraphs share.
@@ -58,12 +85,13 @@ class Builder(Annotations):
             self._fixed = {name or _ONNX: each for name, each in self._graph.opsets().items()}
         if opsets is not None and not isinstance(opsets, Mapping):
             incompatible("Builder", "'opsets' must be a dict of versions by domain")
-        for domain, version in (opsets or {}).items():
-            self._fix(
-                converted("Builder", "opsets", _arguments.text, domain) or _ONNX,
-                converted("Builder", "opsets", _arguments.integer, version),
-                f"{domain} {version}",
-            )
+        for given, number in (opsets or {}).items():
+            domain = converted("Builder", "opsets", _arguments.text, given) or _ONNX
+            version = converted("Builder", "opsets", _arguments.integer, number)
+            loaded = self._fixed.pop(domain, None)
+            self._fix(domain, version, f"{domain} {version}")
+            if loaded is not None:
+                self._graph.set_opset(_in_file(domain), loaded)
 
     @property
     def aiOnnx(self) -> Opset:
@@ -85,7 +113,9 @@ class Builder(Annotations):
         return self._opset(_DOMAINS[match[1]])
 
     def _fix(self, domain: str, version: int, shown: str) -> None:
-        if domain in self._fixed and self._fixed[domain] != version:
+        if self._fixed.get(domain) == version:
+            return
+        if domain in self._fixed:
             raise RuntimeError(
                 f"Invalid opset '{shown}' selected. Opset for domain {domain} already defined "
                 f"as {self._fixed[domain]}"
@@ -103,7 +133,12 @@ class Builder(Annotations):
         self._fix(domain, version, domain)
         if domain == _graphcore.DOMAIN:
             return _graphcore.GraphcoreOpset(self._graph)
-        return Opset(self._graph, version, _opsets.onnx_operators(_in_file(domain), version))
+        return Opset(
+            self._graph,
+            "AiOnnx" if domain == _ONNX else "AiOnnxMl",
+            version,
+            _opsets.onnx_operators(_in_file(domain), version),
+        )
 
     def addInputTensor(self, *positional: Any, **named: Any) -> str:
         """Takes `tensorInfo`, or `dataType` and `shape`; then `settings` and `debugContext`."""
@@ -143,11 +178,45 @@ class Builder(Annotations):
         self._graph.add_outer_input(converted(method, "tensorId", _arguments.text, tensorId))
 
     @translated()
-    def addInitializedInputTensor(self, initVal: Any, debugContext: str = "", **older: str) -> str:
-        method = "addInitializedInputTensor"
-        name = debug_name(method, debugContext, older)
+    def addInitializedInputTensor(self, initVal: Any, *positional: Any, **named: Any) -> str:
+        """Then takes `variableSettings`, if any, and `debugContext`."""
+        method, rest = "addInitializedInputTensor", list(positional)
+        is_given = bool(rest) and isinstance(rest[0], VariableSettings)
+        settings = rest.pop(0) if is_given else named.pop("variableSettings", None)
+        context = rest.pop(0) if rest else named.pop("debugContext", "")
+        name = debug_name(method, context, named) or "init_input"
+        if rest or not isinstance(settings, VariableSettings | None):
+            incompatible(method, "only VariableSettings and a name can follow the array")
         array = converted(method, "initVal", _arguments.array, initVal)
-        return self._graph.add_initializer(name or "init_input", array)
+        if settings is None or settings.getSharedVariableDomain().type == CommGroupType.All:
+            added = self._graph.add_initializer(name, array)
+        else:
+            added = self._add_grouped(name, array, settings)
+        if settings is not None:
+            self._graph.set_metadata(_variable_settings.KEY + added, settings._encoded())
+        return added
+
+    def _add_grouped(self, name: str, array: Array, settings: VariableSettings) -> str:
+        if self._is_subgraph:
+            raise popart_exception("Add a weight with groups of replicas to the main graph")
+        shape = None  # Only the number of replicas tells whether it has an axis of groups.
+        if self._shared.replicas is not None:
+            shape = list(array.shape[settings.getGroupCount(self._shared.replicas) > 1 :])
+        added = self._graph.add_input(name, int(to_data_type(array.dtype.name)), shape)
+        self._shared.grouped[added] = array.copy()
+        return added
+
+    def embedReplicationFactor(self, replicationFactor: int) -> None:
+        """Lets the builder know the shapes of weights with groups, from now on."""
+        self._shared.replicas = converted(
+            "embedReplicationFactor", "replicationFactor", _arguments.integer, replicationFactor
+        )
+
+    def saveInitializersExternally(self, ids: Sequence[str], filename: _external.FileName) -> None:
+        """Writes their bytes at once. A relative name is relative to the working directory."""
+        model = self._model()
+        _external.save(model, ids, filename)
+        self._shared.places = _external.places_of(model)
 
     def addOutputTensor(self, outputName: str) -> None:
         self._type_of("addOutputTensor", outputName)
@@ -156,7 +225,7 @@ class Builder(Annotations):
     def createSubgraphBuilder(self) -> "Builder":
         child = Builder.__new__(Builder)
         Annotations.__init__(child, self._graph.child())
-        child._is_subgraph, child._fixed = True, self._fixed
+        child._is_subgraph, child._fixed, child._shared = True, self._fixed, self._shared
         return child
 
     def setGraphName(self, name: str) -> None:
@@ -166,13 +235,13 @@ class Builder(Annotations):
         self,
         aiOnnx: Opset,
         args: Sequence[str],
-        shape: Sequence[int],
+        shape: Sequence[float],
         debugContext: str = "",
         **older: str,
     ) -> str:
         name = debug_name("reshape_const", debugContext, older)
         inputs = converted("reshape_const", "args", _arguments.texts, args)
-        sizes = np.array(converted("reshape_const", "shape", _arguments.integers, shape), np.int64)
+        sizes = converted("reshape_const", "shape", _arguments.array, shape).astype(np.int64)
         constant = aiOnnx.constant(sizes, debugContext=f"{name}_const" if name else "")
         return str(aiOnnx.reshape([*inputs, constant], debugContext=name))
 
@@ -222,7 +291,7 @@ class Builder(Annotations):
 
     @translated()
     def getModelProto(self) -> bytes:
-        return self._model().serialize()
+        return self._model().serialize_as_popart()
 
     def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
         _dialect.save(self._model(), filename)
@@ -230,7 +299,11 @@ class Builder(Annotations):
     def _model(self) -> _native.Model:
         if self._is_subgraph:
             raise popart_exception("A subgraph is no model: ask the builder of the main graph")
-        return self._graph.model()
+        model = self._graph.model()
+        for id, array in self._shared.grouped.items():
+            model.replace_initializer(id, array)
+        _external.set_places(model, self._shared.places)
+        return model
 
     def getInputTensorIds(self) -> list[str]:
         """Initializers included."""
@@ -240,17 +313,17 @@ class Builder(Annotations):
         return [name for name, _, _ in self._graph.model().outputs()]
 
     def getValueTensorIds(self) -> list[str]:
-        """The tensors that nodes compute, but for the graph's outputs."""
-        outputs = set(self.getOutputTensorIds())
-        names = self._graph.model().tensor_names()
-        return [name for name in names if name not in outputs and self._graph.producer(name)]
+        """The tensors that nodes compute."""
+        return [name for name in self._graph.model().tensor_names() if self._graph.producer(name)]
 
     def getTrainableTensorIds(self) -> list[str]:
         """The initializers that hold floats."""
-        return [name for name, dtype, _ in self._graph.model().initializers() if "float" in dtype]
+        model = self._graph.model() if self._is_subgraph else self._model()
+        return [name for name, dtype, _ in model.initializers() if "float" in dtype]
 
     def isInitializer(self, id: str) -> bool:
-        return self._graph.is_initializer(converted("isInitializer", "id", _arguments.text, id))
+        id = converted("isInitializer", "id", _arguments.text, id)
+        return id in self._shared.grouped or self._graph.is_initializer(id)
 
     def getTensorShape(self, id: str) -> list[int]:
         """An axis of unknown size is -1."""

@@ -7,7 +7,7 @@ from typing import Any, overload
 from benday import _native
 from popart import _arguments
 from popart._arguments import Attribute, converted
-from popart._enums import RecomputeType, TensorStorage
+from popart._enums import CommGroupType, RecomputeType, TensorStorage
 from popart._errors import popart_exception
 
 Ids = str | Iterable[str]
@@ -17,6 +17,7 @@ PIPELINE_STAGE = "__pipeline_stage"
 EXECUTION_PHASE = "__execution_phase"
 RECOMPUTE = "__recompute_output_in_backward_pass"
 _LOCATION = "__output_tensor_location"
+_OUTLINE = "__outline_attributes"
 _PARTIALS = "__partials_type"
 
 _SERIALIZATION_MODES = ("input_channels", "reducing_dim", "output_channels", "none")
@@ -100,6 +101,36 @@ class Annotations:
     def schedulePriority(self, value: float) -> Scope:
         value = converted("schedulePriority", "value", _arguments.real, value)
         return self._scope("__schedule_priority", ("float", value))
+
+    def commGroup(self, type: CommGroupType | int = 0, groupSize: int = 0) -> Scope:
+        """The group of the collectives that name none."""
+        group = converted("commGroup", "type", _arguments.integers, [type, groupSize])
+        return self._scope("__collectiveCommGroup", ("ints", group))
+
+    def outlineAttributes(self, attributes: Mapping[str, str]) -> Scope:
+        """Ops are outlined together only if these agree. Nested scopes add theirs."""
+        if not isinstance(attributes, Mapping):
+            _arguments.incompatible("outlineAttributes", "'attributes' must be a dict")
+        given = [text for pair in attributes.items() for text in pair]
+        given = converted("outlineAttributes", "attributes", _arguments.texts, given)
+
+        def apply() -> Callable[[], None]:
+            texts = (self._graph.scope_attribute(_OUTLINE) or ("", []))[1] + given
+            merged = sorted(dict(zip(texts[::2], texts[1::2], strict=True)).items())
+            return self._scope(_OUTLINE, ("strings", [t for pair in merged for t in pair]))._apply()
+
+        return Scope(apply)
+
+    def excludePatterns(self, nodeOutputName: Ids, patternNames: Iterable[str]) -> None:
+        names = converted("excludePatterns", "patternNames", _arguments.texts, patternNames)
+        self._set("excludePatterns", nodeOutputName, {"__exclude_patterns": ("strings", names)})
+
+    def setEnableConvDithering(self, nodeOutputName: Ids, enableConvDithering: int) -> None:
+        method = "setEnableConvDithering"
+        value = converted(method, "enableConvDithering", _int, enableConvDithering)
+        if value[1] not in (0, 1):
+            raise popart_exception(f"enableConvDithering must be a bool value, not {value[1]}")
+        self._set(method, nodeOutputName, {"__enable_conv_dithering": value}, ["Conv"])
 
     def hasVirtualGraph(self) -> bool:
         return self._graph.scope_attribute(VIRTUAL_GRAPH) is not None

@@ -78,11 +78,6 @@ class DataFlow:
         *,
         anchorIds: Iterable[str] = (),
     ) -> None:
-        self._batches = operator.index(batchesPerStep)
-        if self._batches <= 0:
-            raise popart_exception(
-                f"'Batches per step' must be greater than zero, not {self._batches}"
-            )
         given = anchorIds if anchorTensors is None else anchorTensors
         if isinstance(given, str):
             raise TypeError(f"anchors are a dict or a list of ids, not the string {given!r}")
@@ -92,11 +87,20 @@ class DataFlow:
         for id, art in self._anchors.items():
             if not isinstance(id, str) or not isinstance(art, AnchorReturnType):
                 raise TypeError(f"an anchor is an id and an AnchorReturnType, not {(id, art)!r}")
-            if self._batches % art._period != 0:
+        self.setBatchesPerStep(batchesPerStep)
+
+    def setBatchesPerStep(self, batchesPerStep: int) -> None:
+        """For the sessions that are made from now on."""
+        batches = operator.index(batchesPerStep)
+        if batches <= 0:
+            raise popart_exception(f"'Batches per step' must be greater than zero, not {batches}")
+        for id, art in self._anchors.items():
+            if batches % art._period != 0:
                 raise popart_exception(
                     f"Return period must be a factor of the number of batches per step, but "
-                    f"'{id}' has {art._period} and batchesPerStep is {self._batches}"
+                    f"'{id}' has {art._period} and batchesPerStep is {batches}"
                 )
+        self._batches = batches
 
     def anchors(self) -> list[str]:
         return list(self._anchors)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import benday
 from benday import _checks, _native
+from popart import _external, _quirks
 from popart._enums import reservedOptimizerStatePrefixes, reservedPrefixes
 from popart._errors import popart_exception, translated
 
@@ -16,8 +17,8 @@ BROADCAST_KEY = "__broadcast_to_replicas/"
 
 @dataclass(frozen=True)
 class Prepared:
-    """`statistics` are the initializers that BatchNormalization keeps its running mean and
-    variance in. A training step may assign to them, and no optimizer may."""
+    """`statistics` are the initializers that nodes assign to, such as the running mean and variance
+    of BatchNormalization. No optimizer may."""
 
     model: _native.Model
     statistics: list[str]
@@ -31,8 +32,10 @@ def load(source: ModelSource) -> _native.Model:
         raise TypeError(f"a model is ONNX bytes or a path, not {type(source).__name__}")
     try:
         if isinstance(source, str | os.PathLike):
-            return _native.Model.read(_checks.path("the model", source))
-        return _native.Model.parse(bytes(source))
+            return _native.Model.read_as_popart(
+                _checks.path("the model", source), _external.named_files()
+            )
+        return _native.Model.parse_as_popart(bytes(source), _external.named_files())
     except benday.Error as error:
         shown = f" '{os.fspath(source)[:200]}'" if isinstance(source, str | os.PathLike) else ""
         raise popart_exception(
@@ -42,8 +45,8 @@ def load(source: ModelSource) -> _native.Model:
 
 
 @translated()
-def save(model: _native.Model, path: str | os.PathLike[str]) -> None:
-    model.save(_checks.path("the file name", path))
+def save(model: _native.Model, path: str | os.PathLike[str], pairs_halves: bool = False) -> None:
+    model.save_as_popart(_checks.path("the file name", path), pairs_halves)
 
 
 @translated()
@@ -53,7 +56,7 @@ def prepare(model: _native.Model, training: bool, *, strided_groups: bool = Fals
     `strided_groups` is the option groupNormStridedChannelGrouping.
     """
     _check_ids(model)
-    return Prepared(*model.in_popart_dialect(training, strided_groups))
+    return Prepared(*model.in_popart_dialect(training, strided_groups, _quirks.enabled()))
 
 
 def broadcast_inputs(model: _native.Model) -> set[str]:

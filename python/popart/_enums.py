@@ -220,6 +220,12 @@ class SGDAccumulatorAndMomentum(_Enum):
     Separate = 1
 
 
+class VariableRetrievalMode(_Enum):
+    OnePerGroup = 0
+    AllReduceReplicas = 1
+    AllReplicas = 2
+
+
 class AdamMode(_Enum):
     Adam = 0
     AdamNoBias = 1
@@ -286,6 +292,14 @@ def reservedRemoteArgPrefix() -> str:
 
 def reservedLossScalingPrefix() -> str:
     return "lossScaling_"
+
+
+def reservedDefaultScaledLearningRate0Prefix() -> str:
+    return "scaledLearningRate0___default___"
+
+
+def reservedDefaultWeightDecayScaleFactor0Prefix() -> str:
+    return "weightDecayScaleFactor0___default___"
 
 
 def reservedOptimizerStatePrefixes() -> list[str]:

@@ -1,9 +1,11 @@
 """PopART's exceptions."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 import benday
+from popart import _quirks
 
 
 class popart_exception(Exception):
@@ -49,6 +51,8 @@ def translated(kind: type[popart_exception] = popart_exception) -> Iterator[None
 
 def _reworded(message: str) -> str:
     """Programs look for PopART's words for operands that do not go together."""
+    if re.search(r"^Nll\b.*: (the )?label \d", message):
+        return f"{message}. {_quirks.advice('ignores labels beyond the last class')}"
     if "do not broadcast" not in message and "but must have one type" not in message:
         return message
     node, _, cause = message.partition("': ")

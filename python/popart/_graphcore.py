@@ -69,12 +69,19 @@ def _op(
     method: str = "",
     inputs: int | tuple[int, int] = 1,
     outputs: int | tuple[int, int] = 1,
+    trailing: int = 0,
 ) -> Operator:
     def bounds(count: int | tuple[int, int]) -> tuple[int, int]:
         return (count, count) if isinstance(count, int) else count
 
     return Operator(
-        method or op_type.lower(), DOMAIN, op_type, parameters, bounds(inputs), bounds(outputs)
+        method or op_type.lower(),
+        DOMAIN,
+        op_type,
+        parameters,
+        bounds(inputs),
+        bounds(outputs),
+        trailing,
     )
 
 
@@ -86,14 +93,41 @@ _COLLECTIVE = (
     _choice("collectiveOperator", "operator", CollectiveOperator.Add),
     Parameter("commGroup", _group, None),
 )
+_STYLE = (
+    parameter("title", "string", ""),
+    parameter("summariseThreshold", "int", 1000),
+    parameter("edgeItems", "int", 3),
+    parameter("maxLineWidth", "int", 75),
+    parameter("digits", "int", 8),
+    parameter("floatFormat", "int", 0),
+    parameter("separator", "string", " "),
+    parameter("openBracket", "string", "["),
+    parameter("closeBracket", "string", "]"),
+)
 _UNARY = "BitwiseNot Detach Expm1 Gelu GeluErf Log1p NearbyInt Nop Round Swish"
 _BINARY = "Atan2 BitwiseAnd BitwiseOr BitwiseXnor BitwiseXor Fmod Remainder"
 
 _TABLE = [
     *(_op(op_type) for op_type in _UNARY.split()),
     *(_op(op_type, inputs=2) for op_type in _BINARY.split()),
+    _op(
+        "BatchNormalization",
+        parameter("epsilon", "float", 1e-5),
+        parameter("momentum", "float", 0.9),
+        inputs=5,
+        outputs=(1, 5),
+    ),
     _op("Bucketize", parameter("right", "int", False), inputs=2),
     _op("Call", parameter("callee", "graph"), inputs=(0, UNBOUNDED), outputs=(1, UNBOUNDED)),
+    _op("CopyVarUpdate", inputs=2),
+    _op(
+        "CtcBeamSearchDecoder",
+        parameter("blank", "int", 0),
+        parameter("beam_width", "int", 100),
+        parameter("top_paths", "int", 1),
+        inputs=2,
+        outputs=3,
+    ),
     _op(
         "Ctc",
         _REDUCTION,
@@ -115,7 +149,9 @@ _TABLE = [
         inputs=3,
         outputs=3,
     ),
+    _op("GroupedGather", parameter("axis", "int", 0), parameter("group_size", "int", 1), inputs=2),
     _op("IdentityLoss", _REDUCTION),
+    _op("IncrementMod", parameter("increment", "float"), parameter("modulus", "float")),
     _op(
         "Init",
         _SHAPE,
@@ -134,7 +170,17 @@ _TABLE = [
         method="nllloss",
         inputs=2,
     ),
-    _op("PrintTensor", parameter("print_gradient", "int", 1), parameter("title", "string", "")),
+    _op("NormalizeImage", parameter("scale", "float", 1.0), method="normalize_image", inputs=3),
+    _op(
+        "PackedDataBlock",
+        parameter("maxSequenceLengths", "ints"),
+        parameter("resultSize", "int"),
+        parameter("callbackBatchSize", "int"),
+        parameter("callback", "graph"),
+        method="packedDataBlock",
+        inputs=(5, UNBOUNDED),
+    ),
+    _op("PrintTensor", parameter("print_gradient", "int", 1), *_STYLE, trailing=len(_STYLE)),
     _op(
         "ReduceMedian", parameter("axes", "ints", None), parameter("keepdims", "int", 1), outputs=2
     ),
@@ -156,6 +202,7 @@ _TABLE = [
         _choice("reduction", "reduction", ScatterReduction.Sum, lower=True),
         inputs=(2, 3),
     ),
+    _op("SequenceSlice", parameter("zeroUnused", "int", 0), inputs=5),
     _op("ShapedDropout", _SHAPE, parameter("ratio", "float", 0.5)),
     _op(
         "Slice",
@@ -171,6 +218,7 @@ _TABLE = [
         outputs=2,
     ),
     _op("Subsample", parameter("strides", "ints")),
+    _op("TensorRemap", parameter("remap_type", "int", 0)),
 ]
 OPERATORS = {each.method: each for each in _TABLE}
 
@@ -179,7 +227,7 @@ class GraphcoreOpset(Opset):
     """Three of its methods do not follow the common form."""
 
     def __init__(self, graph: _native.ModelBuilder) -> None:
-        super().__init__(graph, 1, OPERATORS)
+        super().__init__(graph, "AiGraphcore", 1, OPERATORS)
 
     def reshape(self, args: str, *positional: Any, **named: Any) -> Any:
         """reshape(args, shape, debugContext=""), where `args` is one id."""

@@ -48,7 +48,10 @@ def _graph_of(builder: object) -> _native.ModelBuilder:
 
 @dataclass(frozen=True)
 class Operator:
-    """`inputs` and `outputs` are the least and the most that a node can have."""
+    """`inputs` and `outputs` are the least and the most that a node can have.
+
+    The last `trailing` parameters come after `debugContext`.
+    """
 
     method: str
     domain: str
@@ -56,13 +59,15 @@ class Operator:
     parameters: Sequence[Parameter] = ()
     inputs: tuple[int, int] = (1, 1)
     outputs: tuple[int, int] = (1, 1)
+    trailing: int = 0
 
     def names(self) -> list[str]:
+        own = [each.name for each in self.parameters]
+        own.insert(len(own) - self.trailing, "debugContext")
         return [
             *(["args"] if self.inputs[1] > 0 else []),
             *(["num_outputs"] if self.outputs[0] != self.outputs[1] else []),
-            *(each.name for each in self.parameters),
-            "debugContext",
+            *own,
         ]
 
     def signature(self) -> str:
@@ -74,7 +79,11 @@ class Operator:
         return f"{self.method}({', '.join(shown)})"
 
     def add(
-        self, graph: _native.ModelBuilder, positional: Sequence[Any], named: Mapping[str, Any]
+        self,
+        graph: _native.ModelBuilder,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        notes: Mapping[str, Attribute] | None = None,
     ) -> str | list[str]:
         given = self._bind(positional, named)
         inputs = converted(self.method, "args", _arguments.texts, given.get("args", []))
@@ -83,7 +92,7 @@ class Operator:
         name = converted(
             self.method, "debugContext", _arguments.text, given.get("debugContext", "")
         )
-        attributes: dict[str, Attribute] = {}
+        attributes = dict(notes or {})
         for each in self.parameters:
             value = given.get(each.name)
             if value is not None or each.default is REQUIRED:
@@ -104,8 +113,8 @@ class Operator:
                 incompatible(self.method, f"'{key}' is unknown or repeated in {self.signature()}")
             given[name] = value
         optional = {each.name for each in self.parameters if each.default is not REQUIRED}
-        for name in names[:-1]:
-            if name not in given and name not in optional:
+        for name in names:
+            if name not in given and name not in {*optional, "debugContext"}:
                 incompatible(self.method, f"'{name}' is missing from {self.signature()}")
         return given
 
@@ -136,11 +145,19 @@ class Opset:
     """The operators of one version of a domain, as methods."""
 
     def __init__(
-        self, graph: _native.ModelBuilder, version: int, operators: Mapping[str, Operator]
+        self,
+        graph: _native.ModelBuilder,
+        name: str,
+        version: int,
+        operators: Mapping[str, Operator],
     ) -> None:
         self.version = version
+        self._name = name
         self._graph = graph
         self._operators = operators
+
+    def __str__(self) -> str:
+        return f"{self._name}{self.version}"
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._operators]
@@ -152,7 +169,10 @@ class Opset:
         operator = self._operators[name]
 
         def method(*positional: Any, **named: Any) -> str | list[str]:
-            return operator.add(self._graph, positional, named)
+            # The nodes of a loaded model keep its opset, and new ones have their own.
+            is_own = self._graph.opsets().get(operator.domain) != self.version
+            notes = {"__opset": ("int", self.version)} if is_own else {}
+            return operator.add(self._graph, positional, named, notes)
 
         method.__name__ = name
         method.__doc__ = f"{operator.signature()}\n\nAdds a node of the type {operator.op_type}."

@@ -30,8 +30,9 @@ def onnx_operators(domain: str, opset: int) -> dict[str, Operator]:
             parameters = [parameter("value", "tensor")]
             if opset >= 11:
                 parameters.append(Parameter("is_value_sparse", _refuse_sparse, False))
+        pads = [parameter("auto_pad", "string", None) for each in ordered if each[0] == "auto_pad"]
         operators[method] = Operator(
-            method, domain, op_type, parameters, (least, most), (fewest, outputs)
+            method, domain, op_type, parameters + pads, (least, most), (fewest, outputs), len(pads)
         )
     return operators
 

@@ -69,6 +69,7 @@ class SGD(Optimizer):
         accumulatorAndMomentum: SGDAccumulatorAndMomentum = SGDAccumulatorAndMomentum.Combined,
         accumType: DataType = DataType.UNDEFINED,
         accl1Type: DataType = DataType.UNDEFINED,
+        debugContext: str = "",
     ) -> None:
         _expect("accumulatorAndMomentum", accumulatorAndMomentum, SGDAccumulatorAndMomentum)
         self._variant = accumulatorAndMomentum
@@ -96,6 +97,8 @@ class SGD(Optimizer):
     def nesterovs(self) -> OptimizerValueMap:
         return self._map("nesterov")
 
+    nesterov = nesterovs
+
     def getSGDAccumulatorAndMomentum(self) -> SGDAccumulatorAndMomentum:
         return self._variant
 
@@ -119,6 +122,7 @@ class ConstSGD(SGD):
         weight_decay: float = 0.0,
         loss_scaling: float = 1.0,
         clip_norm_settings: Iterable[ClipNormSettings] = (),
+        debugContext: str = "",
     ) -> None:
         values = {
             "defaultLearningRate": (learning_rate, True),
@@ -166,6 +170,7 @@ class Adam(Optimizer):
         accl2_type: DataType = DataType.FLOAT,
         clip_norm_settings: Iterable[ClipNormSettings] = (),
         scaled_optimizer_state: bool = False,
+        debugContext: str = "",
     ) -> None:
         _expect("mode", mode, AdamMode)
         _expect("weight_decay_mode", weight_decay_mode, WeightDecayMode)
@@ -247,6 +252,7 @@ class Adaptive(Optimizer):
         accl2_type: DataType = DataType.FLOAT,
         accl3_type: DataType = DataType.UNDEFINED,
         rmsprop_tf_variant: bool = False,
+        debugContext: str = "",
     ) -> None:
         _expect("mode", mode, AdaptiveMode)
         _expect("weight_decay_mode", weight_decay_mode, WeightDecayMode)

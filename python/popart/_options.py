@@ -67,14 +67,14 @@ class SessionOptions(Settings):
     instrumentWithHardwareCycleCounter: bool = False
     compilationProgressLogger: Any = None
     compilationProgressTotal: int = 100
-
-    # Refused, unless they have these values.
     automaticLossScalingSettings: AutomaticLossScalingSettings = field(
         default_factory=AutomaticLossScalingSettings
     )
     enableDistributedReplicatedGraphs: bool = False
     globalReplicationFactor: int = 1
     globalReplicaOffset: int = 0
+
+    # Refused, unless they have these values.
     customCodelets: list[str] = field(default_factory=list)
     createImplicitPipeliningFwdOnlyProgram: bool = False
     enableLoadAndOffloadRNGState: bool = False
@@ -95,6 +95,7 @@ class SessionOptions(Settings):
     )
 
     # Hints for PopART's transforms and scheduler.
+    enableVirtualGraphs: bool = False
     explicitRecomputation: bool = False
     enableExplicitMainLoops: bool = False
     useHostCopyOps: bool = False

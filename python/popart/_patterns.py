@@ -28,12 +28,27 @@ _USUAL = frozenset(
         "LambSerialisedWeight",
         "UpdateInplacePrioritiesForIpu",
         "NegativeOneScale",
+        "ConvFlipWeightsDoubleFlip",
+        "ExpandCast",
+        "InitAccumulate",
+        "SumToAdd",
+        "ViewSimplifyPattern",
+        "RandomNormalLikeOpPattern",
+        "RandomUniformLikeOpPattern",
     ]
 )
 _UNUSUAL = frozenset(
     ["LSTMOp", "Slice2SliceSubsample", "TiedGather", "TiedGatherAccumulate", "SplitGather"]
 )
-_KNOWN = _MANDATORY | _USUAL | _UNUSUAL
+# Those that programs for BERT load from a library.
+_BROUGHT = """TiedGather TiedGatherAccumulate SparseAccumulate AccumulatePriority
+    LambSerialisedWeight"""
+_KNOWN = _MANDATORY | _USUAL | _UNUSUAL | {f"{name}Pattern" for name in _BROUGHT.split()}
+_REFUSED = "DisableAttnDropoutBwdPattern"
+_PROPERTIES = {
+    "SoftMaxGradDirect": "SoftmaxGradDirect",
+    "NlllWithSoftMaxGradDirect": "NlllWithSoftmaxGradDirect",
+}
 _LEVELS = {
     PatternsLevel.NoPatterns: frozenset[str](),
     PatternsLevel.Minimal: _MANDATORY,
@@ -43,6 +58,8 @@ _LEVELS = {
 
 
 def _known(name: str) -> str:
+    if name == _REFUSED:
+        raise popart_exception(f"{name} changes the gradients, so it can only be disabled")
     if name not in _KNOWN:
         raise popart_exception(f"Unknown pattern '{name}'")
     return name
@@ -69,7 +86,7 @@ class Patterns:
             self._enabled.add(_known(name))
         elif name in _MANDATORY:
             raise popart_exception(f"Pattern '{name}' must be enabled: it is mandatory")
-        else:
+        elif name != _REFUSED:
             self._enabled.discard(_known(name))
         return self
 
@@ -79,9 +96,10 @@ class Patterns:
         return self
 
     def isPatternEnabled(self, name: str) -> bool:
-        return _known(name) in self._enabled
+        return name != _REFUSED and _known(name) in self._enabled
 
     def __getattr__(self, name: str) -> bool:
+        name = _PROPERTIES.get(name, name)
         if name not in _KNOWN:
             raise AttributeError(f"'Patterns' object has no attribute '{name}'")
         return name in self._enabled
@@ -90,7 +108,7 @@ class Patterns:
         if name.startswith("_"):
             super().__setattr__(name, value)
         elif getattr(self, name) != bool(value):
-            self._enabled ^= {name}
+            self._enabled ^= {_PROPERTIES.get(name, name)}
 
     def __repr__(self) -> str:
         return f"Patterns({sorted(self._enabled)})"

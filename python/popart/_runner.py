@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 import time
 
 import numpy as np
@@ -59,7 +58,7 @@ class Runner:
             id: Stream(
                 id,
                 type,
-                rounds * (1 if id in self._broadcast else strategy.replicas),
+                rounds * (1 if id in self._broadcast else strategy.local_replicas),
                 used=self._transfers and id in program.needed and id in program.read,
             )
             for id, type in (program.inputs | program.initializers).items()
@@ -99,6 +98,9 @@ class Runner:
             for anchor in self._program.anchors
             if self._transfers
         ]
+        if self.is_random:  # Replicas that round differently would get different weights.
+            step = np.array(self._step(), np.int64)
+            self._set_step(int(self._program.ranks.of_rank("the random state", step)))
         with io._running():
             for _ in range(self._batches // self._strategy.steps):
                 self._run_once(io, collectors)
@@ -123,20 +125,22 @@ class Runner:
         }
         waiting = []
         for anchor, collector in collectors:
-            if self._precedes_update(anchor):
+            if anchor.source == Source.HYPERPARAMETER or self._precedes_update(anchor):
                 collector.add(self._variable(anchor))
             elif collector.wants(rounds):
                 waiting.append((anchor, collector))
         results = program.native.run(program.task, inputs)
         if not self._training:  # Only an update advances the counter by itself.
             self._set_step(self._step() + self._strategy.steps)
+        if program.hyperparameters:
+            program.hyperparameters.after_update(results)
         for printed in program.printed:
-            print(f"{printed.title}: {results[printed.result]}", file=sys.stderr)
+            printed.show(results[printed.result])
         for anchor, collector in waiting:
             if anchor.source == Source.VARIABLE:
                 collector.add(self._variable(anchor))
                 continue
-            shape = (self._strategy.replicas, rounds, anchor.type.size)
+            shape = (self._strategy.local_replicas, rounds, anchor.type.size)
             values = results[anchor.name].reshape(shape).swapaxes(0, 1)
             if anchor.source == Source.RUNNING_SUM:
                 values = values.cumsum(axis=0, dtype=widened(values.dtype))
@@ -152,12 +156,22 @@ class Runner:
         )
 
     def _variable(self, anchor: Anchor) -> Array:
-        shape = (self._strategy.rounds, self._strategy.replicas, anchor.type.size)
-        return np.broadcast_to(self._program.native.read_variable(anchor.name).reshape(-1), shape)
+        shape = (self._strategy.rounds, self._strategy.local_replicas, anchor.type.size)
+        program = self._program
+        if program.hyperparameters and anchor.source == Source.HYPERPARAMETER:
+            return np.full(shape, program.hyperparameters.anchors()[anchor.name])
+        copies = program.native.read_copies(anchor.name)
+        if len(copies) > 1:
+            copies = copies[program.ranks.first :][: program.ranks.local]
+        return np.broadcast_to(copies.reshape(len(copies), -1), shape)
 
     def _gather(self, io: IStepIO, stream: Stream) -> Array:
         """The host's order is micro-batch and then replica, and the native one the reverse."""
-        rounds, replicas, size = self._strategy.rounds, self._strategy.replicas, stream.type.size
+        rounds, replicas, size = (
+            self._strategy.rounds,
+            self._strategy.local_replicas,
+            stream.type.size,
+        )
         sources = 1 if stream.id in self._broadcast else replicas
         rows = io._read(stream, rounds * sources).reshape(rounds, sources, size).swapaxes(0, 1)
         if sources != replicas:
@@ -180,7 +194,9 @@ class Runner:
         return arrays
 
     def _leading(self, anchor: Anchor) -> tuple[int, ...]:
-        return anchor.leading(self._batches, self._strategy.micro_batches, self._strategy.replicas)
+        return anchor.leading(
+            self._batches, self._strategy.micro_batches, self._strategy.local_replicas
+        )
 
     def _step(self) -> int:
         return int(self._program.native.read_variable(_native.STEP_VARIABLE))

@@ -6,13 +6,11 @@ import operator
 import os
 from collections.abc import Sequence
 
-import numpy as np
-
 import benday
-from benday import _native
+from benday import _job, _native
 from benday._arrays import Array
 from benday._report import parse_report
-from popart import _dialect, _ir_json, _losses, _strategy
+from popart import _dialect, _executable, _external, _ir_json, _losses, _strategy
 from popart._data_flow import DataFlow
 from popart._devices import DeviceInfo
 from popart._enums import DeviceConnectionType, DeviceType, IrSerializationFormat
@@ -74,7 +72,7 @@ class Session:
         _strategy.check_options(options, training)
 
         self._name = name
-        self._flow = flow
+        self._flow = flow = copy.copy(flow)
         self._device = device
         self._options = options = dataclasses.replace(options)  # Assignment copies each field.
         self._constant = options.constantWeights and not training
@@ -89,6 +87,10 @@ class Session:
         self._prepared = False
         self._has_run = False
         self._weights_sent = False
+        if self._constant and self._program.variables:  # Programs need not send constant weights.
+            with translated():
+                self._host.to_device()
+            self._weights_sent = True
         _log.debug(f"'{name}' trains {len(self._program.trained)} tensors on {device}")
 
     @property
@@ -97,7 +99,7 @@ class Session:
 
     @property
     def replicationFactor(self) -> int:
-        return self._program.strategy.replicas
+        return self._program.strategy.local_replicas
 
     @property
     def accumulationFactor(self) -> int:
@@ -113,6 +115,16 @@ class Session:
         if loadEngine and self._device.connectionType == DeviceConnectionType.Always:
             self.loadEngineAndConnectStreams()
 
+    def compileAndExport(self, filename: str | os.PathLike[str]) -> None:
+        """Compiles, even for an offline device, and writes a file for loadExecutable."""
+        self.prepareDevice(loadEngine=False)
+        _executable.export(filename, self._description())
+
+    def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
+        """Refuses a file that another program wrote. The weights are the session's own."""
+        _executable.check(filename, self._description())
+        self.prepareDevice(loadEngine=False)
+
     def loadEngineAndConnectStreams(self) -> None:
         self._connect("loadEngineAndConnectStreams")
 
@@ -125,6 +137,13 @@ class Session:
             type = self._program.tensor_type(id)
         return TensorInfo(type.dtype, type.shape)
 
+    def getTensorIds(self) -> set[str]:
+        """Those that can be anchored."""
+        with self._lock, _strategy.in_popart_words(self._options):
+            return self._program.tensor_ids()
+
+    getAllTensorIds = getTensorIds
+
     def run(self, stepio: IStepIO, debugName: str = "") -> None:
         """Runs batchesPerStep batches. In training, each is one weight update."""
         _expect("stepio", stepio, IStepIO)
@@ -135,7 +154,7 @@ class Session:
                     "Must call weightsFromHost before run as the session has weights that have "
                     "not been copied to the device"
                 )
-            self._runner.run(stepio)
+            _job.together(self._program.ranks.job, lambda: self._runner.run(stepio))
             self._has_run = True
 
     def getCycleCount(self, id: str = "") -> int:
@@ -206,6 +225,25 @@ class Session:
                 self._host.from_device()
             self._host.save(fn)
 
+    def updateExternallySavedTensorLocations(
+        self, fromLocation: _external.FileName, toLocation: _external.FileName
+    ) -> None:
+        """Copies that file, so that the next modelToHost writes to the copy."""
+        with self._lock:
+            self._host.places = _external.relocated(self._host.places, fromLocation, toLocation)
+
+    @translated()
+    def broadcastWeights(self, rootRank: int = 0) -> None:
+        """Gives every process the weights and optimizer state of one. All must call it."""
+        if not 0 <= operator.index(rootRank) < self._program.ranks.count:
+            raise popart_exception(f"The job has no rank {rootRank}")
+        with self._lock:
+            if self._weights_sent:
+                self._host.from_device()
+            self._host.broadcast(rootRank)
+            if self._weights_sent:
+                self._host.to_device()
+
     def setRandomSeed(self, seedValue: int) -> None:
         if not 0 <= operator.index(seedValue) < 1 << 64:
             raise popart_exception(f"A seed must be from 0 to 2^64 - 1, not {seedValue}")
@@ -233,6 +271,15 @@ class Session:
     def _dump_ir(self, after: str = "") -> str:
         """The text of the IR after the named pass, by default the last."""
         return self._program.native.dump_ir(self._program.task, self._program.placeholders, after)
+
+    def _description(self) -> str:
+        """All that decides the program, but for the values of variables and the IPUs to spare."""
+        backend, settings = self._program.backend
+        anchors = sorted((anchor.id, repr(anchor.art)) for anchor in self._program.anchors)
+        device = backend, settings | {"ipus": 0}
+        return repr(
+            (device, self._flow.batchesPerStep(), anchors, self._program.strategy, self._dump_ir())
+        )
 
     def _report_progress(self, done: int) -> None:
         if self._options.compilationProgressLogger is not None:
@@ -307,8 +354,7 @@ class TrainingSession(Session):
         if optimizer is None or deviceInfo is None:
             raise TypeError("TrainingSession() needs an optimizer and a deviceInfo")
         _expect("optimizer", optimizer, Optimizer)
-        self._optimizer = copy.deepcopy(optimizer)
-        objective = Objective(loss, self._optimizer)
+        objective = Objective(loss, copy.deepcopy(optimizer))
         super().__init__(
             model, dataFlow, objective, deviceInfo, inputShapeInfo, patterns, userOptions, name
         )
@@ -316,17 +362,6 @@ class TrainingSession(Session):
     @translated()
     def updateOptimizerFromHost(self, optimizer: Optimizer) -> None:
         """Changes the values that are not constant, from the next run on. All state is kept."""
-        self._optimizer._check_replaceable_by(optimizer)
-        plan = optimizer._plan(self._program.trained)
-        values = {
-            _native.hyperparameter_name(index, name): value
-            for index, group in enumerate(plan.groups)
-            for name, value in group.values.items()
-            if name not in group.constants
-        }
-        if plan.loss_scale_changes:
-            values[_native.LOSS_SCALE_VARIABLE] = plan.loss_scale
         with self._lock:
-            self._program.native.write_variables(
-                {name: np.array(value, np.float64) for name, value in values.items()}
-            )
+            if self._program.hyperparameters:
+                self._program.hyperparameters.replace(copy.deepcopy(optimizer))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from benday._arrays import Array
+from popart import _quirks
 from popart._errors import popart_exception
 from popart._model import TensorType
 
@@ -72,6 +73,24 @@ def check_buffer(kind: str, stream: Stream, array: Array, *, exact: bool, writte
     narrows = not written and (given, wanted) == ("int64", "int32")
     if narrows and not np.array_equal(array, array.astype(wanted)):
         raise popart_exception(f"The {kind} tensor {stream.id} has values that int32 cannot hold")
+
+
+def _extended(stream: Stream, view: Array) -> Array:
+    """The elements from the start of `view` on, in the array that owns them."""
+    fault = (
+        f"Unexpected number of output elements for Tensor {stream.id}. Expected "
+        f"{stream.type.size}, but the callback gave a view of {view.size}"
+    )
+    if not _quirks.enabled():
+        raise popart_exception(f"{fault}. {_quirks.advice('writes past the end of such a view')}")
+    owner = view
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    start, wanted = view.ctypes.data - owner.ctypes.data, stream.type.size * view.itemsize
+    if not owner.flags.c_contiguous or start + wanted > owner.nbytes:
+        raise popart_exception(f"{fault}, and the array that owns it has no room for the rest")
+    whole: Array = owner.reshape(-1).view(np.uint8)[start : start + wanted].view(view.dtype)
+    return whole
 
 
 class IStepIO(abc.ABC):
@@ -191,6 +210,8 @@ class PyStepIOCallback(IStepIO):
         if given is None:
             raise popart_exception(f"The {kind} callback gave no array for tensor {stream.id}")
         array = _checked("PyStepIOCallback", stream.id, given)
+        if kind == "output" and array.size < stream.type.size and array.base is not None:
+            array = _extended(stream, array)
         check_buffer(kind, stream, array, exact=False, written=kind == "output")
         return array.reshape(-1)[: stream.type.size]
 

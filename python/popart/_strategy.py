@@ -25,10 +25,6 @@ from popart._settings import TensorLocation, TensorLocationSettings
 from popart._task import Placing, Recomputation, Storage, Strategy
 
 _REFUSED = (
-    "automaticLossScalingSettings.enabled",
-    "enableDistributedReplicatedGraphs",
-    "globalReplicationFactor",
-    "globalReplicaOffset",
     "customCodelets",
     "createImplicitPipeliningFwdOnlyProgram",
     "enableLoadAndOffloadRNGState",
@@ -60,7 +56,8 @@ def check_options(options: SessionOptions, training: bool) -> None:
             )
     for path, least in (
         ("accumulationFactor", int(options.enableGradientAccumulation)),
-        ("replicatedGraphCount", int(options.enableReplicatedGraphs)),
+        ("replicatedGraphCount", 1),
+        ("globalReplicationFactor", 1),
         ("executionPhaseSettings.phases", 0),
         ("executionPhaseSettings.stages", 1),
         ("batchSerializationSettings.factor", 0),
@@ -71,6 +68,8 @@ def check_options(options: SessionOptions, training: bool) -> None:
             )
     if options.enableGradientAccumulation and not training:
         raise popart_exception("Gradient Accumulation only available when training.")
+    if options.automaticLossScalingSettings.enabled and not training:
+        raise popart_exception("Automatic loss scaling is only available when training.")
     if options.accumulationFactor > 1 and not options.enableGradientAccumulation:
         raise popart_exception("enableGradientAccumulation is false, but accumulationFactor > 1.")
     if options.replicatedGraphCount > 1 and not options.enableReplicatedGraphs:
@@ -99,7 +98,7 @@ def _placement(
     options: SessionOptions, device: DeviceInfo, nodes: list[_model.Node]
 ) -> tuple[Placing, int]:
     """How nodes get their devices, and how many a replica has."""
-    mode, replicas = options.virtualGraphMode, options.getGlobalReplicationFactor()
+    mode, replicas = options.virtualGraphMode, options.replicatedGraphCount
     graphs = _model.marks(nodes, VIRTUAL_GRAPH)
     unlimited = device.type == DeviceType.Cpu
     available = 0 if unlimited else device.numIpus // replicas
@@ -186,6 +185,7 @@ def strategy_of(
         micro_batches=options.getAccumulationFactor(),
         steps=batches if pipeline and not options.enableGradientAccumulation else 1,
         replicas=options.getGlobalReplicationFactor(),
+        processes=options.getGlobalReplicationFactor() // options.replicatedGraphCount,
         placing=placing,
         devices=devices,
         pipeline=pipeline,
@@ -226,8 +226,9 @@ def _reworded(message: str, options: SessionOptions) -> str:
         )
     if found := re.search(r"'(.*)' has no gradient: it does not lead to the loss", message):
         return missing_anchor(reservedGradientPrefix() + found[1], found[0])
-    if found := re.search(r"the loss '(.*)' must be one float(.*)", message):
-        return f"The loss '{found[1]}' must be a scalar tensor of a float type{found[2]}"
+    if found := re.search(r"the loss '(.*)' must be one float, but it is (.*)", message):
+        wanted = "a scalar tensor" + ("" if "float" in found[2] else " of a float type")
+        return f"The loss '{found[1]}' is {found[2]}, but it must be {wanted}"
     return message
 
 

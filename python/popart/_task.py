@@ -22,6 +22,8 @@ class Strategy:
     micro_batches: int = 1
     steps: int = 1
     replicas: int = 1
+    processes: int = 1
+    weight_groups: dict[str, tuple[int, int]] = field(default_factory=dict)
     placing: Placing = "none"
     devices: int = 0
     pipeline: bool = False
@@ -44,8 +46,12 @@ class Strategy:
         return self.steps * self.micro_batches
 
     @property
+    def local_replicas(self) -> int:
+        return self.replicas // self.processes
+
+    @property
     def parts(self) -> int:
-        return self.rounds * self.replicas
+        return self.rounds * self.local_replicas
 
 
 @dataclass(frozen=True)
@@ -58,3 +64,5 @@ class Training:
     mean: bool = False
     watched: list[str] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)
+    tracked: list[str] = field(default_factory=list)
+    large_gradient: float = 0

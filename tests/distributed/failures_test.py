@@ -5,13 +5,13 @@ import re
 import signal
 import sys
 
-import jobs
 import numpy as np
 import pytest
 import subjects
 from subjects import assert_close, assert_same_bits, examples, make_trainer
 
 import benday
+import jobs
 
 # What rank 1 has of its own, and what the error has to name.
 DISAGREEMENTS = {

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 
-import jobs
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +14,7 @@ import subjects
 from subjects import assert_close, assert_same_bits, examples, make_trainer
 
 import benday
+import jobs
 
 DATA, HELD_OUT = examples(49), examples(18, seed=1)  # The last batches have 1 row and 2 rows.
 

@@ -2,12 +2,12 @@
 
 import signal
 
-import jobs
 import numpy as np
 import onnx
 import safetensors.numpy
 
 import benday
+import jobs
 
 # The loops take days if x is positive somewhere.
 MODEL = """<ir_version: 8, opset_import: ["": 17]> g (float[n, 2] x) => (float[n, 2] y)

@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 
-import jobs
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +11,7 @@ import subjects
 from subjects import assert_close, assert_same_bits, examples, make_trainer, normal, sentences
 
 import benday
+import jobs
 from benday.optim import SGD
 
 ROWS = [16, 1, 7, 3, 16]

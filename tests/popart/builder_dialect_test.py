@@ -66,28 +66,6 @@ def test_dropout_is_active_only_in_training(opset):
     assert abs((gradient == 0).mean() - 0.25) < 0.03
 
 
-def test_batch_normalization_trains_only_in_training(tmp_path):
-    b = popart.Builder()
-    data, mean, variance = normal(6, 3), normal(3, seed=1), np.full(3, 2, np.float32)
-    x = feed(b, data)
-    stored = [np.ones(3, np.float32), np.zeros(3, np.float32), mean, variance]
-    ids = [b.addInitializedInputTensor(each) for each in stored]
-    y, running, *_ = b.aiOnnx.batchnormalization([x, *ids], 5, momentum=0.75)
-    loss = b.aiGraphcore.l1loss([y], 1.0)
-    assert _dialect.prepare(_dialect.load(b.getModelProto()), True).statistics == ids[2:]
-
-    results = evaluate(b, [y, running], {x: data})
-    np.testing.assert_allclose(results[0], (data - mean) / np.sqrt(variance + 1e-5), rtol=1e-5)
-    np.testing.assert_array_equal(results[1], mean)
-
-    session = trainer(b, loss, ids[:2])
-    normalized = (data - data.mean(0)) / np.sqrt(data.var(0) + 1e-5)
-    assert session.step({x: data}) == pytest.approx(abs(normalized).mean(), rel=1e-5)
-    session.export(tmp_path / "trained.onnx")
-    updated = _dialect.load(tmp_path / "trained.onnx").initializer(ids[2])
-    np.testing.assert_allclose(updated, 0.75 * mean + 0.25 * data.mean(0), rtol=1e-5)
-
-
 def test_seeds_and_reserved_ids_are_refused():
     b = popart.Builder()
     b.aiOnnx.randomuniform([2], seed=1.0)

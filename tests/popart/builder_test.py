@@ -85,7 +85,7 @@ def test_model_is_valid_onnx_and_building_goes_on(tmp_path):
     again.addOutputTensor(z)
     assert (hidden, again.getTensorShape(z)) == ("MatMul:0/1", [2])
     assert again.getOutputTensorIds() == [y, z]
-    assert again.getValueTensorIds() == [hidden, "Constant:0"]
+    assert again.getValueTensorIds() == [y, hidden, "Constant:0", z]
     (result,) = onnxruntime.InferenceSession(again.getModelProto()).run([z], {x: data})
     np.testing.assert_allclose(result, expected.sum(1), rtol=1e-5)
 

@@ -93,7 +93,7 @@ def test_a_session_copies_its_options():
         ({"partialsTypeMatMuls": "double"}, "Bad partialsTypeMatMuls"),
         (
             {"automaticLossScalingSettings__enabled": True},
-            "The option automaticLossScalingSettings.enabled is not supported",
+            "Automatic loss scaling needs a lossScaling that is not constant",
         ),
         ({"customCodelets": ["a.gp"]}, "The option customCodelets is not supported"),
         ({"virtualGraphMode": Mode.Manual, "device": ipu_model(1)}, "The model needs 2 IPUs"),

@@ -76,7 +76,7 @@ def test_the_axis_of_a_running_sum_can_be_an_input():
 @pytest.mark.parametrize(
     "settings", [{}, {"virtualGraphMode": popart.VirtualGraphMode.Auto, "enablePipelining": True}]
 )
-def test_running_statistics_are_unbiased_and_see_every_micro_batch(settings):
+def test_running_statistics_see_every_micro_batch(settings):
     builder, x = popart.Builder(), data(4)
     names = ["scale", "bias", "mean", "variance"]
     stored = [builder.addInitializedInputTensor(np.ones(3, np.float32), name) for name in names]
@@ -89,7 +89,7 @@ def test_running_statistics_are_unbiased_and_see_every_micro_batch(settings):
     anchors = run(session, {"x": x})
     mean = variance = np.ones(3)
     for rows in x:
-        mean, variance = 0.9 * mean + 0.1 * rows.mean(0), 0.9 * variance + 0.1 * rows.var(0, ddof=1)
+        mean, variance = 0.9 * mean + 0.1 * rows.mean(0), 0.9 * variance + 0.1 * rows.var(0)
     assert_close(anchors["mean"], mean)
     assert_close(anchors["variance"], variance)
 

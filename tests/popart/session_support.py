@@ -75,6 +75,13 @@ def cpu():
     return popart.DeviceManager().createCpuDevice()
 
 
+def ipus(count=1):
+    return popart.DeviceManager().createIpuModelDevice({"numIPUs": count})
+
+
+on_each_device = pytest.mark.parametrize("device", [cpu, lambda: ipus(8)], ids=["cpu", "ipu"])
+
+
 def ready(session):
     session.prepareDevice()
     session.weightsFromHost()
@@ -101,6 +108,11 @@ def run(session, inputs):
     anchors = session.initAnchorArrays()
     session.run(popart.PyStepIO(inputs, anchors))
     return anchors
+
+
+def computed(builder, outputs, inputs=None, **settings):
+    anchors = run(ready(inference(builder.getModelProto(), outputs, **settings)), inputs or {})
+    return [anchors[id] for id in outputs]
 
 
 def host_weight(session, id="w"):

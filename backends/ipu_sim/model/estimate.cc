@@ -124,6 +124,7 @@ void AddMemory(const Program& program, const Residence& residence,
   tiled.fullest_tile_bytes =
       std::ranges::max(report.devices[fullest].tile_bytes);
   tiled.fits = tiled.fullest_tile_bytes <= device.tile_bytes;
+  tiled.verdict = "fits";
   if (!tiled.fits) report.notes = Advise(usages[fullest], report, program);
 
   const auto over = std::ranges::find(costs, true, &StepCost::over_budget);

@@ -40,7 +40,9 @@ absl::StatusOr<Tensor> ExternalData::Read(const std::string& location,
                                           int64_t offset,
                                           const TensorType& type) {
   const int64_t length = type.bytes();
-  ABSL_ASSIGN_OR_RETURN(const std::string path, Locate(location));
+  ABSL_ASSIGN_OR_RETURN(const std::string path, IsAtPlace(location)
+                                                    ? LocatePlace(location)
+                                                    : Locate(location));
   Tensor& tensor = known_[{path, offset, length, type.dtype}];
   if (tensor.has_data()) return tensor.Reshaped(type.shape);
 
@@ -59,6 +61,53 @@ absl::StatusOr<Tensor> ExternalData::Read(const std::string& location,
   ABSL_ASSIGN_OR_RETURN(tensor, Tensor::Zeros(type));
   ABSL_RETURN_IF_ERROR(file.Read(offset, length, tensor.mutable_data()));
   return tensor;
+}
+
+bool ExternalData::IsAtPlace(const std::string& location) const {
+  if (!options_.follows_popart || location.empty() ||
+      location.find('\0') != std::string::npos) {
+    return false;
+  }
+  if (!model_path_ || fs::path(location).is_absolute()) return true;
+  std::error_code error;
+  return fs::exists(location, error) &&
+         (prefers_working_directory_ ||
+          !fs::exists(FolderOf(*model_path_) / location, error));
+}
+
+absl::StatusOr<std::string> ExternalData::LocatePlace(
+    const std::string& location) {
+  std::error_code error;
+  const fs::path real = fs::canonical(location, error);
+  if (error) {
+    return Invalid("cannot open its external data '", location,
+                   "': ", error.message());
+  }
+  const auto is_it = [&](const std::string& known) {
+    return fs::equivalent(known, real, error);
+  };
+  if (!IsWithin(real, fs::current_path(error)) &&
+      !(model_path_ && IsWithin(real, FolderOf(*model_path_))) &&
+      std::ranges::none_of(options_.known_files, is_it)) {
+    far_files_.insert(real.string());
+  }
+  return real.string();
+}
+
+absl::Status ExternalData::CheckFilesAreOwn() const {
+  for (const std::string& path : far_files_) {
+    int64_t covered = 0;
+    for (const auto& [key, unused] : known_) {  // By path, and then by offset.
+      const auto& [file, offset, length, dtype] = key;
+      if (file == path && offset == covered) covered += length;
+    }
+    if (std::error_code error; covered != fs::file_size(path, error)) {
+      return Invalid("its external data '", path, "' holds more than its ",
+                     "tensors, and is neither in the model's folder nor in ",
+                     "the working directory; move it there if it is its own");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ExternalData::CheckRoomFor(int64_t bytes) {

@@ -64,8 +64,10 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
   };
   add(training.loss, kLossResult);
   add(training.part_weight, "benday/part_weight");
-  options.assign = !training.optimizer.empty();
+  options.assign |= !training.optimizer.empty();
   options.watched = training.watched;
+  options.watched.insert(options.watched.end(), training.tracked.begin(),
+                         training.tracked.end());
   options.differentiated = true;
   ABSL_ASSIGN_OR_RETURN(
       Imported imported,
@@ -129,6 +131,7 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
   const TensorMap& part = division.parts() > 1 ? cut : inputs;
   const ImportOptions options = {.outputs = task.outputs,
                                  .variables = &store.specs(),
+                                 .assign = task.assigns,
                                  .replicas = division.replicas,
                                  .run_stage = run_stage};
   ABSL_ASSIGN_OR_RETURN(Imported imported,

@@ -50,14 +50,17 @@ VariableLayouts LayoutsOf(const Program& program) {
     const VariableInfo* info = parameter.variable();
     if (info == nullptr) continue;
     layouts[parameter.name()] = {
-        .pieces = info->pieces > 1 ? program.local_replicas() : 1,
-        .streamed = parameter.type().space == MemorySpace::kStreaming};
+        .pieces =
+            info->pieces > 1 && !program.distributed ? program.replicas : 1,
+        .streamed = parameter.type().space == MemorySpace::kStreaming,
+        .lockstep_replicas =
+            program.processes > 1 ? program.local_replicas() : 0};
   }
   for (const Result& result : program.graph->results()) {
     if (!result.tied_to) continue;
     VariableLayout& layout = layouts[result.tied_to.name()];
     layout.written = true;
-    layout.copies = program.local_replicas() / layout.pieces;
+    layout.copies = layout.pieces > 1 ? 1 : program.local_replicas();
   }
   return layouts;
 }
@@ -128,6 +131,7 @@ absl::StatusOr<Tensor> VariableStore::Read(std::string_view name) {
 }
 
 void VariableStore::NoteWritten(Entry& entry) {
+  entry.differs = false;
   if (std::exchange(entry.copies, 1) > 1) ++generation_;
 }
 
@@ -150,18 +154,64 @@ absl::Status VariableStore::Write(std::string_view name, const Tensor& value) {
                        entry.buffer.Part(0, bytes));
 }
 
+absl::StatusOr<Tensor> VariableStore::ReadCopies(std::string_view name) {
+  ABSL_ASSIGN_OR_RETURN(const Tensor first, Read(name));
+  const Entry& entry = entries_.at(std::string(name));
+  TensorType type = first.type();
+  type.shape.insert(type.shape.begin(), entry.differs ? entry.copies : 1);
+  if (!entry.differs) return first.Reshaped(type.shape);
+  return memory_.Download(entry.Kept(), type);
+}
+
+absl::Status VariableStore::WriteCopies(std::string_view name,
+                                        const Tensor& copies) {
+  const auto found = specs_.find(name);
+  if (found == specs_.end()) return NoSuchVariable(name);
+  const auto& [key, spec] = *found;
+  TensorType type = spec.type;
+  type.shape.insert(type.shape.begin(),
+                    copies.shape().empty() ? 1 : copies.shape()[0]);
+  if (spec.info.kind == VariableKind::kFrozen || spec.info.pieces > 1 ||
+      copies.type() != type || type.shape[0] < 1 || !copies.has_data()) {
+    return Invalid("'", name, "' cannot take ", copies.type().ToString(),
+                   " as the copies of its replicas");
+  }
+  Entry& entry = entries_.at(key);
+  if (copies.bytes() > entry.buffer.bytes) {
+    ABSL_RETURN_IF_ERROR(Move({{key, copies.bytes()}}, entry.is_streaming));
+  }
+  entry.copies = static_cast<int>(type.shape[0]);
+  entry.differs = true;
+  ++generation_;
+  return memory_.Write(copies.data(), entry.Kept());
+}
+
+absl::Status VariableStore::GatherWritten(const VariableLayouts& layouts) {
+  ABSL_RETURN_IF_ERROR(ranks_->Agree("the end of a run"));
+  for (const auto& [name, layout] : layouts) {
+    const Entry& entry = entries_.at(name);
+    if (!layout.written || (layout.pieces == 1 && !entry.differs)) continue;
+    const int64_t bytes =
+        entry.differs ? entry.Kept().bytes : layout.Bytes(entry.type);
+    ABSL_RETURN_IF_ERROR(ranks_->Run({Exchange::Kind::kAllGather,
+                                      DType::kU8,
+                                      {{entry.buffer.start.get(), bytes}}}));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Buffer> VariableStore::Snapshot(const std::string& name) {
   const Entry& entry = entries_.at(name);
-  ABSL_ASSIGN_OR_RETURN(Buffer copy, memory_.Allocate(entry.type.bytes()));
-  ABSL_RETURN_IF_ERROR(memory_.Copy(entry.First(), copy));
+  ABSL_ASSIGN_OR_RETURN(Buffer copy, memory_.Allocate(entry.Kept().bytes));
+  ABSL_RETURN_IF_ERROR(memory_.Copy(entry.Kept(), copy));
   return copy;
 }
 
 absl::Status VariableStore::Revert(const std::string& name,
                                    const Buffer& snapshot) {
   Entry& entry = entries_.at(name);
-  NoteWritten(entry);
-  return memory_.Copy(snapshot, entry.First());
+  if (!entry.differs) NoteWritten(entry);
+  return memory_.Copy(snapshot, entry.Kept());
 }
 
 absl::Status VariableStore::SetPacked(const std::string& name, bool packed) {
@@ -186,7 +236,7 @@ absl::Status VariableStore::Stream(const std::set<std::string>& names) {
   for (const std::string& name : names) {
     ABSL_RETURN_IF_ERROR(SetPacked(name, false));
     const Entry& entry = entries_.at(name);
-    if (!entry.is_streaming) sizes[name] = entry.type.bytes();
+    if (!entry.is_streaming) sizes[name] = entry.Kept().bytes;
   }
   ABSL_RETURN_IF_ERROR(Move(sizes, /*to_streaming=*/true));
   for (const std::string& name : names) specs_.at(name).info.form = "";
@@ -228,7 +278,12 @@ absl::Status VariableStore::Arrange(const VariableLayouts& layouts) {
 
   for (const auto& [name, layout] : layouts) {
     Entry& entry = entries_.at(name);
-    if (!layout.written || layout.copies == entry.copies) continue;
+    if (entry.differs && (layout.pieces > 1 || layout.copies > entry.copies)) {
+      return Invalid("'", name, "' has ", entry.copies,
+                     " copies, which do not suit this task's replicas");
+    }
+    if (!layout.written || entry.differs || layout.copies == entry.copies)
+      continue;
     const int64_t bytes = entry.type.bytes();
     for (int copy = entry.copies; copy < layout.copies; ++copy) {
       ABSL_RETURN_IF_ERROR(
@@ -243,9 +298,15 @@ absl::Status VariableStore::Arrange(const VariableLayouts& layouts) {
 void* VariableStore::Address(const std::string& name,
                              const VariableLayout& layout, int replica) const {
   const Entry& entry = entries_.at(name);
-  const int places = layout.copies * layout.pieces;
+  if (layout.lockstep_replicas > 0) {
+    replica += ranks_->rank() * layout.lockstep_replicas;
+  }
+  const int places =
+      entry.differs ? entry.copies : layout.copies * layout.pieces;
+  const int64_t bytes =
+      layout.PieceSize(entry.type) * ByteWidth(entry.type.dtype);
   return static_cast<char*>(entry.buffer.start.get()) +
-         layout.Bytes(entry.type) / places * (replica % places);
+         (bytes * (replica % places));
 }
 
 absl::Status VariableStore::Move(const std::map<std::string, int64_t>& sizes,
@@ -253,7 +314,7 @@ absl::Status VariableStore::Move(const std::map<std::string, int64_t>& sizes,
   if (sizes.empty()) return absl::OkStatus();
   std::vector<Buffer> buffers;
   for (const auto& [name, bytes] : sizes) {
-    const Buffer first = entries_.at(name).First();
+    const Buffer first = entries_.at(name).Kept();
     if (to_streaming && bytes == first.bytes) {
       buffers.push_back(first);
       continue;
@@ -272,7 +333,7 @@ absl::Status VariableStore::Move(const std::map<std::string, int64_t>& sizes,
   for (auto buffer = buffers.begin(); const auto& [name, bytes] : sizes) {
     Entry& entry = entries_.at(name);
     entry.buffer = *buffer++;
-    entry.copies = 1;
+    if (!entry.differs) entry.copies = 1;
     entry.is_streaming = to_streaming;
   }
   ++generation_;

@@ -29,6 +29,7 @@ struct VariableLayout {
   int pieces = 1;  // Padded ones, end to end. Excludes copies.
   bool written = false;
   bool streamed = false;
+  int lockstep_replicas = 0;  // Of each process, with Program::processes.
 };
 
 // By the name of each variable among the program's parameters.
@@ -75,6 +76,14 @@ class VariableStore {
   absl::StatusOr<Tensor> Read(std::string_view name);
   absl::Status Write(std::string_view name, const Tensor& value);
 
+  // See Session.
+  absl::StatusOr<Tensor> ReadCopies(std::string_view name);
+  absl::Status WriteCopies(std::string_view name, const Tensor& copies);
+
+  // After a run of processes in lockstep: gives each the pieces and copies that
+  // the others have written, so that reading needs no exchange.
+  absl::Status GatherWritten(const VariableLayouts& layouts);
+
   // Of what this process has.
   absl::StatusOr<Buffer> Snapshot(const std::string& name);
   absl::Status Revert(const std::string& name, const Buffer& snapshot);
@@ -96,12 +105,16 @@ class VariableStore {
  private:
   struct Entry {
     Buffer First() const { return buffer.Part(0, type.bytes()); }
+    Buffer Kept() const {
+      return buffer.Part(0, type.bytes() * (differs ? copies : 1));
+    }
 
     TensorType type;
     Buffer buffer;   // May have room for several copies, or for padding.
     int copies = 1;  // How many are up to date.
     bool is_streaming = false;
     bool is_packed = false;
+    bool differs = false;  // Whether each of the copies has its own values.
   };
 
   // Gives each variable new memory of that size.
