@@ -17,6 +17,7 @@
 #include "backends/ipu_sim/numbers.h"
 #include "backends/ipu_sim/rounding.h"
 #include "backends/ipu_sim/settings.h"
+#include "core/ir/rewrite.h"
 #include "core/plugin/pipeline.h"
 
 namespace benday::ipu_sim {
@@ -161,6 +162,22 @@ absl::StatusOr<bool> AddSeed(Program& program, const PassContext& /*context*/) {
   return true;
 }
 
+// As a program for an IPU has it: each step gives halves, and the backward pass
+// reads the probabilities that the forward pass has left.
+absl::StatusOr<bool> WriteOutAttention(Program& program,
+                                       const PassContext& context) {
+  const auto narrow = [](Builder& b, const Node& node) {
+    if (node.attrs().Has("narrow")) return Value();
+    return b.Emit(op::kAttention, node.inputs(),
+                  Attributes(node.attrs()).Set("narrow", 1));
+  };
+  ABSL_RETURN_IF_ERROR(
+      Rewrite(context.registry, *program.graph, {{op::kAttention, narrow}})
+          .status());
+  return Decompose(context.registry, *program.graph,
+                   [](const Node& node) { return node.is(op::kAttention); });
+}
+
 void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, Create});
   registry.AddPass(
@@ -170,6 +187,13 @@ void AddAll(Registry& registry) {
        .backend = kBackend,
        .required = true,
        .summary = "Gives stochastic rounding the seed and the step"});
+  registry.AddPass(
+      {.name = "ipu_sim_attention",
+       .section = Section::kRecognize,
+       .after = {"recognize_attention?"},
+       .run = WriteOutAttention,
+       .backend = kBackend,
+       .summary = "Writes attention out, in the model's own type"});
   AddRoundingOps(registry);
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
-    "zero_masked_rows:int? trims:int? band:ints?";
+    "zero_masked_rows:int? trims:int? band:ints? narrow:int?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
@@ -105,9 +105,13 @@ class Formulas {
     return FillHidden(b_.Emit(op::kSoftmaxGrad, {p_, dp}), 0);
   }
 
+  // With the flag `narrow`, halves stay halves between the steps.
+  bool IsNarrow() const { return node_.attrs().GetBool("narrow"); }
+  Value Widen(Value x) const { return IsNarrow() ? x : b_.Widen(x); }
+
   // Each head gets a copy of the keys or values that it shares.
   Value Enter(Value x) const {
-    x = b_.MoveAxis(b_.Widen(x), 2, 1);
+    x = b_.MoveAxis(Widen(x), 2, 1);
     const int64_t heads = node_.input().dim(2);
     if (x.dim(1) == heads) return x;
     Shape shape = {x.dim(0), x.dim(1), 1, x.dim(2), x.dim(3)};
@@ -144,8 +148,11 @@ class Formulas {
   }
 
   Value Probabilities() const {
-    Value scores =
-        b_.Add(b_.Mul(b_.MatMul(q_, k_, false, true), scale_), b_.Widen(mask_));
+    // Scaling the queries first keeps a half from overflowing.
+    const Value product = IsNarrow()
+                              ? b_.MatMul(b_.Mul(q_, scale_), k_, false, true)
+                              : b_.Mul(b_.MatMul(q_, k_, false, true), scale_);
+    const Value scores = b_.Add(product, Widen(mask_));
     Value p = b_.Emit(op::kSoftmax, FillHidden(scores, kHidden));
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;
     return b_.Select(b_.Equal(p, p), p, 0);

@@ -77,7 +77,7 @@ def _figures(data: dict[str, Any]) -> list[tuple[str, str]]:
         fullest, capacity = data["fullest_tile_bytes"], data["tile_capacity_bytes"]
         rows += [
             ("cycles", f"{data['cycles']:,}, and {data['host_cycles']:,} for host transfers"),
-            ("fits", "yes" if data["fits"] else "no"),
+            ("fits", {"fits": "yes", "does not fit": "no"}.get(data["verdict"], data["verdict"])),
             ("fullest tile", f"{size(fullest)} of {size(capacity)} ({share(fullest, capacity)})"),
         ]
     if "pipeline_utilisation" in data:

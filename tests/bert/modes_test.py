@@ -259,4 +259,6 @@ def test_pretraining_on_sixteen_ipus_fits_and_is_near_the_published_rate(name):
     report = workload.profile()
     assert report.data["replicas"] * len(report.data["devices"]) == 16
     assert report.data["fits"]
-    assert workload.throughput(report) == pytest.approx(workload.published, rel=0.4)
+    assert workload.throughput(report) == pytest.approx(workload.published, rel=0.1)
+    products = [step["types"] for step in report.data["steps"] if step["op"] == "matmul"]
+    assert not any("f32" in types for types in products if types.count(",") > 6)

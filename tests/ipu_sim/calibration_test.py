@@ -81,7 +81,17 @@ def test_a_layer_has_three_products():
 def test_verdicts_on_mk1(point, fits, fullest):
     report = report_of(point, "mk1")
     assert report["fits"] == fits
-    assert report["fullest_tile_bytes"] == pytest.approx(fullest, rel=0.25)
+    assert report["fullest_tile_bytes"] == pytest.approx(fullest, rel=0.05)
+
+
+def test_the_verdict_has_a_margin_and_never_improves_with_size():
+    sizes = range(3584, 7000, 256)
+    reports = [infer("mk2", product, (n, n), (n, n), dtype="FLOAT") for n in sizes]
+    verdicts = [report["verdict"] for report in reports]
+    order = ["fits", "too close to tell", "does not fit"]
+    assert verdicts == sorted(verdicts, key=order.index)
+    assert set(verdicts) == set(order)
+    assert [report["fits"] for report in reports] == [each == "fits" for each in verdicts]
 
 
 @pytest.mark.parametrize(("rows", "cycles"), ROWS.items())

@@ -104,7 +104,7 @@ std::vector<std::string> Advise(const Usage& usage, const Report& report,
 }
 
 std::string ExplainOverflow(const Report& report, const Program& program) {
-  if (!report.tiled || report.tiled->fits) return "";
+  if (!report.tiled || !report.tiled->overflows()) return "";
   const int ipu = FullestIpu(report);
   const Report::Device& device = report.devices[ipu];
   std::string text = absl::StrCat(

@@ -19,6 +19,9 @@ namespace {
 using host::Report;
 using host::Residence;
 
+// Estimates of a fullest tile are this near to the published ones.
+constexpr double kMargin = 0.05;
+
 // The cycles for which a run waits for the host.
 struct HostWaits {
   double before = 0;
@@ -123,8 +126,11 @@ void AddMemory(const Program& program, const Residence& residence,
   Report::Tiled& tiled = *report.tiled;
   tiled.fullest_tile_bytes =
       std::ranges::max(report.devices[fullest].tile_bytes);
-  tiled.fits = tiled.fullest_tile_bytes <= device.tile_bytes;
-  tiled.verdict = "fits";
+  const double share =
+      static_cast<double>(tiled.fullest_tile_bytes) / device.tile_bytes;
+  tiled.fits = share <= 1 - kMargin;
+  tiled.verdict = share > 1 + kMargin ? "does not fit" : "too close to tell";
+  if (tiled.fits) tiled.verdict = "fits";
   if (!tiled.fits) report.notes = Advise(usages[fullest], report, program);
 
   const auto over = std::ranges::find(costs, true, &StepCost::over_budget);

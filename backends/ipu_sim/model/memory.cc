@@ -25,6 +25,9 @@ constexpr int64_t kStackBytes = 512;
 constexpr int64_t kKernelBytes = 64;
 constexpr int64_t kRoundBytes = 24;
 
+// A message takes a 4-byte instruction to send, and another to receive.
+constexpr int64_t kMessageBytes = 8;
+
 constexpr size_t kListedTensors = 100;
 
 // The host sends a whole input before the first step.
@@ -38,6 +41,7 @@ int64_t CodeBytesPerTile(const Residence& residence,
   std::set<const Node*> nodes;
   std::set<std::string_view> kernels;
   int64_t rounds = 0;
+  int64_t messages = 0;
   for (size_t i = 0; i < costs.size(); ++i) {
     const Residence::Step& step = residence.steps[i];
     if (step.device != ipu || !nodes.insert(step.node).second) continue;
@@ -45,8 +49,10 @@ int64_t CodeBytesPerTile(const Residence& residence,
     if (costs[i].cycles < kSyncCycles && step.region_ends.empty()) continue;
     kernels.insert(step.node->op());
     rounds += costs[i].rounds;
+    messages += costs[i].messages;
   }
-  return (kKernelBytes * std::ssize(kernels)) + (kRoundBytes * rounds);
+  return (kKernelBytes * std::ssize(kernels)) + (kRoundBytes * rounds) +
+         (kMessageBytes * messages);
 }
 
 class Mapper {
@@ -80,7 +86,11 @@ class Mapper {
       const Spread scratch = ScratchAt(step);
       for (const Mapped* m : starts[step]) Add(m->spread, m->first_tile, 1);
       Add(scratch, 0, 1);
+      const int64_t extra =
+          scratch.tiles > 0 ? costs_[step].fullest_extra_bytes : 0;
+      now_[0] += extra;
       Record(step, !starts[step].empty() || scratch.tiles > 0);
+      now_[0] -= extra;
       Add(scratch, 0, -1);
       for (const Mapped* m : ends[step]) Add(m->spread, m->first_tile, -1);
     }

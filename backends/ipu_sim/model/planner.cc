@@ -2,7 +2,8 @@
 // of both operands, puts one in the order in which the matrix unit loads it,
 // and streams the rows of the other through the unit. Tiles that share the
 // inner axis then add up their partial sums. A serial split repeats all that
-// for each slice of one axis.
+// for each slice of the inner axis or of the held one: PopLibs slices only
+// input and output channels.
 
 #include "backends/ipu_sim/model/planner.h"
 
@@ -70,8 +71,6 @@ class Planner {
     for (int64_t count = 2; count <= kMaxSerialSplits;
          count += CeilDiv(count, 4)) {
       if (IsWithinBudget(best_) && count * kLaunchCycles >= best_.cycles) break;
-      Search({.groups = count});
-      Search({.streamed = count});
       Search({.inner = count});
       Search({.held = count});
     }
@@ -88,14 +87,10 @@ class Planner {
       holds_left_ = holds_left;
       const int64_t streamed = holds_left ? product_.columns : product_.rows;
       const int64_t held = holds_left ? product_.rows : product_.columns;
-      if (serial.groups > product_.groups || serial.streamed > streamed ||
-          serial.inner > product_.inner || serial.held > held) {
-        continue;
-      }
+      if (serial.inner > product_.inner || serial.held > held) continue;
       SearchSlice(
-          {CeilDiv(product_.groups, serial.groups),
-           CeilDiv(streamed, serial.streamed),
-           CeilDiv(product_.inner, serial.inner), CeilDiv(held, serial.held)},
+          {product_.groups, streamed, CeilDiv(product_.inner, serial.inner),
+           CeilDiv(held, serial.held)},
           serial);
     }
   }
@@ -213,6 +208,15 @@ class Planner {
     const double reducing = (parts.inner > 1 ? 2 : 1) * partials;
     plan.scratch = {parts.volume(),
                     static_cast<int64_t>(std::max(computing, reducing))};
+    // Each part of a block comes from another of the tiles that read it.
+    plan.messages = parts.held + parts.streamed + parts.inner - 3;
+    if (serial.volume() > 1) {
+      const double operands =
+          static_cast<double>(slice.groups) * slice.inner *
+          (slice.held + (serial.inner > 1 ? slice.streamed : 0));
+      plan.slice_bytes = static_cast<int64_t>((operands + Sums(slice)) *
+                                              product_.width / tiles_);
+    }
     return plan;
   }
 

@@ -45,6 +45,11 @@ struct Plan {
   Spread scratch;
   int64_t rounds = 0;  // Of compute or exchange, in its code.
   int64_t serial_splits = 1;
+
+  // For one tile: its share of the slices that a serial split copies out and
+  // in, and the messages that it receives, which are as many as it sends.
+  int64_t slice_bytes = 0;
+  int64_t messages = 0;
 };
 
 // The fastest plan that needs at most `budget` bytes of scratch on a tile or,

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <iterator>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -50,6 +51,7 @@ class Coster {
 
   absl::StatusOr<StepCost> Cost(const Residence::Step& step) {
     const Node& node = *step.node;
+    ipu_ = step.device;
     if (!node.regions().empty()) return StepCost{};
     if (Touches(step, Residence::kHost)) return HostTransfer(step);
     if (Touches(step, Residence::kStreaming)) return StreamingTransfer(node);
@@ -166,12 +168,22 @@ class Coster {
     const Plan& plan = known->second;
     StepCost cost = {Kind::kCompute, plan.cycles, plan.scratch, plan.rounds,
                      plan.scratch.bytes_each > budget};
+    int64_t copies = 0;
     for (const int operand : {0, 1}) {
       if (operand == 0 ? left_in_place : right_in_place) continue;
       const int64_t bytes = ChipBytes(node.input(operand).type());
       cost.cycles += RearrangeCycles(SpreadOver(tiles_, bytes).bytes_each);
       cost.rounds += 2;
+      copies += SpreadOver(tiles_, bytes).bytes_each;
     }
+    if (planned_.emplace(ipu_, &plan).second) cost.messages = plan.messages;
+    if (plan.serial_splits == 1) return cost;
+    // Rearranged operands stay for as long as there are slices to send.
+    cost.scratch.bytes_each += copies + plan.slice_bytes;
+    // PopLibs slices no finer than it must, and its blocks are uneven. So any
+    // of the budget that this plan leaves over cannot be counted on.
+    cost.fullest_extra_bytes =
+        std::max<int64_t>(budget - plan.scratch.bytes_each, 0);
     return cost;
   }
 
@@ -186,6 +198,7 @@ class Coster {
     }
     ABSL_ASSIGN_OR_RETURN(const StepCost cost, CostDecomposition(node));
     alike.push_back({&node, cost});
+    alike.back().cost.messages = 0;
     return cost;
   }
 
@@ -217,8 +230,10 @@ class Coster {
         cost.cycles += product.cycles;
         cost.rounds += product.rounds;
         cost.over_budget |= product.over_budget;
-        cost.scratch = std::ranges::max(cost.scratch, product.scratch, {},
-                                        &Spread::bytes_each);
+        cost.messages += product.messages;
+        if (product.scratch.bytes_each <= cost.scratch.bytes_each) continue;
+        cost.scratch = product.scratch;
+        cost.fullest_extra_bytes = product.fullest_extra_bytes;
       } else {
         cost.cycles += PrimitiveCycles(*part, tiles_);
         ++cost.rounds;
@@ -235,6 +250,8 @@ class Coster {
   int64_t tiles_;
   std::vector<Layout> layouts_;
   std::map<std::pair<Product, int64_t>, Plan> plans_;  // With their budgets.
+  int ipu_ = 0;                                        // Of the step at hand.
+  std::set<std::pair<int, const Plan*>> planned_;      // By IPU.
   std::map<std::string, std::vector<Composite>> composites_;
 };
 

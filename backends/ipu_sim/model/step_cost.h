@@ -27,6 +27,11 @@ struct StepCost {
   int64_t rounds = 1;        // Of compute or exchange, in its code.
   bool over_budget = false;  // No plan meets the memory proportion.
 
+  // What a product's fullest tile holds beyond `scratch`, and its exchanges'
+  // messages on each tile, unless an earlier step has the same plan.
+  int64_t fullest_extra_bytes = 0;
+  int64_t messages = 0;
+
   // One of kRoleNames. In a region that calls share, it is that of the call.
   std::string_view role;
 };

@@ -10,7 +10,8 @@ from benday._report import basis, time_per_op
 from benday._units import duration, size
 
 _OPS_SHOWN = 12
-_TILED_KEYS = ("fits", "fullest_tile_bytes", "cycles")
+_DOUBTS = {"does not fit": ", and does not fit", "too close to tell": ", and may not fit"}
+_TILED_KEYS = ("fits", "verdict", "fullest_tile_bytes", "cycles")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +49,7 @@ def _row(device: str, data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    remark = basis(row) + ("" if row.get("fits", True) else ", and does not fit")
+    remark = basis(row) + _DOUBTS.get(row.get("verdict", ""), "")
     return [row["device"], duration(row["seconds"]), size(row["peak_bytes"]), remark]
 
 

@@ -27,7 +27,7 @@ function showVerdict(data) {
   verdict.hidden = false;
   verdict.classList.toggle("bad", !data.fits);
   verdict.append(
-    element("strong", {}, data.fits ? "It fits. " : "It does not fit. "),
+    element("strong", {}, `It ${data.verdict.replace("too close", "is too close")}. `),
     data.fits
       ? `${tile} has ${bytes(capacity - fullest)} to spare.`
       : `${tile} needs ${bytes(fullest)}, and has ${bytes(capacity)}.`,
