@@ -29,7 +29,7 @@ DISAGREEMENTS = {
     "weights": ({"model": subjects.mlp(seed=1)}, "the values of 'w1'"),
     "no_file": ({"model": "absent.onnx"}, "absent.onnx"),
     "bad_argument": ({"accumulate": "two"}, "accumulate"),
-    "bad_device": ({"device": "ipu_sim"}, "cannot take part in a distributed run"),
+    "bad_device": ({"device": "ipu_sim"}, "the device: it has ipu_sim"),
 }
 
 GOOD = examples(4)
