@@ -46,13 +46,14 @@ class Writer {
     Id x = Widened(Op("Gather", {table, ids_}), table);
     for (size_t i = 0; i < config_.windows.size() && status_.ok(); ++i) {
       const std::string layer = absl::StrCat("model.layers.", i);
-      x = Op(
-          "Add",
-          {x, Attention(i, layer + ".self_attn",
-                        Norm(layer + ".input_layernorm", x, config_.width))});
+      const auto part = [&](const char* name) {
+        return absl::StrCat(layer, ".", name);
+      };
       x = Op("Add",
-             {x, Mlp(layer + ".mlp", Norm(layer + ".post_attention_layernorm",
-                                          x, config_.width))});
+             {x, Attention(i, part("self_attn"),
+                           Norm(part("input_layernorm"), x, config_.width))});
+      x = Op("Add", {x, Mlp(part("mlp"), Norm(part("post_attention_layernorm"),
+                                              x, config_.width))});
     }
     x = Norm("model.norm", x, config_.width);
     const Id matrix =

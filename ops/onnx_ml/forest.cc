@@ -24,10 +24,9 @@ constexpr char kForest[] = "ml.forest";
 
 template <typename Record>
 Tensor AsTensor(const std::vector<Record>& records) {
-  constexpr int64_t kFields = sizeof(Record) / sizeof(int64_t);
-  Ints fields(records.size() * kFields);
-  if (!records.empty())
-    std::memcpy(fields.data(), records.data(), records.size() * sizeof(Record));
+  const size_t bytes = records.size() * sizeof(Record);
+  Ints fields(bytes / ByteWidth(DType::kI64));
+  if (!records.empty()) std::memcpy(fields.data(), records.data(), bytes);
   return Tensor::Of<int64_t>({std::ssize(fields)}, fields);
 }
 

@@ -14,7 +14,7 @@ namespace benday::onnx_ops::ml {
 
 struct Forest {
   // In the order of TreeEnsemble's modes.
-  enum Test : int64_t {
+  enum Test : uint8_t {
     kAtMost,
     kBelow,
     kAtLeast,
@@ -22,7 +22,7 @@ struct Forest {
     kEqual,
     kUnequal,
     kAmong
-  };  // NOLINT(*-enum-size)
+  };
 
   // A child is a fork's position, or the complement of a leaf's.
   struct Fork {

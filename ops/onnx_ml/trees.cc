@@ -149,9 +149,10 @@ Forest PositionalForest(OpBuilder b, const Node& node) {
                              ? static_cast<int64_t>(modes[i])
                              : -1;
     if (test != Forest::kAmong) AddValue(forest, splits[i]);
-    while (test == Forest::kAmong && member < members.size() &&
-           !std::isnan(members[member++])) {
-      AddValue(forest, members[member - 1]);
+    while (test == Forest::kAmong && member < members.size()) {
+      const double value = members[member++];
+      if (std::isnan(value)) break;
+      AddValue(forest, value);
     }
     forest.forks.push_back({test, features[i], trues[i], falses[i], nans[i],
                             first, std::ssize(forest.values)});

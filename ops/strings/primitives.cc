@@ -29,7 +29,7 @@ absl::StatusOr<Pattern> PatternOf(const Node& node) {
   RE2::Options options;
   options.set_log_errors(false);
   options.set_longest_match(node.attrs().GetBool("finds"));
-  const auto pattern =
+  auto pattern =
       std::make_shared<const RE2>(node.attrs().GetString("pattern"), options);
   if (pattern->ok()) return pattern;
   return Invalid("the pattern '", pattern->pattern(),
@@ -52,7 +52,7 @@ absl::StatusOr<Types> Infer(const Node& node) {
 
 // Gives `formula` the texts of the first and the last input.
 template <typename Formula>
-Kernel Map(const Node& node, Formula formula) {
+Kernel Map(const Node& node, const Formula& formula) {
   const int last = node.input_count() - 1;
   const auto map_of = [&](int input) {
     return host::Strided::Broadcast(node.input(input).shape(),

@@ -108,14 +108,13 @@ class Program:
         self.copied |= {id: self.copied[w] for id, w in self.weight_of.items() if w in self.copied}
         mean = options.accumulationAndReplicationReductionType == ReductionType.Mean
         scaler = self._loss_scaler(options, plan)
-        self.hyperparameters = objective and Hyperparameters(
-            self.native,
-            objective.optimizer,
-            self.trained,
-            strategy.micro_batches * strategy.replicas if mean else 1,
-            scaler,
-            self._largest_scale(objective.loss) if scaler else 0,
-        )
+        self.hyperparameters: Hyperparameters | None = None
+        if objective is not None:
+            divisor = strategy.micro_batches * strategy.replicas if mean else 1
+            most = self._largest_scale(objective.loss) if scaler else 0
+            self.hyperparameters = Hyperparameters(
+                self.native, objective.optimizer, self.trained, divisor, scaler, most
+            )
 
         self._watched: dict[str, None] = {}
         self._shown: dict[str, None] = {}

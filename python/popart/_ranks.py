@@ -54,4 +54,5 @@ class Ranks:
         return np.frombuffer(sent, array.dtype).reshape(array.shape).copy()
 
     def total(self, what: str, array: Array) -> Array:
-        return np.sum([self.of_rank(what, array, rank) for rank in range(self.count)], axis=0)
+        parts = np.stack([self.of_rank(what, array, rank) for rank in range(self.count)])
+        return np.asarray(parts.sum(axis=0))

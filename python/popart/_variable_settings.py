@@ -19,9 +19,10 @@ class VariableSettings:
         sharedVariableDomain: CommGroup | VariableRetrievalMode | None = None,
         retrievalMode: VariableRetrievalMode = VariableRetrievalMode.OnePerGroup,
     ) -> None:
-        if isinstance(sharedVariableDomain, VariableRetrievalMode):
-            sharedVariableDomain, retrievalMode = None, sharedVariableDomain
         group = CommGroup() if sharedVariableDomain is None else sharedVariableDomain
+        if isinstance(group, VariableRetrievalMode):
+            retrievalMode = group
+            group = CommGroup()
         if not isinstance(group, CommGroup) or not isinstance(retrievalMode, VariableRetrievalMode):
             raise TypeError("VariableSettings takes a CommGroup and a VariableRetrievalMode")
         self._type, self._size, self._mode = group.type, group.replicaGroupSize, retrievalMode

@@ -43,6 +43,7 @@ benday_binary(
     ],
 ) for script in [
     "language",
+    "language_memory",
     "peers",
     "sharing",
     "steps",

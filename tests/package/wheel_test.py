@@ -66,7 +66,7 @@ def test_neither_pytorch_nor_onnx_is_required(installed):
 
 def test_popart_runs(installed):
     installed.script("""
-import numpy, popart
+import numpy, popart, popdist.popart
 builder = popart.Builder()
 x = builder.addInputTensor(popart.TensorInfo("FLOAT", [2]))
 y = builder.aiOnnx.relu([x])

@@ -62,7 +62,7 @@ Value Decomposed(OpBuilder b, const Node& node) {
 }
 
 absl::StatusOr<Types> InferMul(const Node& node) {
-  ABSL_ASSIGN_OR_RETURN(const Types product, Infer(node));
+  ABSL_ASSIGN_OR_RETURN(Types product, Infer(node));
   if (node.input(kFirstTerm).type() != product[0] || !TakesFactor(node)) {
     return Invalid("takes sums of at most ", kMaxDepth,
                    " terms, and a factor of ", product[0].ToString());
