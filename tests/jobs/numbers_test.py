@@ -95,3 +95,12 @@ def test_numbers_as_spreadsheets_save_them(content):
 def test_faults_name_their_line(content, cause):
     Path("data.csv").write_text(content)
     assert cause in refusal("train", write_network(2, 2), "data.csv", "--out=a.onnx")
+
+
+def test_a_table_without_its_labels_can_be_run_but_not_measured():
+    succeed(
+        "train", write_network(13, 3), write_csv("wine.csv", HEADER, ROWS), *STILL, "--out=a.onnx"
+    )
+    bare = write_csv("bare.csv", HEADER[:-1], [row[:-1] for row in ROWS])
+    assert "no column of labels" in refusal("evaluate", "a.onnx", bare)
+    assert len(report("run", "a.onnx", bare)["predictions"]) == len(ROWS)

@@ -75,6 +75,8 @@ def _columns(
         named = [index for name in _LABELS for index in free if keys and keys[index] == name]
         last = free[-1:] if not predicting or len(free) == 1 or not names else []
         label = next(iter(named or (words if len(words) == 1 else last)), None)
+    if label is None and not predicting:
+        raise Error("it has no column of labels beside the model's numbers")
     chosen = chosen or [index for index in free if index != label]
     if len(numeric := [index for index in chosen if index not in words]) == wanted:
         chosen = numeric
