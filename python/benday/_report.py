@@ -1,11 +1,8 @@
 """Where the time and the memory of one run go."""
 
-import base64
-import hashlib
 import json
 import re
 from collections import defaultdict
-from importlib import resources
 from typing import Any
 
 from benday import _checks
@@ -94,6 +91,11 @@ def _figures(data: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _page(data: dict[str, Any]) -> str:
+    # These would cost every process that trains several MB.
+    import base64
+    import hashlib
+    from importlib import resources
+
     def read(name: str) -> str:
         return (resources.files("benday") / "_page" / name).read_text(encoding="utf-8")
 
