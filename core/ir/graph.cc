@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -81,7 +82,7 @@ int64_t Graph::HeldBytes(std::set<const void*>& counted) const {
       bytes += tensor.bytes();
     }
   }
-  for (const Node& node : nodes_) {
+  for (const Node& node : storage_->nodes) {
     for (const Region& region : node.regions()) {
       if (counted.insert(region.get()).second) {
         bytes += region->HeldBytes(counted);
@@ -93,7 +94,7 @@ int64_t Graph::HeldBytes(std::set<const void*>& counted) const {
 
 Value Graph::NewValue(ValueKind kind, TensorType type) {
   const int id = value_count();
-  return Value(&values_.emplace_back(Value::Data{
+  return Value(&storage_->values.emplace_back(Value::Data{
       .kind = kind, .type = std::move(type), .graph = this, .id = id}));
 }
 
@@ -140,7 +141,7 @@ Value Graph::AddConstant(const Tensor& tensor) {
   constexpr int64_t kCompareUpToBytes = 256;
   std::string key = tensor.type().ToString();
   if (!tensor.has_data()) {
-    absl::StrAppend(&key, "#", value_count());
+    absl::StrAppend(&key, "#", placeholder_count_++);
   } else if (tensor.bytes() <= kCompareUpToBytes) {
     key.append(static_cast<const char*>(tensor.data()), tensor.bytes());
   } else {
@@ -158,7 +159,7 @@ Node* Graph::AddNode(Node node, absl::Span<const TensorType> output_types,
                      Node* before) {
   node.id_ = node_count();
   had_regions_ |= !node.regions_.empty();
-  Node* added = &nodes_.emplace_back(std::move(node));
+  Node* added = &storage_->nodes.emplace_back(std::move(node));
   for (int i = 0; i < added->input_count(); ++i) {
     added->inputs_[i].data_->uses.push_back({added, i});
   }
@@ -194,7 +195,7 @@ void Graph::SetInput(Node* node, int index, Value value) {
 }
 
 void Graph::SetOrigin(Node* node, Origin origin) {
-  nodes_[node->id()].origin_ = std::move(origin);
+  storage_->nodes[node->id()].origin_ = std::move(origin);
 }
 
 void Graph::ReplaceAllUses(Value old_value, Value new_value) {
@@ -220,6 +221,7 @@ bool Graph::EraseIfUnused(Node* node) {
     }
     Unlink(candidate);
     candidate->erased_ = erased = true;
+    ++erased_count_;
     for (int i = 0; i < candidate->input_count(); ++i) {
       Value input = candidate->inputs_[i];
       DropUse(input, {candidate, i});
@@ -238,6 +240,51 @@ bool Graph::EraseUnused() {
 void Graph::Reorder(absl::Span<Node* const> order) {
   first_ = last_ = nullptr;
   for (Node* node : order) Link(node, nullptr);
+}
+
+void Graph::Compact() {
+  if (3 * erased_count_ <= node_count()) return;
+  const std::vector<Node*> order = nodes();
+  Values new_values(value_count());
+  std::vector<Node*> new_nodes(node_count());
+  const auto old = std::exchange(storage_, std::make_unique<Storage>());
+  const auto relocate = [&](Value& value) {
+    Value& moved = new_values[value.id()];
+    if (!moved) {
+      moved = Value(&storage_->values.emplace_back(std::move(*value.data_)));
+      moved.data_->id = value_count() - 1;
+    }
+    value = moved;
+  };
+
+  std::ranges::for_each(parameters_, relocate);
+  first_ = last_ = nullptr;
+  for (Node* node : order) {
+    Node*& moved = new_nodes[node->id()];
+    moved = &storage_->nodes.emplace_back(std::move(*node));
+    moved->id_ = node_count() - 1;
+    std::ranges::for_each(moved->inputs_, relocate);
+    for (Value& output : moved->outputs_) {
+      relocate(output);
+      output.data_->producer = moved;
+    }
+    Link(moved, nullptr);
+  }
+  for (Result& result : results_) {
+    relocate(result.value);
+    if (result.tied_to) relocate(result.tied_to);
+  }
+  for (Value::Data& value : storage_->values) {
+    for (Use& use : value.uses) {
+      if (use.user != nullptr) use.user = new_nodes[use.user->id()];
+    }
+  }
+  for (auto& [name, parameter] : parameters_by_name_) relocate(parameter);
+  std::erase_if(constants_, [&](const auto& entry) {
+    return !new_values[entry.second.id()];
+  });
+  for (auto& [key, constant] : constants_) relocate(constant);
+  erased_count_ = 0;
 }
 
 void Graph::Link(Node* node, Node* before) {

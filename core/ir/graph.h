@@ -46,7 +46,8 @@ struct Use {
 
 enum class ValueKind : uint8_t { kInput, kVariable, kConstant, kOutput };
 
-// A handle, valid as long as its graph. A null value stands for an absent
+// A handle, valid until its graph goes or is compacted, as it may be between
+// passes. A null value stands for an absent
 // optional input or for the result of a failed Builder call. It reads as an f32
 // scalar, so that a formula can run on to its end after an error.
 class Value {
@@ -252,8 +253,8 @@ class Graph {
   bool may_have_regions() const { return had_regions_; }
 
   // Bounds on id(), which erased values and nodes keep.
-  int value_count() const { return static_cast<int>(values_.size()); }
-  int node_count() const { return static_cast<int>(nodes_.size()); }
+  int value_count() const { return static_cast<int>(storage_->values.size()); }
+  int node_count() const { return static_cast<int>(storage_->nodes.size()); }
 
   // Roughly its memory, with its regions and all that has been erased. It skips
   // the regions and the elements whose addresses are in `counted`, and adds the
@@ -295,17 +296,27 @@ class Graph {
   // `order` must hold each node of the graph once.
   void Reorder(absl::Span<Node* const> order);
 
+  // Frees what has been erased, if that is a large share, and lays the rest out
+  // in its order. No Value, Node* or id from before stays valid.
+  void Compact();
+
  private:
+  // Passes mostly go in the order of creation, which this keeps in memory.
+  struct Storage {
+    std::pmr::monotonic_buffer_resource value_memory;
+    std::pmr::monotonic_buffer_resource node_memory;
+    std::pmr::deque<Value::Data> values{&value_memory};
+    std::pmr::deque<Node> nodes{&node_memory};
+  };
+
   Value NewValue(ValueKind kind, TensorType type);
   void Link(Node* node, Node* before);
   void Unlink(Node* node);
   static void DropUse(Value value, Use use);
 
-  // Passes mostly go in the order of creation, which this keeps in memory.
-  std::pmr::monotonic_buffer_resource value_memory_;
-  std::pmr::monotonic_buffer_resource node_memory_;
-  std::pmr::deque<Value::Data> values_{&value_memory_};
-  std::pmr::deque<Node> nodes_{&node_memory_};
+  std::unique_ptr<Storage> storage_ = std::make_unique<Storage>();
+  int erased_count_ = 0;
+  int placeholder_count_ = 0;
   bool had_regions_ = false;
   Node* first_ = nullptr;
   Node* last_ = nullptr;

@@ -143,6 +143,25 @@ TEST(BuilderTest, EvaluatesOnlyWhatConstantsDecide) {
   EXPECT_TRUE(FailsWith(b.status(), "a shape must be known at compile time"));
 }
 
+TEST(GraphTest, CompactingKeepsAllThatIsNotErased) {
+  const auto graph =
+      Parse(R"(graph(x: f32[2], unread: i64[], variable w: f32[2]) {
+    a = add(x, f32[]{7}) b = exp(a) c = neg(b)
+    y = mul(x, f32[]{2})
+    z = add(y, w)
+    return y as "y", z into w })");
+  graph->EraseUnused();
+  const std::string before = PrintGraph(*graph);
+  graph->Compact();
+  EXPECT_EQ(PrintGraph(*graph), before);
+  EXPECT_TRUE(IsOk(Verify(*graph)));
+  EXPECT_EQ(graph->node_count(), 2);
+  EXPECT_EQ(graph->value_count(), 6);
+  EXPECT_EQ(graph->FindParameter("w"), graph->results()[1].tied_to);
+  const Value two = graph->nodes()[0]->input(1);
+  EXPECT_EQ(graph->AddConstant(*two.constant()), two);
+}
+
 TEST(RewriteTest, ReportsRulesThatNeverSettle) {
   const RewriteRule again = {"neg", [](Builder& b, const Node& node) {
                                return b.Clone(node, node.inputs());

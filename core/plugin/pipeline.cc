@@ -59,6 +59,8 @@ absl::Status RunPipeline(Program& program, std::string_view backend_name,
         (options.needs == nullptr || options.needs(*pass))) {
       ABSL_ASSIGN_OR_RETURN(const bool changed, pass->run(program, context));
       if (changed) ABSL_RETURN_IF_ERROR(VerifyAfter(*pass, program));
+      // A plan goes by ids.
+      if (!program.plan) program.graph->Compact();
     }
     if (pass->name == options.stop_after) break;
   }
