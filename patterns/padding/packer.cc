@@ -57,10 +57,30 @@ bool KeepsRowsApart(const Node& node, int64_t rows) {
   });
 }
 
+Terms RowsOf(const Values& values, int64_t rows, const Needs& needs,
+             Probe& probe) {
+  Terms terms;
+  for (const Value value : values) {
+    const int axes = RowAxes(value.shape(), rows);
+    if (axes == 0) return {};
+    if (!needs[value.id()]) continue;
+    Shape view = value.shape();
+    std::fill(view.begin() + axes, view.end(), 1);
+    Elements needed = probe.Resize(*needs[value.id()], view);
+    if (needed.is_all()) return {};
+    terms.merge(needed.terms);
+  }
+  return terms;
+}
+
 class Packer {
  public:
   Packer(Builder& builder, const Needs& needs, Probe& probe)
-      : b_(builder), needs_(needs), probe_(probe) {}
+      : b_(builder), needs_(needs), probe_(probe) {
+    for (const Node* node : builder.graph().nodes()) {
+      if (node->is(op::kCrossEntropy)) logits_[node] = node->input();
+    }
+  }
 
   // The smallest set that an input is packed in, and that has all that the node
   // is needed for.
@@ -74,7 +94,10 @@ class Packer {
           !KeepsRowsApart(node, set->rows)) {
         continue;
       }
-      const Terms needed = NeededRows(node, set->rows, needs_, probe_);
+      // A cross entropy reads only the rows that have labels.
+      const Terms needed = RowsOf(
+          node.is(op::kCrossEntropy) ? Values(logits_[&node]) : node.outputs(),
+          set->rows, needs_, probe_);
       if (!needed.empty() && std::ranges::includes(set->terms, needed)) {
         best = set;
       }
@@ -92,6 +115,11 @@ class Packer {
           b_.Emit(op::kMoveRows, {packed, set.order[2], set.order[3]}),
           output.shape());
       if (!b_.ok()) return;
+      if (node.is(op::kCrossEntropy)) {
+        const Value losses = b_.Select(b_.Less(node.input(1), 0), 0, whole);
+        if (b_.ok()) b_.builder().graph().ReplaceAllUses(output, losses);
+        return;
+      }
       b_.builder().graph().ReplaceAllUses(output, whole);
       packed_[{whole.id(), &set}] = packed;
       homes_[whole.id()] = &set;
@@ -166,6 +194,8 @@ class Packer {
   OpBuilder b_;
   const Needs& needs_;
   Probe& probe_;
+  // As `needs_` knows them, from before they were replaced.
+  std::map<const Node*, Value> logits_;
   // By the ids of whole values: where they are computed, and their packed
   // forms.
   std::map<int, const RowSet*> homes_;
@@ -176,18 +206,7 @@ class Packer {
 
 Terms NeededRows(const Node& node, int64_t rows, const Needs& needs,
                  Probe& probe) {
-  Terms terms;
-  for (const Value output : node.outputs()) {
-    const int axes = RowAxes(output.shape(), rows);
-    if (axes == 0) return {};
-    if (!needs[output.id()]) continue;
-    Shape view = output.shape();
-    std::fill(view.begin() + axes, view.end(), 1);
-    Elements needed = probe.Resize(*needs[output.id()], view);
-    if (needed.is_all()) return {};
-    terms.merge(needed.terms);
-  }
-  return terms;
+  return RowsOf(node.outputs(), rows, needs, probe);
 }
 
 void PackRows(Builder& builder, const std::vector<RowSet>& sets,
