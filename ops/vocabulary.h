@@ -256,7 +256,9 @@ inline constexpr Key kCrossEntropyGrad = "cross_entropy_grad";
 // keys from i+L to i+U, the first for those before, and the third for the rest.
 // With `hides`, a -inf in it replaces the score, even a NaN, and stops its
 // gradient. With `zero_masked_rows`, a row whose softmax is NaN, as it is if
-// all scores are -inf, gives zeros. Heads are the inner axis, as the
+// all scores are -inf, gives zeros. With the flag `rounds`, each of its
+// products rounds both factors to bf16. With `narrow`, a decomposition on
+// halves keeps to halves between its steps. Heads are the inner axis, as the
 // projections leave them, so no transposes are needed around it.
 inline constexpr Key kAttention = "attention";
 inline constexpr Key kAttentionGrad = "attention_grad";

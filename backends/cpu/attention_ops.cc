@@ -126,13 +126,15 @@ TensorType KeptType(const Node& node) {
 
 void AddAttentionOps(Registry& registry) {
   for (const op::Key key : {kAttention, kAttentionGrad}) {
-    registry.AddOp({.key = std::string(key),
-                    .inputs = {3, 7},
-                    .attributes = "scale:float ratio:float? stream:int? "
-                                  "offset:int? zero_masked_rows:int? "
-                                  "hides:int? trims:int? keeps:int? band:ints?",
-                    .infer = Infer,
-                    .decompose = Decomposed});
+    registry.AddOp(
+        {.key = std::string(key),
+         .inputs = {3, 7},
+         .attributes =
+             "scale:float ratio:float? stream:int? "
+             "offset:int? zero_masked_rows:int? "
+             "hides:int? trims:int? keeps:int? band:ints? rounds:int?",
+         .infer = Infer,
+         .decompose = Decomposed});
   }
 }
 

@@ -75,6 +75,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
       host::AsksForReports(options), prefers_onednn);
 }
 
+bool HasMatrixUnits() { return Has(dnnl::cpu_isa::avx512_core_amx); }
+
 bool LeavesToOneDnn(const Backend& backend, DType dtype) {
   const auto* cpu = dynamic_cast<const CpuBackend*>(&backend);
   if (cpu == nullptr) return false;

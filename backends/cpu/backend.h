@@ -18,6 +18,9 @@ inline constexpr char kOneDnnVariant[] = "onednn";
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Registry& registry, const BackendOptions& options);
 
+// Whether the processor has AMX, and the process may use it.
+bool HasMatrixUnits();
+
 // Whether oneDNN is to multiply operands of this type on that backend.
 bool LeavesToOneDnn(const Backend& backend, DType dtype);
 

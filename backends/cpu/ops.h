@@ -10,6 +10,7 @@
 #include "core/base/dtype.h"
 #include "core/ir/graph.h"
 #include "core/ir/op.h"
+#include "ops/op_builder.h"
 #include "ops/vocabulary.h"
 
 namespace benday::cpu {
@@ -35,12 +36,18 @@ inline constexpr std::string_view kMatMulMul = "cpu.matmul_mul";
 // b is what that gives.
 inline constexpr std::string_view kCodedMatMul = "cpu.coded_matmul";
 
+// Those three and matmul_update take the flag `rounds`. They then round both
+// factors to bf16, or take them as that if their last axis is even.
+
 // onednn_matmul(a, b, term...) multiplies=0: likewise, for factors that are
 // both f32 or both bf16. onednn_conv(x, z) of="conv": that convolution or
 // gradient, with its attributes, for such operands. Their sums and results are
 // f32.
 inline constexpr std::string_view kOneDnnMatMul = "cpu.onednn_matmul";
 inline constexpr std::string_view kOneDnnConv = "cpu.onednn_conv";
+
+// paired_filter_grad: such a gradient of filters, from bf16, by our own kernel.
+inline constexpr std::string_view kPairedFilterGrad = "cpu.paired_filter_grad";
 
 // Which inputs of such a product are which terms. It lacks those that are 0.
 struct Terms {
@@ -64,10 +71,22 @@ absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
                                    const Attributes& attrs,
                                    const Values& terms);
 
+// Whether a product can take that input as a factor.
+inline bool IsFactor(const Node& product, int input) {
+  const Value x = product.input(input);
+  return x.dtype() == DType::kF32 ||
+         (x.dtype() == DType::kBF16 && product.attrs().GetBool("rounds") &&
+          x.rank() > 0 && x.dim(-1) % 2 == 0);
+}
+
+// In f32, the factor `x` as the product sees it.
+Value AsMultiplied(OpBuilder b, const Node& product, Value x);
+
 // Whether a product may become a matmul_mul.
 bool TakesFactor(const Node& product);
 
-// gelu_and_derivative(x) -> y, dy/dx, with gelu's attribute, for f32.
+// gelu_and_derivative(x) -> y, dy/dx, with gelu's attribute, for f32. With the
+// flag `narrows`, y is bf16.
 inline constexpr std::string_view kGeluAndDerivative =
     "cpu.gelu_and_derivative";
 

@@ -23,6 +23,7 @@ void AddAll(Registry& registry) {
   AddLateWidening(registry);
   AddMatMulFolding(registry);
   AddOneDnnProducts(registry);
+  AddRoundedProducts(registry);
   AddSumFolding(registry);
   AddUpdateFolding(registry);
   AddWeightPacking(registry);

@@ -15,7 +15,7 @@ namespace {
 
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
-    "zero_masked_rows:int? trims:int? band:ints? narrow:int?";
+    "zero_masked_rows:int? trims:int? band:ints? narrow:int? rounds:int?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
@@ -79,13 +79,17 @@ class Formulas {
         mask_(WholeMask()),
         p_(Probabilities()) {}
 
-  Value Output() const { return Leave(b_.MatMul(Drop(p_), v_)); }
+  Value Output() const { return Leave(Product(Drop(p_), v_)); }
 
   Values InputGradients(Value dy) const {
-    Value dproduct = b_.Mul(ScoreGradient(dy), scale_);
-    return {Leave(b_.MatMul(dproduct, k_)),
-            Leave(b_.MatMul(dproduct, q_, true, false)),
-            Leave(b_.MatMul(Drop(p_), Enter(dy), true, false))};
+    // Scaling first keeps a half from overflowing.
+    const Value ds =
+        IsNarrow() ? b_.Mul(ScoreGradient(dy), scale_) : ScoreGradient(dy);
+    const auto leave = [&](Value x) {
+      return Leave(IsNarrow() ? x : b_.Mul(x, scale_));
+    };
+    return {leave(Product(ds, k_)), leave(Product(ds, q_, true, false)),
+            Leave(Product(Drop(p_), Enter(dy), true, false))};
   }
 
   Value MaskGradient(Value dy) const {
@@ -101,11 +105,20 @@ class Formulas {
 
  private:
   Value ScoreGradient(Value dy) const {
-    Value dp = Drop(b_.MatMul(Enter(dy), v_, false, true));
+    Value dp = Drop(Product(Enter(dy), v_, false, true));
     return FillHidden(b_.Emit(op::kSoftmaxGrad, {p_, dp}), 0);
   }
 
-  // With the flag `narrow`, halves stay halves between the steps.
+  Value Product(Value x, Value z, bool transpose_x = false,
+                bool transpose_z = false) const {
+    const auto factor = [&](Value exact) {
+      return node_.attrs().GetBool("rounds")
+                 ? b_.Cast(b_.Cast(exact, DType::kBF16), exact.dtype())
+                 : exact;
+    };
+    return b_.MatMul(factor(x), factor(z), transpose_x, transpose_z);
+  }
+
   bool IsNarrow() const { return node_.attrs().GetBool("narrow"); }
   Value Widen(Value x) const { return IsNarrow() ? x : b_.Widen(x); }
 
@@ -150,8 +163,8 @@ class Formulas {
   Value Probabilities() const {
     // Scaling the queries first keeps a half from overflowing.
     const Value product = IsNarrow()
-                              ? b_.MatMul(b_.Mul(q_, scale_), k_, false, true)
-                              : b_.Mul(b_.MatMul(q_, k_, false, true), scale_);
+                              ? Product(b_.Mul(q_, scale_), k_, false, true)
+                              : b_.Mul(Product(q_, k_, false, true), scale_);
     const Value scores = b_.Add(product, Widen(mask_));
     Value p = b_.Emit(op::kSoftmax, FillHidden(scores, kHidden));
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;

@@ -5,6 +5,7 @@
 #include "core/plugin/plugin.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <string>
 
 #include "ops/convolution/window.h"
@@ -51,26 +52,40 @@ Value Rounded(OpBuilder b, Value x) {
   return b.Cast(x, DType::kBF16);
 }
 
+void RoundFactors(OpBuilder b, Node& product) {
+  for (const int input : {0, 1}) {
+    const Value wide = b.Widen(Rounded(b, product.input(input)));
+    if (b.ok()) b.builder().graph().SetInput(&product, input, wide);
+  }
+}
+
+void RoundWithin(OpBuilder b, Node& attention) {
+  const Values outputs =
+      b.EmitAll(attention.op(), attention.inputs(),
+                Attributes(attention.attrs()).Set("rounds", 1));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    b.builder().graph().ReplaceAllUses(attention.outputs()[i], outputs[i]);
+  }
+}
+
 // Not inside loops, which would round their weights again at every turn.
 absl::StatusOr<bool> RoundOperands(Program& program,
                                    const PassContext& context) {
   if (!context.options.Get<Precision>().RoundsOn(context.backend)) return false;
   Graph& graph = *program.graph;
   Builder builder(context.registry, graph);
-  const OpBuilder b = builder;
   bool changed = false;
   for (Node* node : graph.nodes()) {
-    if (node->output().dtype() != DType::kF32 || !SumsEnough(*node) ||
-        !IsOfLayer(*node)) {
+    const bool attends =
+        node->is(op::kAttention) || node->is(op::kAttentionGrad);
+    if (node->output().dtype() != DType::kF32 ||
+        !(attends || (SumsEnough(*node) && IsOfLayer(*node)))) {
       continue;
     }
     builder.InsertBefore(node);
     builder.set_origin(node->origin());
-    for (const int input : {0, 1}) {
-      const Value wide = b.Widen(Rounded(b, node->input(input)));
-      ABSL_RETURN_IF_ERROR(builder.status());
-      graph.SetInput(node, input, wide);
-    }
+    (attends ? RoundWithin : RoundFactors)(builder, *node);
+    ABSL_RETURN_IF_ERROR(builder.status());
     changed = true;
   }
   if (changed) graph.EraseUnused();

@@ -37,9 +37,9 @@ Value ScaleAtLowRank(OpBuilder b, const Node& mul) {
       up->input().size() * kLeastWidening > up->output().size()) {
     return {};
   }
-  return b.Emit(op::kMatMul,
-                {b.Mul(up->input(), scaling->factor), up->input(1)},
-                up->attrs());
+  const Value scaled = b.Mul(up->input(), scaling->factor);
+  b.builder().set_origin(up->origin());
+  return b.Emit(op::kMatMul, {scaled, up->input(1)}, up->attrs());
 }
 
 }  // namespace benday::recognize

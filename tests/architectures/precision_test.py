@@ -74,6 +74,23 @@ def test_a_layer_sums_rounded_operands_in_float32(device):
     )
 
 
+def test_both_products_of_a_low_rank_branch_are_rounded():
+    class Branched(torch.nn.Sequential):
+        def forward(self, x):
+            return self[0](x) + self[2](self[1](x)) * 2
+
+    network = Branched(
+        *(torch.nn.Linear(*sizes, False) for sizes in [(64, 96), (64, 16), (16, 96)])
+    )
+    inputs = {"x": torch.randn(20, 64).bfloat16().float()}
+    runner = benday.Runner(exporters.torchscript(network, inputs), precision="bfloat16")
+    x = inputs["x"].double()
+    base, down, up = (layer.weight.detach().bfloat16().double() for layer in network)
+    expected = x @ base.T + (x @ down.T).bfloat16().double() @ up.T * 2
+    actual = runner.run({"x": inputs["x"].numpy()})["output"]
+    assert np.median(np.abs(actual - expected.numpy())) < 1e-6
+
+
 def test_resuming_is_exact(tmp_path):
     batch = exported("bert")[3]
     first, second = (trainer_of("bert", precision="bfloat16") for _ in range(2))

@@ -83,7 +83,10 @@ class Patcher {
         for (from += left; left > 0;) {
           const int64_t size = std::min(left, panel_columns_ - filled);
           if (size == kLineFloats) {
-            CopyAlongLine(source, start, end - begin, WholeLine(),
+            CopyAlongLine(source, start, end - begin, Lines<1>(),
+                          panel + filled);
+          } else if (size == 2 * kLineFloats) {
+            CopyAlongLine(source, start, end - begin, Lines<2>(),
                           panel + filled);
           } else {
             CopyAlongLine(source, start, end - begin, size, panel + filled);
@@ -102,7 +105,8 @@ class Patcher {
   }
 
  private:
-  using WholeLine = std::integral_constant<int64_t, kLineFloats>;
+  template <int64_t kCount>
+  using Lines = std::integral_constant<int64_t, kCount * kLineFloats>;
 
   // `size` elements for each of `windows` neighbours, the first from `start` in
   // a line of the image.
@@ -133,19 +137,22 @@ class Patcher {
 class FilterGradient {
  public:
   FilterGradient(const Node& node, int threads)
-      : filters_(node.output().dim(0)),
-        channels_(node.output().dim(1)),
-        columns_(node.output().size() / filters_),
+      : per_float_(node.input().dtype() == DType::kBF16 ? 2 : 1),
+        factors_(per_float_ > 1 ? Factors::kRounded : Factors::kExact),
+        filters_(node.input(1).dim(-1)),
+        channels_(node.input(0).dim(-1)),
+        columns_(ElementCount(ConvShapesOf(node).w) / filters_),
         windows_(node.input(1).size() / filters_),
-        image_size_(node.input(0).size()),
+        image_size_(node.input(0).size() / per_float_),
         // Few filters leave room in the L2 cache for the pixels too.
-        depth_(std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
+        depth_(per_float_ * std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
         shares_(Shares(threads)),
         products_(shares_, GemmCycles(filters_, windows_ / shares_, columns_),
                   threads),
         gemm_(filters_, depth_, columns_, /*transposed_a=*/true,
-              shares_ == 1 ? threads : 1),
-        patcher_(*WindowOf(node), channels_, gemm_.panel_columns()),
+              shares_ == 1 ? threads : 1, factors_),
+        patcher_(*WindowOf(node), channels_ / per_float_,
+                 gemm_.panel_columns() / per_float_),
         rows_(filters_, static_cast<double>(shares_ * columns_), threads),
         sums_(layout_.Add<float>(filters_ * columns_, shares_)),
         gemm_scratch_(
@@ -182,9 +189,30 @@ class FilterGradient {
     return Stretch(x, at(begin), at(end));
   }
 
+  // As Patcher::Copy(), for bf16. The patcher takes two channels for one float.
+  void Pair(const float* x, int64_t first, int64_t rows, int64_t column,
+            int64_t columns, float* panels) const {
+    constexpr int64_t kRowsAtOnce = 112;
+    constexpr int64_t kWidestPanel = 64;
+    alignas(kAlignment) std::array<float, kRowsAtOnce * kWidestPanel / 2> tile;
+    const int64_t lanes = routines_.panel_columns;
+    for (int64_t row = 0; row < rows; row += kRowsAtOnce) {
+      const int64_t depth = std::min(kRowsAtOnce, rows - row);
+      for (int64_t at = 0; at < columns; at += lanes) {
+        const int64_t count = std::min(lanes, columns - at);
+        patcher_.Copy(x, first + row, depth, (column + at) / 2, count / 2,
+                      tile.data());
+        routines_.pack_b(
+            {.data = tile.data(), .stride = lanes / 2, .paired = true}, depth,
+            count, panels + at * routines_.Steps(rows) + row / 2 * lanes);
+      }
+    }
+  }
+
   void Sum(const KernelArgs& args, int part, int64_t share) const {
     const auto* x = args.in<float>(0);
     const auto* dy = args.in<float>(1);
+    const int64_t stride = filters_ / per_float_;
     const int64_t begin = windows_ * share / shares_;
     const int64_t end = windows_ * (share + 1) / shares_;
     const int64_t depth = CeilDiv(end - begin, CeilDiv(end - begin, depth_));
@@ -192,6 +220,8 @@ class FilterGradient {
     for (int64_t first = begin; first < end; first += depth) {
       const int64_t rows = std::min(depth, end - first);
       const auto copy = [&](int64_t column, int64_t columns, float* panels) {
+        if (per_float_ > 1)
+          return Pair(x, first, rows, column, columns, panels);
         patcher_.Copy(x, first, rows, column, columns, panels);
       };
       const PanelSource patches = copy;
@@ -200,14 +230,14 @@ class FilterGradient {
       gemm_.Run({.m = filters_,
                  .k = rows,
                  .n = columns_,
-                 .a = {dy + first * filters_, filters_, true},
+                 .a = {dy + first * stride, stride, true, per_float_ > 1},
                  .c = sums,
                  .c_stride = columns_,
                  .addend = {first > begin ? sums : nullptr, columns_}},
                 gemm_scratch_.In(args.scratch, part),
                 {.source = &patches,
                  .later = {NewPixels(x, next, next_end),
-                           Stretch(dy, next * filters_, next_end * filters_)}});
+                           Stretch(dy, next * stride, next_end * stride)}});
     }
   }
 
@@ -220,17 +250,19 @@ class FilterGradient {
       for (int64_t i = 0; i < columns_; ++i) total[i] += sums[i];
     }
     const int64_t taps = columns_ / channels_;
-    transpose_(total, channels_, taps, channels_,
-               args.out<float>() + filter * columns_, taps);
+    routines_.transpose(total, channels_, taps, channels_,
+                        args.out<float>() + filter * columns_, taps);
   }
 
-  decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
+  int64_t per_float_;  // The operands' elements in the room of a float.
+  Factors factors_;
+  GemmRoutines routines_ = GetGemmRoutines(factors_);
   int64_t filters_;
   int64_t channels_;
   int64_t columns_;
-  int64_t windows_;  // Of all images.
-  int64_t image_size_;
-  int64_t depth_;  // The most windows in one product.
+  int64_t windows_;     // Of all images.
+  int64_t image_size_;  // In floats.
+  int64_t depth_;       // The most windows in one product.
   int64_t shares_;
   Split products_;
   Gemm gemm_;
@@ -242,6 +274,12 @@ class FilterGradient {
 };
 
 }  // namespace
+
+bool SuitsPairedFilterGradient(const Node& node) {
+  return node.is(op::kConvFilterGrad) && HasChannelsLast(node) &&
+         node.attrs().GetInt("groups") == 1 && node.input(0).dim(-1) % 2 == 0 &&
+         node.input(1).dim(-1) % 2 == 0 && MultipliesPairs();
+}
 
 Kernel PrepareFilterGradient(const Node& node, const KernelContext& context) {
   return KernelOf<FilterGradient>(node, context);

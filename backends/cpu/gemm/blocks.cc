@@ -33,9 +33,21 @@ bool IsCompact(const Matrix& matrix, int64_t depth) {
   return matrix.stride * depth <= kCacheFloats;
 }
 
-// An odd number of lines, so that a group's strips use different cache sets.
-int64_t StripStride(int64_t depth) {
-  return (CeilDiv(depth * kStripRows + 2, kLineFloats) | 1) * kLineFloats;
+// An odd number of lines, so that a group's strips or rows use different cache
+// sets.
+int64_t StripStride(int64_t steps, bool transposed) {
+  const auto spread = [](int64_t floats) {
+    return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats;
+  };
+  return transposed ? spread(steps * kStripRows + 2)
+                    : kStripRows * spread(steps);
+}
+
+bool PacksA(const Product& product, Factors factors) {
+  const Matrix& a = product.a;
+  return factors == Factors::kRounded
+             ? a.transposed || !a.paired
+             : a.transposed && !IsCompact(a, product.k);
 }
 
 }  // namespace
@@ -77,13 +89,15 @@ Blocking::Blocking(int64_t m, int64_t k, int64_t n, int threads,
 }
 
 int64_t BlockMultiplier::ScratchSize(int64_t m, int64_t k, int64_t n,
-                                     bool transposed_a, bool has_epilogue) {
+                                     bool packs_a, bool has_epilogue) {
   const int64_t depth = std::min(k, kMaxDepth);
   const int64_t width = RoundUp(std::min(n, kMaxWidth), kWidestPanel);
   const int64_t strips = std::min(CeilDiv(m, kStripRows), kMaxBandStrips);
+  const int64_t strip_stride =
+      std::max(StripStride(depth, true), StripStride(depth, false));
   return std::min(depth * width, std::max(BlockSize(), depth * kWidestPanel)) +
          (has_epilogue ? kGroupRows * width : 0) +
-         (transposed_a ? strips * StripStride(depth) : 0);
+         (packs_a ? strips * strip_stride : 0);
 }
 
 BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
@@ -94,20 +108,21 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       product_(product),
       blocking_(blocking),
       hooks_(hooks),
-      packs_a_(product.a.transposed && !IsCompact(product.a, product.k)),
+      steps_(routines.Steps(product.k)),
+      packs_a_(PacksA(product, routines.factors)),
       packs_b_(hooks.source != nullptr || hooks.stored != nullptr ||
-               product.b.transposed ||
+               routines.factors == Factors::kRounded || product.b.transposed ||
                product.n % routines.panel_columns != 0 ||
                product.m > 8 * kStripRows || !IsCompact(product.b, product.k)),
       prefetches_((product.m + product.n) * product.k + product.m * product.n >
                   2 * BlockSize()),
-      strip_stride_(StripStride(product.k)),
+      strip_stride_(StripStride(steps_, product.a.transposed)),
       b_panels_(scratch),
-      epilogue_rows_(b_panels_ + blocking.width * product.k),
+      epilogue_rows_(b_panels_ + blocking.width * steps_),
       a_strips_(epilogue_rows_ +
                 (hooks.epilogue != nullptr ? blocking.width * kGroupRows : 0)),
       panels_(b_panels_),
-      panel_depth_(product.k) {}
+      panel_depth_(steps_) {}
 
 void BlockMultiplier::Compute(int64_t begin, int64_t end) {
   std::optional<SubnormalsAreZero> scope;
@@ -171,12 +186,14 @@ MatrixBlock BlockMultiplier::StoredBlock(int64_t block) const {
 }
 
 void BlockMultiplier::FetchStored(int64_t block) {
-  panels_ = hooks_.stored->PanelsOf(StoredBlock(block));
-  panel_depth_ = hooks_.stored->k();
-  if (panels_ != nullptr) return;
-  hooks_.stored->Pack(StoredBlock(block), b_panels_);
+  if (routines_.factors == Factors::kExact) {
+    panels_ = hooks_.stored->PanelsOf(StoredBlock(block));
+    panel_depth_ = hooks_.stored->k();
+    if (panels_ != nullptr) return;
+  }
+  hooks_.stored->Pack(routines_, StoredBlock(block), b_panels_);
   panels_ = b_panels_;
-  panel_depth_ = product_.k;
+  panel_depth_ = steps_;
 }
 
 void BlockMultiplier::PackGroup(int64_t group) {
@@ -228,7 +245,7 @@ void BlockMultiplier::ComputeStrips(int64_t begin, int64_t end) {
     for (;; column += slice) {
       const int64_t left = part_.n - column;
       routines_.pack_b(part_.b.From(0, column), part_.k, std::min(left, slice),
-                       b_panels_ + column * part_.k);
+                       b_panels_ + column * steps_);
       if (left <= slice) break;
       Prefetches prefetches;
       prefetches.claims = true;
@@ -265,11 +282,14 @@ void BlockMultiplier::Multiply(int64_t begin, int64_t end, int64_t first_column,
                                int64_t columns, Prefetches& prefetches) {
   Product rows = part_.From(begin * kStripRows, first_column);
   rows.m = std::min(rows.m, (end - begin) * kStripRows);
+  rows.k = steps_;
   rows.n = columns;
   Spacing spacing = {kStripRows * (rows.a.transposed ? 1 : rows.a.stride),
                      routines_.panel_columns};
   if (packs_a_) {
-    rows.a = {a_strips_ + begin * strip_stride_, kStripRows, true};
+    rows.a = {a_strips_ + begin * strip_stride_,
+              rows.a.transposed ? kStripRows : strip_stride_ / kStripRows,
+              rows.a.transposed};
     spacing.strips = strip_stride_;
   }
   if (packs_b_) {
@@ -282,7 +302,7 @@ void BlockMultiplier::Multiply(int64_t begin, int64_t end, int64_t first_column,
 
   const int64_t row = (band_ * blocking_.strips + begin) * kStripRows;
   const int64_t column = block_ * blocking_.width + first_column;
-  if (packs_a_ && packs_b_ && rows.m >= kStripRows &&
+  if (packs_a_ && rows.a.transposed && packs_b_ && rows.m >= kStripRows &&
       rows.n % routines_.panel_columns == 0) {
     return hooks_.epilogue->multiply(row, column, rows, spacing, prefetches);
   }

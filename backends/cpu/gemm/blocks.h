@@ -18,7 +18,7 @@
 
 namespace benday::cpu {
 
-// Longer sums take several passes over c.
+// In steps. Longer sums take several passes over c.
 inline constexpr int64_t kMaxDepth = 1024;
 
 // Takes each finished piece of a product while it is in cache, in place of c.
@@ -36,13 +36,13 @@ struct Epilogue {
   std::array<Matrix, 3> written;  // What it writes at the same positions.
 };
 
-// Writes some columns of b as panels of [k, panel_columns], so that b need not
-// exist.
+// Writes some columns of b as panels of [steps, panel_columns], so that b need
+// not exist.
 using PanelSource =
     absl::FunctionRef<void(int64_t column, int64_t columns, float* panels)>;
 
-// What a caller may add to a product. Its k is at most kMaxDepth if it has a
-// source.
+// What a caller may add to a product. It has at most kMaxDepth steps if it has
+// a source.
 struct ProductHooks {
   const PanelSource* source = nullptr;
   const Epilogue* epilogue = nullptr;
@@ -59,7 +59,7 @@ int64_t BlockSize();
 
 // An item of work is one strip of one block, in the order band, block, strip.
 struct Blocking {
-  // `k` is at most kMaxDepth.
+  // `k` counts steps, and is at most kMaxDepth.
   Blocking(int64_t m, int64_t k, int64_t n, int threads, int64_t panel_columns);
 
   int64_t items() const { return bands * blocks * strips; }
@@ -72,8 +72,8 @@ struct Blocking {
 
 class BlockMultiplier {
  public:
-  // In floats, for any product up to these sizes.
-  static int64_t ScratchSize(int64_t m, int64_t k, int64_t n, bool transposed_a,
+  // In floats, for any product up to these sizes. `k` counts steps.
+  static int64_t ScratchSize(int64_t m, int64_t k, int64_t n, bool packs_a,
                              bool has_epilogue);
 
   // All must outlive it.
@@ -104,6 +104,7 @@ class BlockMultiplier {
   const Product& product_;
   const Blocking& blocking_;
   const ProductHooks& hooks_;
+  int64_t steps_;
   bool packs_a_;
   bool packs_b_;
   bool prefetches_;

@@ -68,10 +68,11 @@ void CodedWeight::ReadColumn(int64_t column, int64_t term, int64_t depth,
 }
 
 // A tile has long runs of the stored rows, and stays in the L1 cache.
-void CodedWeight::Pack(const MatrixBlock& block, float* panels) const {
+void CodedWeight::Pack(const GemmRoutines& routines, const MatrixBlock& block,
+                       float* panels) const {
   constexpr int64_t kTileFloats = 16 * kLongestRun;
   std::array<float, kTileFloats> tile;
-  const int64_t lanes = gemm_.panel_columns;
+  const int64_t lanes = routines.panel_columns;
   const int64_t most_columns = transposed_ ? lanes : kLongestRun;
   const int64_t most_terms = std::min(kTileFloats / most_columns, kLongestRun);
   for (int64_t column = 0; column < block.columns; column += most_columns) {
@@ -88,8 +89,9 @@ void CodedWeight::Pack(const MatrixBlock& block, float* panels) const {
               tile.data(), wide.stride);
       }
       for (int64_t at = 0; at < columns; at += lanes) {
-        gemm_.pack_b(wide.From(0, at), depth, std::min(lanes, columns - at),
-                     panels + ((column + at) * block.depth) + (term * lanes));
+        routines.pack_b(wide.From(0, at), depth, std::min(lanes, columns - at),
+                        panels + ((column + at) * routines.Steps(block.depth)) +
+                            (routines.Steps(term) * lanes));
       }
     }
   }

@@ -34,7 +34,8 @@ class CodedWeight final : public StoredMatrix {
   bool has_whole_columns() const override { return transposed_; }
   void ReadColumn(int64_t column, int64_t term, int64_t depth,
                   float* to) const override;
-  void Pack(const MatrixBlock& block, float* panels) const override;
+  void Pack(const GemmRoutines& routines, const MatrixBlock& block,
+            float* panels) const override;
   Area Shares(const MatrixBlock& block, int64_t begin, int64_t end,
               int64_t count) const override;
 
@@ -46,7 +47,6 @@ class CodedWeight final : public StoredMatrix {
   void ReadParameters(int64_t block_row, int64_t block, int64_t count,
                       float* zeros, float* scales) const;
 
-  GemmRoutines gemm_ = GetGemmRoutines();
   CodeRoutines routines_ = GetCodeRoutines();
   LaneRoutines lanes_ = GetLaneRoutines();
   const CodedMatrix* matrix_;

@@ -4,6 +4,7 @@
 #define BENDAY_BACKENDS_CPU_GEMM_FLOAT_MATRIX_H_
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "backends/cpu/gemm/stored_matrix.h"
@@ -29,7 +30,8 @@ class FloatMatrix final : public StoredMatrix {
                   float* to) const override {
     widen_(dtype_, Address(term, column), to, depth);
   }
-  void Pack(const MatrixBlock& block, float* panels) const override;
+  void Pack(const GemmRoutines& routines, const MatrixBlock& block,
+            float* panels) const override;
   Area Shares(const MatrixBlock& block, int64_t begin, int64_t end,
               int64_t count) const override;
 
@@ -39,10 +41,14 @@ class FloatMatrix final : public StoredMatrix {
   // The elements from one stored row to the next, around that place.
   int64_t Stride(int64_t term, int64_t column) const;
 
-  // For part of one panel that has a single stride.
-  void PackTile(const MatrixBlock& tile, float* to) const;
+  // Of a block that has a single stride, if pack_b can read it as it lies.
+  std::optional<Matrix> AsOperand(const MatrixBlock& block) const;
 
-  GemmRoutines routines_ = GetGemmRoutines();
+  // For such a block, or for part of one panel that has a single stride.
+  void PackTile(const GemmRoutines& routines, const MatrixBlock& tile,
+                float* to) const;
+
+  int64_t panel_columns_ = GetGemmRoutines().panel_columns;
   decltype(LaneRoutines::widen) widen_ = GetLaneRoutines().widen;
   const void* data_ = nullptr;
   int64_t k_;

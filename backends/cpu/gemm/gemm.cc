@@ -61,11 +61,13 @@ bool CanHaveEpilogue(int64_t m, int64_t k, int64_t n) {
 }
 
 Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
-           bool has_epilogue)
-    : routines_(GetGemmRoutines()),
+           Factors factors, bool has_epilogue)
+    : routines_(GetGemmRoutines(factors)),
       threads_(IsWorthThreads(GemmCycles(m, k, n), threads) ? threads : 1),
       part_scratch_size_(RoundUp(
-          BlockMultiplier::ScratchSize(m, k, n, transposed_a, has_epilogue),
+          BlockMultiplier::ScratchSize(
+              m, routines_.Steps(k), n,
+              transposed_a || factors == Factors::kRounded, has_epilogue),
           kAlignment / sizeof(float))) {}
 
 // The terms of a weight's gradient are rows of both factors. Few long rows are
@@ -74,13 +76,19 @@ int64_t Gemm::PassDepth(const Product& product) const {
   constexpr int64_t kShallowest = 256;
   constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
   const int64_t size = std::max<int64_t>(product.m * product.n, 1);
-  if (!product.a.transposed || size > kLargestCachedResult) return kMaxDepth;
-  return std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
+  const int64_t per_step = routines_.has_pairs ? 2 : 1;
+  if (!product.a.transposed || size > kLargestCachedResult)
+    return per_step * kMaxDepth;
+  return per_step *
+         std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
                     kShallowest, kMaxDepth);
 }
 
 void Gemm::Run(const Product& product, float* scratch,
                const ProductHooks& hooks) const {
+  if (routines_.factors == Factors::kRounded) {
+    return RunPasses(product, scratch, hooks);
+  }
   if (hooks.source == nullptr && hooks.epilogue == nullptr &&
       hooks.stored == nullptr && OneDnnWins(product)) {
     return RunOneDnn(product, scratch);
@@ -169,7 +177,8 @@ void Gemm::RunPasses(const Product& product, float* scratch,
 void Gemm::RunPass(const Product& pass, float* scratch,
                    const ProductHooks& hooks) const {
   if (pass.m == 0 || pass.n == 0) return;
-  const Blocking blocking(pass.m, pass.k, pass.n, threads_, panel_columns());
+  const Blocking blocking(pass.m, routines_.Steps(pass.k), pass.n, threads_,
+                          panel_columns());
   const auto multiplier = [&](int part) {
     return BlockMultiplier(routines_, pass, blocking, hooks,
                            scratch + part * part_scratch_size_);

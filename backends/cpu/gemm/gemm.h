@@ -22,7 +22,7 @@ bool CanHaveEpilogue(int64_t m, int64_t k, int64_t n);
 class Gemm {
  public:
   Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
-       bool has_epilogue = false);
+       Factors factors = Factors::kExact, bool has_epilogue = false);
 
   // In floats.
   int64_t scratch_size() const { return part_scratch_size_ * threads_; }

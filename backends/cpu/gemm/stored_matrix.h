@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/simd/matrix.h"
+#include "backends/cpu/simd/gemm.h"
 
 namespace benday::cpu {
 
@@ -34,8 +34,9 @@ class StoredMatrix {
   virtual void ReadColumn(int64_t column, int64_t term, int64_t depth,
                           float* to) const = 0;
 
-  // As GemmRoutines::pack_b.
-  virtual void Pack(const MatrixBlock& block, float* panels) const = 0;
+  // As their pack_b.
+  virtual void Pack(const GemmRoutines& routines, const MatrixBlock& block,
+                    float* panels) const = 0;
 
   // Some of `count` equal shares of the block's memory, for prefetching.
   virtual Area Shares(const MatrixBlock& block, int64_t begin, int64_t end,

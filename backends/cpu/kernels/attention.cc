@@ -11,6 +11,7 @@
 #include "backends/cpu/attention_ops.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/attention_mask.h"
+#include "backends/cpu/kernels/factors.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/rows.h"
@@ -115,7 +116,7 @@ class Attention {
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         trims_(node.attrs().GetBool(op::kTrims)),
         gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
-              /*threads=*/1),
+              /*threads=*/1, FactorsOf(node)),
         split_(SplitTasks(threads)),
         gemm_scratch_(layout_.Add<float>(gemm_.scratch_size(), split_.parts())),
         probabilities_(

@@ -406,6 +406,71 @@ Cases ProductUpdates() {
   return cases;
 }
 
+// The passes fold these casts in where the processor can multiply pairs.
+Cases RoundedProducts() {
+  const std::vector<Ints> sizes = {
+      {1, 1, 1},      {2, 2, 2},     {7, 5, 19},      {1, 300, 130},
+      {32, 64, 128},  {53, 517, 70}, {140, 142, 290}, {1040, 130, 10},
+      {50, 2230, 66}, {110, 701, 75}};
+  const std::string rounding = R"(an = cast(a) to="bf16" x = cast(an) to="f32"
+      bn = cast(b) to="bf16" z = cast(bn) to="f32" )";
+  Cases cases;
+  for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    const bool ta = (variant & 1) != 0;
+    const bool tb = (variant & 2) != 0;
+    // What a step computes reaches the product narrow, and an input wide.
+    const char* from = (variant & 4) != 0
+                           ? "a = neg(i) b = neg(j) "
+                           : "a = reshape(i) shape=A b = reshape(j) shape=B ";
+    Expand(
+        cases,
+        absl::StrReplaceAll(
+            GraphOf("i: f32A, j: f32B, row: f32[$2], w: f32[$0,$2]",
+                    absl::StrFormat(
+                        R"(%s %s p = matmul(x, z) transpose_a=%d transpose_b=%d
+          y = add(p, row)
+          u = cpu.matmul_update(a, b, w, f32[]{1}, f32[]{0}, f32[]{0.5}) update="sgd_update" transpose_a=%d transpose_b=%d rounds=1)",
+                        from, rounding, ta, tb, ta, tb),
+                    "y, u"),
+            {{"A", ta ? "[$1,$0]" : "[$0,$1]"},
+             {"B", tb ? "[$2,$1]" : "[$1,$2]"}}),
+        sizes);
+  }
+  Expand(cases,
+         GraphOf("i: f32[3,$0,$1], b: f32[3,$1,$2]",
+                 "a = neg(i) " + rounding + "y = matmul(x, z)"),
+         {{7, 5, 19}, {70, 66, 68}});
+  // The batch, channels, filters, the side of an image, the stride, and the
+  // result's side.
+  Expand(
+      cases,
+      GraphOf(
+          "a: f32[$0,$1,$3,$3], b: f32[$0,$2,$5,$5]",
+          rounding +
+              "y = conv_filter_grad(x, z) strides=[$4,$4] dilations=[1,1] "
+              "pads_before=[1,1] pads_after=[1,1] groups=1 shape=[$2,$1,3,3]"),
+      {{1, 2, 2, 3, 1, 3},
+       {2, 3, 8, 9, 2, 5},
+       {3, 32, 6, 7, 1, 7},
+       {3, 22, 70, 23, 2, 12},
+       {5, 64, 16, 25, 1, 25}});
+  return cases;
+}
+
+// A probability that differs in its last bit may round the other way.
+Cases RoundedAttention() {
+  Cases cases;
+  Expand(cases,
+         GraphOf(
+             "q: f32[2,$0,4,$2], k: f32[2,$1,2,$2], v: f32[2,$1,2,$3], dy: "
+             "f32[2,$0,4,$3], m: f32[2,1,1,$1]",
+             R"(y = attention(q, k, v, m, i64[]{3}) scale=0.4 ratio=0.2 rounds=1
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, dy) scale=0.4 ratio=0.2 rounds=1)",
+             "y, dq, dk, dv"),
+         {{1, 1, 1, 1}, {13, 21, 5, 9}, {101, 401, 16, 32}});
+  return cases;
+}
+
 // No result is read by a sum, where a last bit that differs would grow.
 Cases Halves(const char* type) {
   Cases cases;
@@ -442,6 +507,9 @@ Cases Halves(const char* type) {
                 "w1, w2, m2, w3, m3, v3, u4, m4, v4, w5, v5, m5"),
         matrices);
   }
+  add(GraphOf("x: f32[$0,$1]", R"(y, d = cpu.gelu_and_derivative(x) narrows=1)",
+              "y, d"),
+      type == std::string("bf16") ? matrices : std::vector<Ints>());
   add(GraphOf("q: half[2,$0,3,8], k: half[2,$1,3,8], m: half[2,1,1,$1]",
               R"(y = attention(q, k, k, m, i64[]{3}) scale=0.4 ratio=0.2
         dq, dk, dv = attention_grad(q, k, k, m, i64[]{3}, q) scale=0.4 ratio=0.2)",
@@ -551,17 +619,25 @@ TEST(CpuKernelsTest, Winograd) { ExpectMatches(Winograd(), 5e-5); }
 TEST(CpuKernelsTest, Updates) { ExpectMatches(Updates(), 5e-6); }
 TEST(CpuKernelsTest, ProductUpdates) { ExpectMatches(ProductUpdates(), 5e-5); }
 
+TEST(CpuKernelsTest, RoundedProducts) {
+  ExpectMatches(RoundedProducts(), 5e-5);
+}
+TEST(CpuKernelsTest, RoundedAttention) {
+  ExpectMatches(RoundedAttention(), 0x1p-7);
+}
+
 // To one unit in the last place.
 TEST(CpuKernelsTest, F16) { ExpectMatches(Halves("f16"), 0x1p-10); }
 TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
-  // The passes make the first three from the cases above, the next two in
+  // The passes make the first four from the cases above, the next two in
   // weight_packing_test.cc, and oneDNN's in precision_test.py.
   std::set<std::string> covered = {
-      "cpu/cpu.fused",       "cpu/cpu.matmul_add", "cpu/cpu.coded_matmul",
-      "cpu/cpu.packed_conv", "cpu/cpu.unpack",     "cpu/cpu.onednn_matmul",
-      "cpu/cpu.onednn_conv"};
+      "cpu/cpu.fused",         "cpu/cpu.matmul_add",
+      "cpu/cpu.coded_matmul",  "cpu/cpu.paired_filter_grad",
+      "cpu/cpu.packed_conv",   "cpu/cpu.unpack",
+      "cpu/cpu.onednn_matmul", "cpu/cpu.onednn_conv"};
   for (const std::string& text : AllCases()) {
     const auto graph = Parse(text);
     for (const Node* node : graph->nodes()) {

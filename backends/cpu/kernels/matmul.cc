@@ -8,6 +8,7 @@
 #include "backends/cpu/gemm/coded_weight.h"
 #include "backends/cpu/gemm/float_matrix.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels/factors.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/threads.h"
@@ -54,7 +55,7 @@ Split SplitBatches(const host::MatMulGeometry& g, int threads) {
 }
 
 struct Operands {
-  const float* a;
+  const void* a;
   const void* const* b;  // With its scales and zeros, if it is coded.
   float* c;
   const float* bias = nullptr;
@@ -66,9 +67,11 @@ class BatchedGemm {
  public:
   BatchedGemm(const Node& node, int threads, host::ScratchLayout& layout)
       : g_(GeometryOf(node)),
+        a_(node, 0),
+        b_(node, 1),
         split_(SplitBatches(g_, threads)),
         gemm_(g_.m, g_.k, g_.n, g_.transpose_a,
-              split_.parts() == 1 ? threads : 1),
+              split_.parts() == 1 ? threads : 1, FactorsOf(node)),
         scratch_(layout.Add<float>(gemm_.scratch_size(), split_.parts())) {
     if (node.is(kCodedMatMul)) {
       codes_ =
@@ -96,24 +99,23 @@ class BatchedGemm {
 
  private:
   Product ProductAt(const Operands& x, int64_t batch) const {
-    return {
-        .m = g_.m,
-        .k = g_.k,
-        .n = g_.n,
-        .a = {x.a + g_.a_matrix.OffsetOf(batch) * g_.m * g_.k,
-              g_.transpose_a ? g_.m : g_.k, g_.transpose_a},
-        .b = {floats_ || coded_ ? nullptr
-                                : static_cast<const float*>(*x.b) +
-                                      g_.b_matrix.OffsetOf(batch) * g_.k * g_.n,
-              g_.transpose_b ? g_.k : g_.n, g_.transpose_b},
-        .c = x.c + batch * g_.m * g_.n,
-        .c_stride = g_.n,
-        .bias = x.bias,
-        .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
-        .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
+    return {.m = g_.m,
+            .k = g_.k,
+            .n = g_.n,
+            .a = a_.At(x.a, g_.a_matrix.OffsetOf(batch) * g_.m * g_.k),
+            .b = floats_ || coded_
+                     ? Matrix()
+                     : b_.At(*x.b, g_.b_matrix.OffsetOf(batch) * g_.k * g_.n),
+            .c = x.c + batch * g_.m * g_.n,
+            .c_stride = g_.n,
+            .bias = x.bias,
+            .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
+            .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
   }
 
   host::MatMulGeometry g_;
+  FactorLayout a_;
+  FactorLayout b_;
   Split split_;
   Gemm gemm_;
   host::ScratchArray<float> scratch_;
@@ -131,7 +133,7 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
       return i > 0 ? args.in<float>(i) : nullptr;
     };
     gemm.Run(
-        {args.in<float>(0), &args.inputs[1], args.out<float>(),
+        {args.inputs[0], &args.inputs[1], args.out<float>(),
          if_given(terms.bias), if_given(terms.addend), if_given(terms.factor)},
         args.scratch);
     return absl::OkStatus();
@@ -165,9 +167,9 @@ Kernel PrepareDequantize(const Node& node, const KernelContext& context) {
 
 void AddMatMulKernels(Registry& registry) {
   AddWideningKernel(registry, op::kMatMul, Prepare, IsF32);
-  AddKernel(registry, kMatMulAdd, Prepare);
-  AddKernel(registry, kMatMulMul, Prepare);
-  AddKernel(registry, kCodedMatMul, Prepare);
+  AddKernel(registry, kMatMulAdd, Prepare, CanMultiply);
+  AddKernel(registry, kMatMulMul, Prepare, CanMultiply);
+  AddKernel(registry, kCodedMatMul, Prepare, CanMultiply);
   AddKernel(registry, op::kDequantize, PrepareDequantize);
 }
 

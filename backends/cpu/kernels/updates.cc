@@ -8,10 +8,11 @@
 #include <atomic>
 #include <cstdint>
 #include <limits>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels/factors.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/lanewise.h"
@@ -24,8 +25,9 @@
 namespace benday::cpu {
 namespace {
 
-UpdateRoutine RoutineFor(std::string_view key) {
-  const UpdateRoutines routines = GetUpdateRoutines();
+UpdateRoutine RoutineFor(const Node& node) {
+  const std::string key = node.attrs().GetString("update", node.op());
+  const UpdateRoutines routines = GetUpdateRoutines(FactorsOf(node));
   if (key == op::kSgdUpdate) return routines.sgd;
   if (key == op::kMomentumUpdate) return routines.momentum;
   if (key == op::kMomentumAheadUpdate) return routines.momentum_ahead;
@@ -58,7 +60,7 @@ void WriteVerdict(const KernelArgs& args, int tensors, bool unsound) {
 class Update {
  public:
   Update(const Node& node, int threads)
-      : routine_(RoutineFor(node.attrs().GetString("update", node.op()))),
+      : routine_(RoutineFor(node)),
         tensors_(node.output_count() - (IsWatched(node) ? 1 : 0)),
         gradient_is_scalar_(node.input(1).size() != node.output().size()),
         split_(node.output().size(), 0.4 * tensors_, threads) {
@@ -127,14 +129,15 @@ class Update {
 class ProductUpdate {
  public:
   ProductUpdate(const Node& node, int threads)
-      : routine_(RoutineFor(node.attrs().GetString("update"))),
+      : routine_(RoutineFor(node)),
         tensors_(node.output_count() - (IsWatched(node) ? 1 : 0)),
-        transpose_a_(node.attrs().GetBool("transpose_a")),
-        transpose_b_(node.attrs().GetBool("transpose_b")),
-        m_(node.input(0).dim(transpose_a_ ? 1 : 0)),
-        k_(node.input(0).dim(transpose_a_ ? 0 : 1)),
-        n_(node.input(1).dim(transpose_b_ ? 0 : 1)),
-        gemm_(m_, k_, n_, transpose_a_, threads, /*has_epilogue=*/true),
+        a_(node, 0),
+        b_(node, 1),
+        m_(node.input(0).dim(a_.transposed() ? 1 : 0)),
+        k_(node.input(0).dim(a_.transposed() ? 0 : 1)),
+        n_(node.input(1).dim(b_.transposed() ? 0 : 1)),
+        gemm_(m_, k_, n_, a_.transposed(), threads, FactorsOf(node),
+              /*has_epilogue=*/true),
         gemm_scratch_(layout_.Add<float>(gemm_.scratch_size())),
         sums_(layout_.Add<float>(
             k_ > gemm_.PassDepth(ProductOf(nullptr, nullptr, nullptr)) ? m_ * n_
@@ -171,29 +174,28 @@ class ProductUpdate {
     for (int j = 0; j < tensors_; ++j) {
       epilogue.written[j] = {args.out<float>(j), n_};
     }
-    gemm_.Run(
-        ProductOf(args.in<float>(0), args.in<float>(1), sums_.In(args.scratch)),
-        gemm_scratch_.In(args.scratch), {.epilogue = &epilogue});
+    gemm_.Run(ProductOf(args.inputs[0], args.inputs[1], sums_.In(args.scratch)),
+              gemm_scratch_.In(args.scratch), {.epilogue = &epilogue});
     WriteVerdict(args, tensors_, unsound);
   }
 
  private:
   static constexpr int kWeight = 2;
 
-  Product ProductOf(const float* a, const float* b, float* sums) const {
+  Product ProductOf(const void* a, const void* b, float* sums) const {
     return {.m = m_,
             .k = k_,
             .n = n_,
-            .a = {a, transpose_a_ ? m_ : k_, transpose_a_},
-            .b = {b, transpose_b_ ? k_ : n_, transpose_b_},
+            .a = a_.At(a),
+            .b = b_.At(b),
             .c = sums,
             .c_stride = n_};
   }
 
   UpdateRoutine routine_;
   int tensors_;
-  bool transpose_a_;
-  bool transpose_b_;
+  FactorLayout a_;
+  FactorLayout b_;
   int64_t m_;
   int64_t k_;
   int64_t n_;
@@ -206,7 +208,7 @@ class ProductUpdate {
 }  // namespace
 
 void AddUpdateKernels(Registry& registry) {
-  AddKernel(registry, kMatMulUpdate, KernelOf<ProductUpdate>);
+  AddKernel(registry, kMatMulUpdate, KernelOf<ProductUpdate>, CanMultiply);
   AddKernel(registry, kWatchedUpdate, KernelOf<Update>);
   for (const op::Key key :
        {op::kSgdUpdate, op::kMomentumUpdate, op::kMomentumAheadUpdate,

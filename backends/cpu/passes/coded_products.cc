@@ -17,7 +17,7 @@ absl::StatusOr<Types> Infer(const Node& node) {
   ABSL_ASSIGN_OR_RETURN(const Types weight,
                         InferDequantize(node.attrs(), Part(node.inputs(), 1)));
   const Value a = node.input();
-  if (a.dtype() != DType::kF32 || a.size() == 0 ||
+  if (!IsFactor(node, 0) || a.size() == 0 ||
       (node.attrs().GetBool("multiplies") && !TakesFactor(node))) {
     return Invalid("cannot multiply ", a.type().ToString(), " in this way");
   }
@@ -29,10 +29,12 @@ Value Decomposed(OpBuilder b, const Node& node) {
   Attributes attrs = node.attrs();
   attrs.Erase("multiplies");
   attrs.Erase("transpose_b");
-  Value y = b.MatMul(
-      node.input(),
-      b.Emit(op::kDequantize, Part(node.inputs(), 1, kFirstTerm), attrs), false,
-      node.attrs().GetBool("transpose_b"));
+  attrs.Erase("rounds");
+  const Value weight =
+      b.Emit(op::kDequantize, Part(node.inputs(), 1, kFirstTerm), attrs);
+  Value y = b.MatMul(AsMultiplied(b, node, node.input()),
+                     AsMultiplied(b, node, weight), false,
+                     node.attrs().GetBool("transpose_b"));
   for (const Value term : Part(node.inputs(), kFirstTerm)) {
     y = node.attrs().GetBool("multiplies") ? b.Mul(y, term) : b.Add(y, term);
   }
@@ -46,7 +48,9 @@ Value Fold(OpBuilder b, const Node& product) {
     return {};
   }
   Attributes attrs = weight->attrs();
-  if (product.attrs().GetBool("transpose_b")) attrs.Set("transpose_b", 1);
+  for (const char* flag : {"transpose_b", "rounds"}) {
+    if (product.attrs().GetBool(flag)) attrs.Set(flag, 1);
+  }
   if (product.is(kMatMulMul)) attrs.Set("multiplies", 1);
   return b.Emit(kCodedMatMul,
                 Chain(Chain(product.input(0), weight->inputs()),
@@ -62,16 +66,16 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 }  // namespace
 
 void AddCodedProducts(Registry& registry) {
-  registry.AddOp(
-      {.key = std::string(kCodedMatMul),
-       .inputs = {kFirstTerm, kFirstTerm + 2},
-       .attributes = absl::StrCat(op::kDequantizeAttributes,
-                                  " multiplies:int? transpose_b:int?"),
-       .infer = Infer,
-       .decompose = Decomposed,
-       .may_overwrite = [](const Node&, int, int input) {
-         return input >= kFirstTerm;
-       }});
+  registry.AddOp({.key = std::string(kCodedMatMul),
+                  .inputs = {kFirstTerm, kFirstTerm + 2},
+                  .attributes = absl::StrCat(
+                      op::kDequantizeAttributes,
+                      " multiplies:int? transpose_b:int? rounds:int?"),
+                  .infer = Infer,
+                  .decompose = Decomposed,
+                  .may_overwrite = [](const Node&, int, int input) {
+                    return input >= kFirstTerm;
+                  }});
   registry.AddPass(
       {.name = "cpu_read_codes",
        .section = Section::kBackend,

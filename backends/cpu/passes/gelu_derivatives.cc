@@ -3,6 +3,7 @@
 // derivative.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -23,27 +24,51 @@ namespace {
 absl::StatusOr<Types> Infer(const Node& node) {
   const TensorType& x = node.input().type();
   if (x.dtype != DType::kF32) return Invalid("takes f32, not ", x.ToString());
-  return Types{x, x};
+  const bool narrows = node.attrs().GetBool("narrows");
+  return Types{{narrows ? DType::kBF16 : DType::kF32, x.shape}, x};
 }
 
 Values Decomposed(OpBuilder b, const Node& node) {
   const Value x = node.input();
-  return {b.Emit(op::kGelu, x, node.attrs()),
-          b.Emit(op::kGeluGrad, {x, b.Full(x.type(), 1)}, node.attrs())};
+  Attributes attrs = node.attrs();
+  attrs.Erase("narrows");
+  return {b.Cast(b.Emit(op::kGelu, x, attrs), node.output().dtype()),
+          b.Emit(op::kGeluGrad, {x, b.Full(x.type(), 1)}, attrs)};
 }
 
 Kernel Prepare(const Node& node, const KernelContext& context) {
   constexpr double kCyclesPerElement = 2.5;
   const Split split(node.input().size(), kCyclesPerElement, context.threads);
   const bool by_tanh = node.attrs().GetBool("tanh");
-  return {
-      [=, run = GetLaneRoutines().gelu_and_derivative](const KernelArgs& args) {
-        split.Share([&](int, int64_t begin, int64_t end) {
-          run(args.in<float>(0) + begin, by_tanh, args.out<float>(0) + begin,
-              args.out<float>(1) + begin, end - begin);
-        });
-        return absl::OkStatus();
-      }};
+  const bool narrows = node.attrs().GetBool("narrows");
+  return {[=, lanes = GetLaneRoutines()](const KernelArgs& args) {
+    split.Share([&](int, int64_t begin, int64_t end) {
+      std::array<float, 512> wide;
+      const int64_t most = narrows ? std::ssize(wide) : end - begin;
+      for (int64_t at = begin; at < end; at += most) {
+        const int64_t count = std::min(most, end - at);
+        lanes.gelu_and_derivative(
+            args.in<float>(0) + at, by_tanh,
+            narrows ? wide.data() : args.out<float>(0) + at,
+            args.out<float>(1) + at, count);
+        if (narrows) {
+          lanes.narrow(wide.data(), DType::kBF16, args.out<uint16_t>(0) + at,
+                       count);
+        }
+      }
+    });
+    return absl::OkStatus();
+  }};
+}
+
+// The cast to bf16 that alone reads the node's output, or null.
+Node* RoundingOf(const Node& gelu) {
+  if (!gelu.output().has_one_use()) return nullptr;
+  Node* reader = gelu.output().uses()[0].user;
+  return reader != nullptr && reader->is(op::kCast) &&
+                 reader->output().dtype() == DType::kBF16
+             ? reader
+             : nullptr;
 }
 
 // The product whose result only `gradient` reads, if it can take a factor.
@@ -91,8 +116,11 @@ absl::StatusOr<bool> ShareIn(const Registry& registry, Graph& graph) {
     b.InsertBefore(std::ranges::min(
         gelu, gradient, {}, [&](Node* node) { return positions[node->id()]; }));
     b.set_origin(gelu->origin());
-    const Values both =
-        b.EmitAll(kGeluAndDerivative, gelu->inputs(), gelu->attrs());
+    Node* rounding = RoundingOf(*gelu);
+    Node* replaced = rounding != nullptr ? rounding : gelu;
+    Attributes attrs = gelu->attrs();
+    if (rounding != nullptr) attrs.Set("narrows", 1);
+    const Values both = b.EmitAll(kGeluAndDerivative, gelu->inputs(), attrs);
     b.InsertBefore(gradient);
     b.set_origin(product->origin());
     const OpBuilder ops(b);
@@ -103,9 +131,9 @@ absl::StatusOr<bool> ShareIn(const Registry& registry, Graph& graph) {
         gradient->output().shape());
     ABSL_RETURN_IF_ERROR(b.status());
 
-    graph.ReplaceAllUses(gelu->output(), both[0]);
+    graph.ReplaceAllUses(replaced->output(), both[0]);
     graph.ReplaceAllUses(gradient->output(), dx);
-    graph.EraseIfUnused(gelu);
+    graph.EraseIfUnused(replaced);
     graph.EraseIfUnused(gradient);
     changed = true;
   }
@@ -122,7 +150,7 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 
 void AddGeluDerivatives(Registry& registry) {
   registry.AddOp({.key = std::string(kGeluAndDerivative),
-                  .attributes = "tanh:int?",
+                  .attributes = "tanh:int? narrows:int?",
                   .infer = Infer,
                   .decompose = Decomposed,
                   .may_overwrite = [](const Node&, int output, int) {

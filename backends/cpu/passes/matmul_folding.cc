@@ -26,7 +26,7 @@ bool IsRow(Value term, int64_t columns) {
 
 bool IsRightFactor(const Node& node) {
   const Value b = node.input(1);
-  if (!node.attrs().Has("form")) return b.dtype() == DType::kF32;
+  if (!node.attrs().Has("form")) return IsFactor(node, 1);
   const std::string form = node.attrs().GetString("form");
   return HasForm(b.type(), kPanels) && b.size() == b.dim(-2) * b.dim(-1) &&
          (form.empty() || form == kPanels || form == kTransposedPanels);
@@ -39,13 +39,17 @@ Value PlainProduct(OpBuilder b, const Node& node) {
   }
   Attributes attrs = node.attrs();
   attrs.Erase("form");
-  return b.Emit(op::kMatMul, {node.input(0), b.Widen(right)}, attrs);
+  attrs.Erase("rounds");
+  return b.Emit(
+      op::kMatMul,
+      {AsMultiplied(b, node, node.input(0)), AsMultiplied(b, node, right)},
+      attrs);
 }
 
 absl::StatusOr<Types> Infer(const Node& node) {
   const Value a = node.input(0);
   const Value b = node.input(1);
-  if (a.dtype() != DType::kF32 || !IsRightFactor(node)) {
+  if (!IsFactor(node, 0) || !IsRightFactor(node)) {
     return Invalid("cannot multiply ", a.type().ToString(), " by ",
                    b.type().ToString());
   }
@@ -141,6 +145,11 @@ absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
   return Types{product};
 }
 
+Value AsMultiplied(OpBuilder b, const Node& product, Value x) {
+  return b.Widen(product.attrs().GetBool("rounds") ? b.Cast(x, DType::kBF16)
+                                                   : x);
+}
+
 // A first pass over the result would overwrite the factor.
 bool TakesFactor(const Node& product) {
   return !product.attrs().GetBool("transpose_a") &&
@@ -154,14 +163,16 @@ void AddMatMulFolding(Registry& registry) {
   registry.AddOp(
       {.key = std::string(kMatMulMul),
        .inputs = {kFirstTerm + 1},
-       .attributes = "transpose_a:int? transpose_b:int? form:string?",
+       .attributes =
+           "transpose_a:int? transpose_b:int? form:string? rounds:int?",
        .infer = InferMul,
        .decompose = DecomposedMul,
        .may_overwrite = is_term});
   registry.AddOp(
       {.key = std::string(kMatMulAdd),
        .inputs = {kFirstTerm, kFirstTerm + 2},
-       .attributes = "transpose_a:int? transpose_b:int? form:string?",
+       .attributes =
+           "transpose_a:int? transpose_b:int? form:string? rounds:int?",
        .infer = Infer,
        .decompose = Decomposed,
        .may_overwrite = is_term});

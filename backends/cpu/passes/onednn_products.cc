@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "backends/cpu/backend.h"
+#include "backends/cpu/convolution/filter_gradient.h"
+#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/onednn/convolution.h"
 #include "backends/cpu/onednn/matmul.h"
@@ -99,10 +101,16 @@ Value Replace(OpBuilder b, const Backend& backend, const Node& node) {
   Attributes attrs = node.attrs();
   const bool convolves = attrs.Has("groups");
   if (convolves && (!HasChannelsLast(node) || IsOutlandish(node))) return {};
+  // As measured, ours are faster unless there is AMX.
+  const bool prefers_ours = MultipliesPairs() && !HasMatrixUnits() &&
+                            !LeavesToOneDnn(backend, DType::kF32);
+  if (prefers_ours && !convolves) return {};
+  const bool is_ours = prefers_ours && SuitsPairedFilterGradient(node);
   if (convolves) attrs.Set("of", std::string(node.op()));
   if (node.is(kMatMulMul)) attrs.Set("multiplies", 1);
-  const Value y =
-      b.Emit(convolves ? kOneDnnConv : kOneDnnMatMul, inputs, attrs);
+  const Value y = b.Emit(
+      is_ours ? kPairedFilterGrad : (convolves ? kOneDnnConv : kOneDnnMatMul),
+      inputs, attrs);
   return y && backend.Supports(*y.producer()) ? y : Value();
 }
 
@@ -138,14 +146,25 @@ void AddOneDnnProducts(Registry& registry) {
        .effort = Effort::kProduct});
   registry.AddKernel({kBackend, std::string(kOneDnnMatMul), PrepareOneDnnMatMul,
                       HasOneDnnMatMul});
-  registry.AddOp({.key = std::string(kOneDnnConv),
-                  .inputs = {2},
-                  .attributes = "of:string strides:ints dilations:ints "
-                                "pads_before:ints pads_after:ints groups:int "
-                                "channels_last:int shape:ints?",
-                  .infer = InferConv,
-                  .decompose = PlainConv,
-                  .effort = Effort::kProduct});
+  for (const op::Key key : {kOneDnnConv, kPairedFilterGrad}) {
+    registry.AddOp({.key = std::string(key),
+                    .inputs = {2},
+                    .attributes = "of:string strides:ints dilations:ints "
+                                  "pads_before:ints pads_after:ints groups:int "
+                                  "channels_last:int shape:ints?",
+                    .infer = InferConv,
+                    .decompose = PlainConv,
+                    .effort = Effort::kProduct});
+  }
+  AddKernel(
+      registry, kPairedFilterGrad,
+      [](const Node& node, const KernelContext& context) {
+        return PrepareFilterGradient(ConvolutionOf(node), context);
+      },
+      [](const Node& node) {
+        return node.input().dtype() == DType::kBF16 &&
+               SuitsPairedFilterGradient(ConvolutionOf(node));
+      });
   registry.AddKernel(
       {kBackend, std::string(kOneDnnConv),
        [](const Node& node, const KernelContext& context) {
@@ -161,8 +180,8 @@ void AddOneDnnProducts(Registry& registry) {
        .before = {"cpu_fold_updates", "cpu_read_codes", "cpu_read_packed"},
        .run = Run,
        .backend = kBackend,
-       .summary = "Gives oneDNN the products of bfloat16, if the processor has "
-                  "instructions for them"});
+       .summary = "Chooses the kernels for products and convolutions of "
+                  "bfloat16, if the processor has instructions for them"});
 }
 
 }  // namespace benday::cpu

@@ -55,6 +55,9 @@ void AddRepeating(Registry& registry);
 // The pass that keeps narrow operands narrow until they are read.
 void AddLateWidening(Registry& registry);
 
+// The pass that gives products the flag `rounds`.
+void AddRoundedProducts(Registry& registry);
+
 // The passes that make the ops of attention_ops.h.
 void AddAttentionKeeping(Registry& registry);
 void AddAttentionPacking(Registry& registry);

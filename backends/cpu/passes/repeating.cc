@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "backends/cpu/passes/passes.h"
 #include "core/base/status.h"
@@ -28,43 +27,54 @@ constexpr Repeatable kRepeatable[] = {
     {op::kGate, op::kGateGrad, 1 << 20},
     {op::kRmsNorm, op::kRmsNormGrad, 1 << 20}};
 
-// The node that gives that input, if it is worth repeating.
-const Node* WorthRepeating(const Node& reader, int input) {
-  for (const Repeatable& kind : kRepeatable) {
-    const Node* node = reader.ProducerOf(input, kind.op);
-    if (node != nullptr && node->origin().role == Role::kForward &&
-        node->output().type().bytes() >= kind.least_bytes &&
-        std::ranges::any_of(node->input().uses(), [&](const Use& use) {
-          return use.user != nullptr && use.user->is(kind.gradient);
-        })) {
-      return node;
-    }
+bool IsWorthRepeating(const Node& node) {
+  return std::ranges::any_of(kRepeatable, [&](const Repeatable& kind) {
+    return node.is(kind.op) &&
+           node.output().type().bytes() >= kind.least_bytes &&
+           std::ranges::any_of(node.input().uses(), [&](const Use& use) {
+             return use.user != nullptr && use.user->is(kind.gradient);
+           });
+  });
+}
+
+// A new value for that input of `reader`, or null. A rounded copy is repeated
+// with its source. `repeated` goes by the ids of nodes.
+Value Again(Builder& b, const Node& reader, int input, Values& repeated) {
+  const Node* node = reader.input(input).producer();
+  if (node == nullptr || node->origin().role != Role::kForward ||
+      node->origin().placement != reader.origin().placement) {
+    return {};
   }
-  return nullptr;
+  if (repeated[node->id()]) return repeated[node->id()];
+  Values inputs = node->inputs();
+  if (node->is(op::kCast) || node->is(op::kReshape)) {
+    inputs[0] = Again(b, *node, 0, repeated);
+    if (!inputs[0]) return {};
+  } else if (!IsWorthRepeating(*node)) {
+    return {};
+  }
+  Origin origin = node->origin();
+  origin.role = Role::kRecompute;
+  b.set_origin(origin);
+  return repeated[node->id()] = b.Clone(*node, inputs).Get(0);
 }
 
 absl::StatusOr<bool> RepeatIn(const Registry& registry, Graph& graph) {
   Builder b(registry, graph);
-  std::vector<Value> repeated(graph.node_count());  // By the node's id.
+  Values repeated(graph.node_count());
   bool changed = false;
   for (Node* reader : graph.nodes()) {
     if (reader->origin().role != Role::kBackward) continue;
+    b.InsertBefore(reader);
     for (int i = 0; i < reader->input_count(); ++i) {
-      const Node* source = WorthRepeating(*reader, i);
-      if (source == nullptr) continue;
-      Value& again = repeated[source->id()];
-      if (!again) {
-        Origin origin = source->origin();
-        origin.role = Role::kRecompute;
-        b.InsertBefore(reader);
-        b.set_origin(origin);
-        again = b.Clone(*source, source->inputs()).Get(0);
-        ABSL_RETURN_IF_ERROR(b.status());
-      }
+      const Value again = Again(b, *reader, i, repeated);
+      ABSL_RETURN_IF_ERROR(b.status());
+      if (!again) continue;
       graph.SetInput(reader, i, again);
       changed = true;
     }
   }
+  if (changed) graph.EraseUnused();
   return changed;
 }
 

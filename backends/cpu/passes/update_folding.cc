@@ -17,6 +17,7 @@
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
 #include "ops/op_builder.h"
+#include "ops/regions.h"
 #include "optimizers/vocabulary.h"
 
 namespace benday::cpu {
@@ -63,7 +64,8 @@ const UpdateOp* FindUpdate(std::string_view key) {
 
 absl::StatusOr<Types> Infer(const Node& node) {
   const UpdateOp* update = FindUpdate(node.attrs().GetString("update"));
-  if (update == nullptr || !AreF32(node.inputs()) ||
+  if (update == nullptr || !IsFactor(node, 0) || !IsFactor(node, 1) ||
+      !AreF32(Part(node.inputs(), kWeight)) ||
       node.input_count() != kWeight + update->tensors + update->scalars) {
     return Invalid("takes two factors and the other f32 inputs of an update");
   }
@@ -119,8 +121,10 @@ Attributes Transposes(const Node& node) {
 }
 
 Values Decomposed(OpBuilder b, const Node& node) {
-  const Value product =
-      b.Emit(op::kMatMul, {node.input(0), node.input(1)}, Transposes(node));
+  const Value product = b.Emit(op::kMatMul,
+                               {AsMultiplied(b, node, node.input(0)),
+                                AsMultiplied(b, node, node.input(1))},
+                               Transposes(node));
   Values inputs(node.inputs().begin() + kWeight, node.inputs().end());
   inputs.insert(inputs.begin() + 1, b.Reshape(product, inputs[0].shape()));
   if (node.attrs().GetBool("watched")) return Watched(b, node, inputs);
@@ -196,18 +200,17 @@ absl::StatusOr<bool> FoldAllWatches(Program& program,
 }  // namespace
 
 void AddUpdateFolding(Registry& registry) {
-  registry.AddOp(
-      {.key = std::string(kMatMulUpdate),
-       .inputs = {kWeight + 1, kVariadic},
-       .attributes =
-           "update:string transpose_a:int? transpose_b:int? watched:int?",
-       .infer = Infer,
-       .decompose = Decomposed,
-       .may_overwrite = [](const Node& node, int output, int input) {
-         return input == kWeight + output &&
-                !(node.attrs().GetBool("watched") &&
-                  output == node.output_count() - 1);
-       }});
+  registry.AddOp({.key = std::string(kMatMulUpdate),
+                  .inputs = {kWeight + 1, kVariadic},
+                  .attributes = "update:string transpose_a:int? "
+                                "transpose_b:int? watched:int? rounds:int?",
+                  .infer = Infer,
+                  .decompose = Decomposed,
+                  .may_overwrite = [](const Node& node, int output, int input) {
+                    return input == kWeight + output &&
+                           !(node.attrs().GetBool("watched") &&
+                             output == node.output_count() - 1);
+                  }});
   registry.AddOp({.key = std::string(kWatchedUpdate),
                   .inputs = {1, kVariadic},
                   .attributes = "update:string",

@@ -152,10 +152,14 @@ std::optional<Stored> StoredBehind(Value factor) {
 
 Value MultiplyAsStored(OpBuilder b, const Node& product) {
   if (product.attrs().Has("form") || product.output().size() == 0) return {};
+  // As it lies, bf16 is rounded already.
+  if (product.input(1).dtype() == DType::kBF16 && IsFactor(product, 1) &&
+      !BeforeReshapes(product.input(1)).producer())
+    return {};
   const std::optional<Stored> stored = StoredBehind(product.input(1));
   if (!stored) return {};
   Values inputs = product.inputs();
-  inputs[0] = b.Widen(inputs[0]);
+  if (!IsFactor(product, 0)) inputs[0] = b.Widen(inputs[0]);
   inputs[1] = b.Reshape(stored->weight, inputs[1].shape());
   return b.Cast(b.Emit(product.is(kMatMulMul) ? kMatMulMul : kMatMulAdd, inputs,
                        Attributes(product.attrs()).Set("form", stored->form)),

@@ -78,8 +78,22 @@ TEST(WeightPackingTest, ProductsReadEveryFormInBothDirections) {
   for (const char* type : {"f32", "f16", "bf16"}) {
     ExpectMatches(Products(type, 1, 3, 2), 1e-5);
     ExpectMatches(Products(type, 13, 128, 64), 2e-5);
+    ExpectMatches(Products(type, 9, 1102, 202), 1e-4);
     ExpectMatches(Products(type, 7, 1101, 203), 1e-4);
     ExpectMatches(Products(type, 50, 77, 1290), 1e-4);
+  }
+}
+
+TEST(WeightPackingTest, ProductsThatRoundReadEveryForm) {
+  for (const char* type : {"f32", "f16", "bf16"}) {
+    for (const int64_t k : {77, 2102}) {
+      ExpectMatches(
+          absl::StrReplaceAll(
+              Products(type, 9, k, 202),
+              {{"p = matmul(x, wide)", "p = cpu.matmul_add(x, wide) rounds=1"},
+               {"matmul(dy, wide)", "cpu.matmul_add(dy, wide) rounds=1"}}),
+          1e-4);
+    }
   }
 }
 

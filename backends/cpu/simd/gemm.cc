@@ -5,13 +5,16 @@
 #include <cstdint>
 #include <utility>
 
+#include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/simd/targets.h"
+#include "core/base/rounding.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
 #include "backends/cpu/simd/packing-inl.h"
+#include "backends/cpu/simd/pairs-inl.h"
 #include "backends/cpu/simd/tile-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
 
@@ -85,23 +88,23 @@ HWY_INLINE void ClaimTile(const Product& product, Destination to,
 }
 
 // The columns after the last whole tile, which take kVectors or fewer.
-template <int kRows, int kVectors>
+template <bool kPairs, int kRows, int kVectors>
 HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
                                const float* b, Destination to, int64_t column,
                                Prefetcher prefetcher) {
   const int64_t in_last = product.n - column - (kVectors - 1) * kLanes;
   if constexpr (kVectors > 1) {
     if (in_last <= 0) {
-      return MultiplyEdge<kRows, kVectors - 1>(product, a, b, to, column,
-                                               prefetcher);
+      return MultiplyEdge<kPairs, kRows, kVectors - 1>(product, a, b, to,
+                                                       column, prefetcher);
     }
   }
-  StoreTile<kRows, kVectors>(
-      SumTile<kRows, kVectors, Layout::kAny>(product, a, b, 0, prefetcher),
-      product, to, column, Partial{in_last});
+  StoreTile<kRows, kVectors>(SumTile<kPairs, kRows, kVectors, Layout::kAny>(
+                                 product, a, b, 0, prefetcher),
+                             product, to, column, Partial{in_last});
 }
 
-template <int kRows, Layout kLayout>
+template <bool kPairs, int kRows, Layout kLayout>
 HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
                                  const Prefetches& prefetches) {
   Prefetcher prefetcher(prefetches);
@@ -117,7 +120,7 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
       for (; column + 2 * kTileColumns <= product.n;
            column += 2 * kTileColumns, b += 2 * spacing.panels) {
         StoreTile<kRows, 2 * kTileVectors>(
-            SumTile<kRows, 2 * kTileVectors, kLayout>(
+            SumTile<kPairs, kRows, 2 * kTileVectors, kLayout>(
                 product, a, b, spacing.panels, prefetcher),
             product, to, column, Whole());
       }
@@ -126,12 +129,13 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
          column += kTileColumns, b += spacing.panels) {
       if (prefetches.claims) ClaimTile<kRows>(product, to, column);
       StoreTile<kRows, kTileVectors>(
-          SumTile<kRows, kTileVectors, kLayout>(product, a, b, spacing.panels,
-                                                prefetcher),
+          SumTile<kPairs, kRows, kTileVectors, kLayout>(
+              product, a, b, spacing.panels, prefetcher),
           product, to, column, Whole());
     }
     if (column < product.n) {
-      MultiplyEdge<kRows, kTileVectors>(product, a, b, to, column, prefetcher);
+      MultiplyEdge<kPairs, kRows, kTileVectors>(product, a, b, to, column,
+                                                prefetcher);
     }
   }
 }
@@ -141,10 +145,11 @@ void MultiplyScattered(const ScatteredStrip& strip,
   Prefetcher prefetcher(prefetches);
   const Rows rows = strip.a;
   for (int64_t column = 0; column < strip.n; column += kTileColumns) {
-    auto sums = SumTile<kStripRows, kTileVectors, Layout::kScattered>(
-        {.k = strip.k}, nullptr,
-        strip.panels + column / kTileColumns * strip.panel_step, 0, prefetcher,
-        rows);
+    auto sums =
+        SumTile</*kPairs=*/false, kStripRows, kTileVectors, Layout::kScattered>(
+            {.k = strip.k}, nullptr,
+            strip.panels + column / kTileColumns * strip.panel_step, 0,
+            prefetcher, rows);
 #pragma GCC unroll 6
     for (int i = 0; i < kStripRows; ++i) {
       float* c = strip.c[i] + column;
@@ -156,30 +161,73 @@ void MultiplyScattered(const ScatteredStrip& strip,
   }
 }
 
-template <size_t... kIndex>
+template <bool kPairs, size_t... kIndex>
 constexpr auto StripsByRows(std::index_sequence<kIndex...> /*indices*/) {
-  return std::array{&MultiplyStrips<kIndex + 1, Layout::kAny>...};
+  return std::array{&MultiplyStrips<kPairs, kIndex + 1, Layout::kAny>...};
 }
 
+template <bool kPairs>
 void Multiply(const Product& product, Spacing spacing,
               const Prefetches& prefetches) {
   static constexpr auto kGeneral =
-      StripsByRows(std::make_index_sequence<kStripRows>());
+      StripsByRows<kPairs>(std::make_index_sequence<kStripRows>());
   auto* code = kGeneral[std::min(product.m, kStripRows) - 1];
   if (product.m >= kStripRows && product.b.stride == kTileColumns) {
     if (!product.a.transposed) {
-      code = MultiplyStrips<kStripRows, Layout::kPackedB>;
+      code = MultiplyStrips<kPairs, kStripRows, Layout::kPackedB>;
     } else if (product.a.stride == kStripRows) {
-      code = MultiplyStrips<kStripRows, Layout::kBothPacked>;
+      code = MultiplyStrips<kPairs, kStripRows, Layout::kBothPacked>;
     }
   }
   code(product, spacing, prefetches);
 }
 
+void RoundRun(const float* from, float* to, int64_t count) {
+  GetLaneRoutines().round_to_bf16(from, nullptr, nullptr, to, count);
+}
+
+void PackRoundedA(const Matrix& a, int64_t rows, int64_t depth, float* strips,
+                  int64_t strip_stride) {
+  if (!a.transposed) {
+    for (int64_t i = 0; i < rows; ++i) {
+      RoundRun(a.From(i, 0).data, strips + i * (strip_stride / kStripRows),
+               depth);
+    }
+    return;
+  }
+  PackA(a, rows, depth, strips, strip_stride);
+  for (; rows > 0; rows -= kStripRows, strips += strip_stride) {
+    RoundRun(strips, strips, depth * kStripRows);
+  }
+}
+
+void PackRoundedB(const Matrix& b, int64_t depth, int64_t columns,
+                  float* panels) {
+  PackB(b, depth, columns, panels);
+  RoundRun(panels, panels, depth * RoundUp(columns, kTileColumns));
+}
+
 }  // namespace
 
-GemmRoutines MakeGemmRoutines() {
-  return {kTileColumns, PackA, PackB, Multiply, MultiplyScattered, Transpose};
+GemmRoutines MakeGemmRoutines(Factors factors) {
+  const bool rounds = factors == Factors::kRounded;
+  GemmRoutines routines = {.factors = factors,
+                           .has_pairs = false,
+                           .panel_columns = kTileColumns,
+                           .pack_a = rounds ? PackRoundedA : PackA,
+                           .pack_b = rounds ? PackRoundedB : PackB,
+                           .multiply = Multiply</*kPairs=*/false>,
+                           .multiply_scattered = MultiplyScattered,
+                           .transpose = Transpose};
+#if HWY_TARGET == HWY_AVX3
+  if (rounds && __builtin_cpu_supports("avx512bf16")) {
+    routines.has_pairs = true;
+    routines.pack_a = PackPairsOfA;
+    routines.pack_b = PackPairsOfB;
+    routines.multiply = Multiply</*kPairs=*/true>;
+  }
+#endif
+  return routines;
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE
@@ -190,8 +238,8 @@ namespace benday::cpu {
 
 HWY_EXPORT(MakeGemmRoutines);
 
-GemmRoutines GetGemmRoutines() {
-  return HWY_DYNAMIC_DISPATCH(MakeGemmRoutines)();
+GemmRoutines GetGemmRoutines(Factors factors) {
+  return HWY_DYNAMIC_DISPATCH(MakeGemmRoutines)(factors);
 }
 
 }  // namespace benday::cpu

@@ -29,20 +29,38 @@ struct ScatteredStrip {
   std::array<float*, kStripRows> c;
 };
 
+// What a product does to its factors as it packs them. Its sums are in f32.
+enum class Factors : uint8_t {
+  kExact,
+  kRounded,  // To bfloat16.
+};
+
 struct GemmRoutines {
+  // The depth in floats of so many packed terms.
+  int64_t Steps(int64_t terms) const {
+    return has_pairs ? (terms + 1) >> 1 : terms;
+  }
+
+  Factors factors;
+
+  // Whether a packed float holds two rounded terms, which one instruction of
+  // AVX-512 BF16 takes. Only then may a be paired.
+  bool has_pairs;
+
   int64_t panel_columns;
 
-  // Writes [depth, kStripRows] for each strip of a transposed a, and may spoil
-  // the two floats that follow each.
+  // Writes [steps, kStripRows] for each strip of a transposed a, and may spoil
+  // the two floats that follow each. Another a is packed only to round it, and
+  // keeps its rows.
   void (*pack_a)(const Matrix& a, int64_t rows, int64_t depth, float* strips,
                  int64_t strip_stride);
 
-  // Writes panels of [depth, panel_columns], with zeros up to a whole vector.
+  // Writes panels of [steps, panel_columns], with zeros up to a whole vector.
   void (*pack_b)(const Matrix& b, int64_t depth, int64_t columns,
                  float* panels);
 
   // For a product of whole strips or of less than one, whose b is not
-  // transposed and can be read in whole vectors.
+  // transposed and can be read in whole vectors. Its k counts steps.
   void (*multiply)(const Product& product, Spacing spacing,
                    const Prefetches& prefetches);
 
@@ -55,7 +73,11 @@ struct GemmRoutines {
 };
 
 // For the best instruction set that this machine has.
-GemmRoutines GetGemmRoutines();
+GemmRoutines GetGemmRoutines(Factors factors = Factors::kExact);
+
+inline bool MultipliesPairs() {
+  return GetGemmRoutines(Factors::kRounded).has_pairs;
+}
 
 }  // namespace benday::cpu
 

@@ -24,27 +24,36 @@ struct Area {
   int64_t columns = 0;
 };
 
-// Its stored rows are `stride` elements apart. Rows and columns are counted
+// Its stored rows are `stride` floats apart. Rows and columns are counted
 // after any transpose.
 struct Matrix {
   Matrix From(int64_t row, int64_t column) const {
     if (data == nullptr) return *this;
-    const int64_t offset =
-        transposed ? column * stride + row : row * stride + column;
-    return {data + offset, stride, transposed};
+    const int64_t offset = transposed ? column * stride + Floats(row)
+                                      : row * stride + Floats(column);
+    return {data + offset, stride, transposed, paired};
   }
 
-  Matrix Transposed() const { return {data, stride, !transposed}; }
+  Matrix Transposed() const { return {data, stride, !transposed, paired}; }
 
   Area First(int64_t rows, int64_t columns) const {
     if (data == nullptr) return {};
     return {data, stride, transposed ? columns : rows,
-            transposed ? rows : columns};
+            Floats(transposed ? rows : columns)};
+  }
+
+  // That hold so many elements of a stored row.
+  int64_t Floats(int64_t elements) const {
+    return paired ? elements >> 1 : elements;
   }
 
   const float* data = nullptr;
   int64_t stride = 0;
   bool transposed = false;
+
+  // Each float holds two elements of bfloat16. Such a matrix is cut at even
+  // places only.
+  bool paired = false;
 };
 
 // c[m,n] = (scale * a[m,k] b[k,n] + bias + addend) * factor

@@ -58,24 +58,21 @@ HWY_INLINE hn::Vec<D> LoadQuads(D tag, const float* from, int64_t stride) {
   }
 }
 
-// Transposes kLanes rows of four columns.
-HWY_INLINE void TransposeQuads(const float* from, int64_t from_stride,
-                               float* to, int64_t to_stride) {
+// The columns of kLanes rows of four floats.
+HWY_INLINE std::array<Vec, 4> LoadColumns(const float* from, int64_t stride) {
   std::array<Vec, 4> rows;
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
-    rows[i] = LoadQuads(kTag, from + i * from_stride, from_stride);
+    rows[i] = LoadQuads(kTag, from + i * stride, stride);
   }
   const Vec even_low = hn::InterleaveLower(kTag, rows[0], rows[2]);
   const Vec even_high = hn::InterleaveUpper(kTag, rows[0], rows[2]);
   const Vec odd_low = hn::InterleaveLower(kTag, rows[1], rows[3]);
   const Vec odd_high = hn::InterleaveUpper(kTag, rows[1], rows[3]);
-  Whole::Store(hn::InterleaveLower(kTag, even_low, odd_low), to);
-  Whole::Store(hn::InterleaveUpper(kTag, even_low, odd_low), to + to_stride);
-  Whole::Store(hn::InterleaveLower(kTag, even_high, odd_high),
-               to + 2 * to_stride);
-  Whole::Store(hn::InterleaveUpper(kTag, even_high, odd_high),
-               to + 3 * to_stride);
+  return {hn::InterleaveLower(kTag, even_low, odd_low),
+          hn::InterleaveUpper(kTag, even_low, odd_low),
+          hn::InterleaveLower(kTag, even_high, odd_high),
+          hn::InterleaveUpper(kTag, even_high, odd_high)};
 }
 
 inline HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
@@ -114,8 +111,80 @@ inline void Transpose(const float* from, int64_t from_stride, int64_t rows,
       }
 #pragma GCC unroll 4
       for (int64_t quad = 0; quad < kLanes; quad += 4) {
-        TransposeQuads(source + quad, from_stride, target + quad * to_stride,
-                       to_stride);
+        const auto four = LoadColumns(source + quad, from_stride);
+#pragma GCC unroll 4
+        for (int k = 0; k < 4; ++k) {
+          Whole::Store(four[k], target + (quad + k) * to_stride);
+        }
+      }
+    }
+  }
+}
+
+// One element at a time, from term `first` on, for up to kLanes columns.
+inline HWY_NOINLINE void WidenEdge(const Matrix& b, int64_t first,
+                                   int64_t depth, int64_t columns, float* to) {
+  const auto* halves = reinterpret_cast<const hwy::bfloat16_t*>(b.data);
+  const int64_t term_step = b.transposed ? 1 : 2 * b.stride;
+  const int64_t column_step = b.transposed ? 2 * b.stride : 1;
+  for (int64_t p = first; p < depth; ++p) {
+    for (int64_t j = 0; j < kLanes; ++j) {
+      to[p * kTileColumns + j] =
+          j < columns
+              ? hwy::F32FromBF16(halves[p * term_step + j * column_step])
+              : 0;
+    }
+  }
+}
+
+// Transposes the pairs, which are half as many, and only then parts them.
+HWY_INLINE void WidenColumns(const Matrix& b, int64_t depth, float* to) {
+  const hn::RebindToUnsigned<Tag> bits;
+  const int64_t stride = b.stride;
+  const float* from = b.data;
+  int64_t done = 0;
+  for (float* row = to; done + 8 <= depth; done += 8, from += 4) {
+    const auto four = LoadColumns(from, stride);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i, row += 2 * kTileColumns) {
+      const auto pairs = hn::BitCast(bits, four[i]);
+      Whole::Store(hn::BitCast(kTag, hn::ShiftLeft<16>(pairs)), row);
+      Whole::Store(hn::BitCast(kTag, hn::And(pairs, hn::Set(bits, 0xFFFF0000))),
+                   row + kTileColumns);
+    }
+  }
+  if (done < depth) WidenEdge(b, done, depth, kLanes, to);
+}
+
+// As PackB(), for a b that is paired.
+inline void WidenB(const Matrix& b, int64_t depth, int64_t columns,
+                   float* panels) {
+  const auto place = [=](int64_t column) {
+    const int64_t within = column % kTileColumns;
+    return panels + (column - within) * depth + within;
+  };
+  const int64_t whole = columns / kLanes * kLanes;
+  if (whole < columns) {
+    WidenEdge(b.From(0, whole), 0, depth, columns - whole, place(whole));
+  }
+  if (b.transposed) {
+    for (int64_t j = 0; j < whole; j += kLanes) {
+      WidenColumns(b.From(0, j), depth, place(j));
+    }
+    return;
+  }
+  constexpr int64_t kRowsAtOnce = 8;  // As in PackB().
+  const hn::Rebind<hwy::bfloat16_t, Tag> narrow;
+  const int64_t stride = b.stride;
+  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, depth - first);
+    for (int64_t j = 0; j < whole; j += kLanes) {
+      const float* from = b.data + first * stride + j / 2;
+      float* to = place(j) + first * kTileColumns;
+      for (int64_t p = 0; p < rows; ++p, from += stride, to += kTileColumns) {
+        const auto* halves = reinterpret_cast<const hwy::bfloat16_t*>(from);
+        Whole::Store(hn::PromoteTo(kTag, hn::LoadU(narrow, halves)), to);
+        hwy::Prefetch(from + 2 * kRowsAtOnce * stride);
       }
     }
   }
@@ -123,6 +192,7 @@ inline void Transpose(const float* from, int64_t from_stride, int64_t rows,
 
 inline void PackB(const Matrix& b, int64_t depth, int64_t columns,
                   float* panels) {
+  if (b.paired) return WidenB(b, depth, columns, panels);
   if (b.transposed) {
     for (int64_t j = 0; j < columns; j += kTileColumns) {
       float* panel = panels + j * depth;

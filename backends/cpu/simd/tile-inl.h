@@ -78,11 +78,18 @@ template <int kRows, int kVectors>
 using Sums = std::array<std::array<Vec, kVectors>, kRows>;
 
 // Left to itself, the compiler moves the sums among the registers, and spills.
+template <bool kPairs>
 HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 #if HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0"
-               : "+v"(sum.raw)
-               : "v"(x.raw), "v"(y.raw));
+  if constexpr (kPairs) {
+    asm volatile("vdpbf16ps %2, %1, %0"
+                 : "+v"(sum.raw)
+                 : "v"(x.raw), "v"(y.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0"
+                 : "+v"(sum.raw)
+                 : "v"(x.raw), "v"(y.raw));
+  }
 #else
   sum = hn::MulAdd(x, y, sum);
 #endif
@@ -90,7 +97,7 @@ HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 
 // `aside.TakeTurn()` does other work, at an even pace, in the shadow of the
 // sums.
-template <int kRows, int kVectors, Layout kLayout, typename Aside>
+template <bool kPairs, int kRows, int kVectors, Layout kLayout, typename Aside>
 HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
                                          const float* b, int64_t panel_stride,
                                          Aside& aside, const Rows& rows = {}) {
@@ -123,7 +130,8 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
       const Vec factor = Splat(
           kLayout == Layout::kScattered ? rows[i][term] : a[i * a_row_step]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) Accumulate(factor, row[j], sums[i][j]);
+      for (int j = 0; j < kVectors; ++j)
+        Accumulate<kPairs>(factor, row[j], sums[i][j]);
     }
     if constexpr (kLayout == Layout::kScattered) {
       ++term;

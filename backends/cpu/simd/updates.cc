@@ -263,7 +263,8 @@ class TileUpdater {
   int64_t done_ = 0;  // Of the steps.
 };
 
-template <size_t kCount, auto kFormula, auto kSecondRound = nullptr>
+template <bool kPairs, size_t kCount, auto kFormula,
+          auto kSecondRound = nullptr>
 HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
                                  Spacing spacing,
                                  const Prefetches& prefetches) {
@@ -283,8 +284,9 @@ HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
     for (int64_t column = 0; column < product.n;
          column += kTileColumns, b += spacing.panels) {
       updater.StartTile(row * run.stride + column);
-      updater.EndTile(SumTile<kStripRows, kTileVectors, Layout::kBothPacked>(
-          product, a, b, 0, updater));
+      updater.EndTile(
+          SumTile<kPairs, kStripRows, kTileVectors, Layout::kBothPacked>(
+              product, a, b, 0, updater));
     }
   }
   updater.Finish();
@@ -295,23 +297,32 @@ void UpdateByMomentum(const UpdateRun& run) {
                        : Update<2, Momentum>(run);
 }
 
+template <bool kPairs>
 void MomentumOnProduct(const UpdateRun& run, const Product& product,
                        Spacing spacing, const Prefetches& prefetches) {
-  auto* code = IsPlainMomentum(run) ? UpdateOnProduct<2, PlainMomentum>
-                                    : UpdateOnProduct<2, Momentum>;
+  auto* code = IsPlainMomentum(run) ? UpdateOnProduct<kPairs, 2, PlainMomentum>
+                                    : UpdateOnProduct<kPairs, 2, Momentum>;
   code(run, product, spacing, prefetches);
+}
+
+template <bool kPairs>
+UpdateRoutines RoutinesFor() {
+  return {.sgd = {Update<1, Sgd>, UpdateOnProduct<kPairs, 1, Sgd>},
+          .momentum = {UpdateByMomentum, MomentumOnProduct<kPairs>},
+          .momentum_ahead = {Update<2, MomentumAhead>,
+                             UpdateOnProduct<kPairs, 2, MomentumAhead>},
+          .adam = {Update<3, Adam<false>>,
+                   UpdateOnProduct<kPairs, 3, AdamMoments, AdamStep<false>>},
+          .lamb_direction = {Update<3, Adam<true>>, nullptr}};
 }
 
 }  // namespace
 
-UpdateRoutines MakeUpdateRoutines() {
-  return {.sgd = {Update<1, Sgd>, UpdateOnProduct<1, Sgd>},
-          .momentum = {UpdateByMomentum, MomentumOnProduct},
-          .momentum_ahead = {Update<2, MomentumAhead>,
-                             UpdateOnProduct<2, MomentumAhead>},
-          .adam = {Update<3, Adam<false>>,
-                   UpdateOnProduct<3, AdamMoments, AdamStep<false>>},
-          .lamb_direction = {Update<3, Adam<true>>, nullptr}};
+UpdateRoutines MakeUpdateRoutines([[maybe_unused]] bool of_pairs) {
+#if HWY_TARGET == HWY_AVX3
+  if (of_pairs) return RoutinesFor</*kPairs=*/true>();
+#endif
+  return RoutinesFor</*kPairs=*/false>();
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE
@@ -322,8 +333,9 @@ namespace benday::cpu {
 
 HWY_EXPORT(MakeUpdateRoutines);
 
-UpdateRoutines GetUpdateRoutines() {
-  return HWY_DYNAMIC_DISPATCH(MakeUpdateRoutines)();
+UpdateRoutines GetUpdateRoutines(Factors factors) {
+  return HWY_DYNAMIC_DISPATCH(MakeUpdateRoutines)(
+      GetGemmRoutines(factors).has_pairs);
 }
 
 }  // namespace benday::cpu

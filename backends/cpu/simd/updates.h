@@ -51,7 +51,7 @@ struct UpdateRoutines {
 };
 
 // For the best instruction set that this machine has.
-UpdateRoutines GetUpdateRoutines();
+UpdateRoutines GetUpdateRoutines(Factors factors);
 
 }  // namespace benday::cpu
 
