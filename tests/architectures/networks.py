@@ -96,6 +96,13 @@ def mobilenet():
     return hf.MobileNetV2ForImageClassification(config), pictures(32)
 
 
+def resnet():
+    config = hf.ResNetConfig(
+        embedding_size=32, hidden_sizes=[32, 48], depths=[1, 1], layer_type="basic"
+    )
+    return hf.ResNetForImageClassification(config), pictures(48)
+
+
 def swin():
     sizes = {"embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 2}
     config = hf.SwinConfig(image_size=8, patch_size=2, attn_implementation="eager", **sizes)

@@ -11,7 +11,7 @@ from comparison import learned, prepare
 
 import benday
 
-NAMES = "mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer gated"
+NAMES = "mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer gated resnet"
 
 
 @functools.cache

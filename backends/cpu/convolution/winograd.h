@@ -14,7 +14,7 @@ bool SuitsWinograd(const Node& node);
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context);
 
-// For conv_filter_grad.
+// For conv_filter_grad, also one that SuitsPairedFilterGradient().
 Kernel PrepareWinogradGradient(const Node& node, const KernelContext& context);
 
 }  // namespace benday::cpu

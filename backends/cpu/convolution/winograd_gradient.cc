@@ -1,6 +1,10 @@
 // The gradient of 3x3 filters. Each point is a product of [filters, tiles] by
 // [tiles, channels]. A task sums one block of all 16 while they stay in its
 // cache, and transforms for itself the few channels and filters that it reads.
+//
+// From operands of bf16, two tiles make one step of a product, so their points
+// are rounded too. No other result depends on this one, so that error stays
+// small.
 
 #include <algorithm>
 #include <array>
@@ -23,7 +27,7 @@ namespace {
 // Of a block, and of the band of tiles that is added to it at a time.
 constexpr int64_t kMostFilters = 66;
 constexpr int64_t kMostChannels = 64;
-constexpr int64_t kMostTiles = 48;
+constexpr int64_t kMostSteps = 48;
 
 // The size of the fewest equal pieces of at most `most`.
 int64_t EvenPiece(int64_t size, int64_t most, int64_t multiple) {
@@ -33,12 +37,16 @@ int64_t EvenPiece(int64_t size, int64_t most, int64_t multiple) {
 class WinogradGradient {
  public:
   WinogradGradient(const Node& node, int threads)
-      : x_(node.input(0).shape()),
+      : gemm_(GetGemmRoutines(node.input().dtype() == DType::kBF16
+                                  ? Factors::kRounded
+                                  : Factors::kExact)),
+        x_(node.input(0).shape()),
         dy_(node.input(1).shape()),
         window_(*WindowOf(node)),
         channels_(x_[3]),
         filters_(dy_[3]),
         tiles_(dy_),
+        steps_(gemm_.Steps(tiles_.count())),
         height_(EvenPiece(filters_, kMostFilters, kStripRows)),
         width_(EvenPiece(channels_, kMostChannels, gemm_.panel_columns)),
         blocks_across_(CeilDiv(channels_, width_)),
@@ -46,18 +54,20 @@ class WinogradGradient {
         shares_(Shares(threads)),
         dy_stride_(Spread(height_)),
         x_stride_(Spread(width_)),
-        dy_step_(Spread(kMostTiles * dy_stride_)),
-        x_step_(Spread(kMostTiles * x_stride_)),
+        dy_step_(Spread(kMostSteps * dy_stride_)),
+        x_step_(Spread(kMostSteps * x_stride_)),
         sum_step_(Spread(height_ * width_)),
         tasks_(shares_ * blocks_,
-               kPoints * GemmCycles(height_, tiles_.count() / shares_, width_),
+               kPoints * GemmCycles(height_, steps_ / shares_, width_),
                threads),
         rows_(filters_, static_cast<double>(shares_ * channels_), threads),
         zeros_(std::max(height_, width_)),
+        narrow_zeros_(zeros_.size()),
         points_(
             layout_.Add<float>(kPoints * (dy_step_ + x_step_), tasks_.parts())),
         sums_(layout_.Add<float>(kPoints * sum_step_, tasks_.parts())),
-        later_shares_(layout_.Add<float>(node.output().size(), shares_ - 1)) {}
+        later_shares_(
+            layout_.Add<float>(filters_ * channels_ * kTaps, shares_ - 1)) {}
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
@@ -89,10 +99,54 @@ class WinogradGradient {
   // With few blocks, threads divide the tiles too.
   int64_t Shares(int threads) const {
     constexpr int64_t kTasksPerThread = 4;
-    const int64_t most = std::max<int64_t>(tiles_.count() / kMostTiles / 4, 1);
+    const int64_t most = std::max<int64_t>(steps_ / kMostSteps / 4, 1);
     return threads == 1
                ? 1
                : std::min(CeilDiv(kTasksPerThread * threads, blocks_), most);
+  }
+
+  // Some channels of an operand, and where their first point goes.
+  struct Piece {
+    int64_t first;
+    int64_t count;
+    float* points;
+  };
+
+  Tiles::Corner InputCorner(Tiles::Corner corner) const {
+    return {corner.image, corner.row - window_[0].before,
+            corner.column - window_[1].before};
+  }
+
+  void Transform(const KernelArgs& args, int64_t tile, const Piece& dy,
+                 const Piece& x) const {
+    const Tiles::Corner corner = tiles_.CornerOf(tile);
+    winograd_.result_gradients(
+        SquareAt<2>(corner, args.in<float>(1) + dy.first, dy_, zeros_.data()),
+        dy.count, dy.points, dy_step_);
+    winograd_.tile(SquareAt<4>(InputCorner(corner), args.in<float>(0) + x.first,
+                               x_, zeros_.data()),
+                   x.count, x.points, x_step_);
+  }
+
+  void TransformPair(const KernelArgs& args, int64_t step, const Piece& dy,
+                     const Piece& x) const {
+    const uint16_t* zeros = narrow_zeros_.data();
+    TwoSquares<4> gradients;
+    TwoSquares<kPoints> pixels;
+    for (const int i : {0, 1}) {
+      if (2 * step + i == tiles_.count()) {
+        gradients[i].fill(zeros);
+        pixels[i].fill(zeros);
+        continue;
+      }
+      const Tiles::Corner corner = tiles_.CornerOf(2 * step + i);
+      gradients[i] =
+          SquareAt<2>(corner, args.in<uint16_t>(1) + dy.first, dy_, zeros);
+      pixels[i] = SquareAt<4>(InputCorner(corner),
+                              args.in<uint16_t>(0) + x.first, x_, zeros);
+    }
+    winograd_.paired_result_gradients(gradients, dy.count, dy.points, dy_step_);
+    winograd_.paired_tiles(pixels, x.count, x.points, x_step_);
   }
 
   void Compute(const KernelArgs& args, int64_t share, int64_t block,
@@ -105,21 +159,16 @@ class WinogradGradient {
     float* of_x = of_dy + kPoints * dy_step_;
     float* sums = sums_.In(args.scratch, part);
 
-    const int64_t begin = tiles_.count() * share / shares_;
-    const int64_t end = tiles_.count() * (share + 1) / shares_;
-    const int64_t band = EvenPiece(end - begin, kMostTiles, 1);
+    const int64_t begin = steps_ * share / shares_;
+    const int64_t end = steps_ * (share + 1) / shares_;
+    const int64_t band = EvenPiece(end - begin, kMostSteps, 1);
     for (int64_t first = begin; first < end; first += band) {
       const int64_t count = std::min(band, end - first);
       for (int64_t i = 0; i < count; ++i) {
-        Tiles::Corner corner = tiles_.CornerOf(first + i);
-        winograd_.result_gradients(
-            SquareAt<2>(corner, args.in<float>(1) + filter, dy_, zeros_.data()),
-            rows, of_dy + i * dy_stride_, dy_step_);
-        corner.row -= window_[0].before;
-        corner.column -= window_[1].before;
-        winograd_.tile(
-            SquareAt<4>(corner, args.in<float>(0) + channel, x_, zeros_.data()),
-            columns, of_x + i * x_stride_, x_step_);
+        const Piece dy = {filter, rows, of_dy + i * dy_stride_};
+        const Piece x = {channel, columns, of_x + i * x_stride_};
+        gemm_.has_pairs ? TransformPair(args, first + i, dy, x)
+                        : Transform(args, first + i, dy, x);
       }
       for (int64_t p = 0; p < kPoints; ++p) {
         float* c = sums + p * sum_step_;
@@ -146,7 +195,7 @@ class WinogradGradient {
     }
   }
 
-  GemmRoutines gemm_ = GetGemmRoutines();
+  GemmRoutines gemm_;
   WinogradRoutines winograd_ = GetWinogradRoutines();
   Shape x_;
   Shape dy_;
@@ -154,6 +203,7 @@ class WinogradGradient {
   int64_t channels_;
   int64_t filters_;
   Tiles tiles_;
+  int64_t steps_;
   int64_t height_;  // Of a block, in filters.
   int64_t width_;   // In channels.
   int64_t blocks_across_;
@@ -168,6 +218,7 @@ class WinogradGradient {
   Split tasks_;
   Split rows_;
   std::vector<float> zeros_;  // A pixel of padding.
+  std::vector<uint16_t> narrow_zeros_;
   host::ScratchLayout layout_;
   host::ScratchArray<float> points_;
   host::ScratchArray<float> sums_;

@@ -135,6 +135,7 @@ class Attention {
            ++i) {
         Block block = BlockAt(args, part, i);
         Trim(block);
+        if (block.rows == 0) continue;
         const Block next = BlockAt(args, part, std::min(i + 1, last));
         g_.is_gradient ? Backward(block, next) : Forward(block, next);
       }
@@ -222,7 +223,10 @@ class Attention {
       return std::all_of(dy, dy + g_.y.width, [](float x) { return x == 0; });
     };
     const int64_t rows = block.rows;
-    while (trims_ && block.rows > 1 && is_zero(block.rows - 1)) --block.rows;
+    // The first block starts the sums of dk and dv.
+    const int64_t fewest = block.first > 0 ? 0 : 1;
+    while (trims_ && block.rows > fewest && is_zero(block.rows - 1))
+      --block.rows;
     clear(g_.q, block.rows, rows);
     if (block.first > 0) return;
     for (const Place& place : {g_.dk, g_.dv}) {

@@ -407,13 +407,30 @@ Cases ProductUpdates() {
 }
 
 // The passes fold these casts in where the processor can multiply pairs.
+constexpr char kRounding[] = R"(an = cast(a) to="bf16" x = cast(an) to="f32"
+    bn = cast(b) to="bf16" z = cast(bn) to="f32" )";
+
+// The batch, channels, filters, the side of an image, the stride, and the
+// result's side.
+Cases RoundedFilterGradients(const std::vector<Ints>& sizes) {
+  Cases cases;
+  Expand(
+      cases,
+      GraphOf(
+          "a: f32[$0,$1,$3,$3], b: f32[$0,$2,$5,$5]",
+          absl::StrCat(
+              kRounding,
+              "y = conv_filter_grad(x, z) strides=[$4,$4] dilations=[1,1] "
+              "pads_before=[1,1] pads_after=[1,1] groups=1 shape=[$2,$1,3,3]")),
+      sizes);
+  return cases;
+}
+
 Cases RoundedProducts() {
   const std::vector<Ints> sizes = {
       {1, 1, 1},      {2, 2, 2},     {7, 5, 19},      {1, 300, 130},
       {32, 64, 128},  {53, 517, 70}, {140, 142, 290}, {1040, 130, 10},
       {50, 2230, 66}, {110, 701, 75}};
-  const std::string rounding = R"(an = cast(a) to="bf16" x = cast(an) to="f32"
-      bn = cast(b) to="bf16" z = cast(bn) to="f32" )";
   Cases cases;
   for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
     const bool ta = (variant & 1) != 0;
@@ -430,7 +447,7 @@ Cases RoundedProducts() {
                         R"(%s %s p = matmul(x, z) transpose_a=%d transpose_b=%d
           y = add(p, row)
           u = cpu.matmul_update(a, b, w, f32[]{1}, f32[]{0}, f32[]{0.5}) update="sgd_update" transpose_a=%d transpose_b=%d rounds=1)",
-                        from, rounding, ta, tb, ta, tb),
+                        from, kRounding, ta, tb, ta, tb),
                     "y, u"),
             {{"A", ta ? "[$1,$0]" : "[$0,$1]"},
              {"B", tb ? "[$2,$1]" : "[$1,$2]"}}),
@@ -438,22 +455,16 @@ Cases RoundedProducts() {
   }
   Expand(cases,
          GraphOf("i: f32[3,$0,$1], b: f32[3,$1,$2]",
-                 "a = neg(i) " + rounding + "y = matmul(x, z)"),
+                 absl::StrCat("a = neg(i) ", kRounding, "y = matmul(x, z)")),
          {{7, 5, 19}, {70, 66, 68}});
-  // The batch, channels, filters, the side of an image, the stride, and the
-  // result's side.
-  Expand(
-      cases,
-      GraphOf(
-          "a: f32[$0,$1,$3,$3], b: f32[$0,$2,$5,$5]",
-          rounding +
-              "y = conv_filter_grad(x, z) strides=[$4,$4] dilations=[1,1] "
-              "pads_before=[1,1] pads_after=[1,1] groups=1 shape=[$2,$1,3,3]"),
-      {{1, 2, 2, 3, 1, 3},
-       {2, 3, 8, 9, 2, 5},
-       {3, 32, 6, 7, 1, 7},
-       {3, 22, 70, 23, 2, 12},
-       {5, 64, 16, 25, 1, 25}});
+  for (const std::string& text :
+       RoundedFilterGradients({{1, 2, 2, 3, 1, 3},
+                               {2, 3, 8, 9, 2, 5},
+                               {3, 32, 6, 7, 1, 7},
+                               {3, 22, 70, 23, 2, 12},
+                               {5, 64, 16, 25, 1, 25}})) {
+    cases.push_back(text);
+  }
   return cases;
 }
 
@@ -621,6 +632,12 @@ TEST(CpuKernelsTest, ProductUpdates) { ExpectMatches(ProductUpdates(), 5e-5); }
 
 TEST(CpuKernelsTest, RoundedProducts) {
   ExpectMatches(RoundedProducts(), 5e-5);
+}
+TEST(CpuKernelsTest, RoundedWinograd) {
+  ExpectMatches(RoundedFilterGradients({{3, 34, 70, 9, 1, 9},
+                                        {1, 100, 32, 13, 1, 13},
+                                        {5, 32, 38, 26, 1, 26}}),
+                0x1p-7);
 }
 TEST(CpuKernelsTest, RoundedAttention) {
   ExpectMatches(RoundedAttention(), 0x1p-7);

@@ -154,9 +154,16 @@ class Compiler {
 
   void AddDestination(Value value) {
     int slot = SlotOf(value);
-    if (slots_[slot].written < 0 ||
-        std::ranges::count(program_.destinations, slot,
-                           &LaneProgram::Destination::slot) > 0) {
+    // Only f32 is computed straight into its memory.
+    const bool is_narrow = value.dtype() != DType::kF32;
+    const bool is_taken =
+        !is_narrow &&
+        std::ranges::any_of(program_.destinations, [&](const auto& other) {
+          return other.slot == slot && other.dtype == DType::kF32;
+        });
+    // Beside another output, the source's memory might be overwritten first.
+    const bool only_narrows = is_narrow && node_.output_count() == 1;
+    if (is_taken || (slots_[slot].written < 0 && !only_narrows)) {
       slot = Emit(lanes_.copy, {slot, slot, slot}, /*uniform=*/false);
     }
     NoteTraffic(value);

@@ -35,7 +35,8 @@ struct LaneProgram {
     int slot;
   };
 
-  // An output of the node. No source has its slot, and no other destination.
+  // An output of the node. One of f32 shares its slot with no source, and with
+  // no other of f32.
   struct Destination {
     int slot;
     DType dtype;

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cpu/convolution/filter_gradient.h"
+#include "backends/cpu/convolution/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/onednn/convolution.h"
@@ -159,7 +160,10 @@ void AddOneDnnProducts(Registry& registry) {
   AddKernel(
       registry, kPairedFilterGrad,
       [](const Node& node, const KernelContext& context) {
-        return PrepareFilterGradient(ConvolutionOf(node), context);
+        const Node gradient = ConvolutionOf(node);
+        return SuitsWinograd(gradient)
+                   ? PrepareWinogradGradient(gradient, context)
+                   : PrepareFilterGradient(gradient, context);
       },
       [](const Node& node) {
         return node.input().dtype() == DType::kBF16 &&

@@ -87,6 +87,44 @@ HWY_INLINE void ClaimTile(const Product& product, Destination to,
   }
 }
 
+// One vector a row gives too few sums to hide the latency of adding to them, as
+// in the products of a low-rank branch. So each half of the terms has its own.
+template <bool kPairs, int kRows>
+HWY_INLINE Sums<kRows, 1> SumNarrowTile(const Product& product, const float* a,
+                                        const float* b,
+                                        Prefetcher& prefetcher) {
+  const int64_t row_step = product.a.transposed ? 1 : product.a.stride;
+  const int64_t a_step = product.a.transposed ? product.a.stride : 1;
+  const int64_t b_step = product.b.stride;
+  Sums<kRows, 1> even, odd;
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) even[i][0] = odd[i][0] = Zero();
+  const auto add_term = [&](Sums<kRows, 1>& sums) HWY_ATTR
+      __attribute__((always_inline)) {
+        const Vec row = Whole::Load(b);
+#pragma GCC unroll 6
+        for (int i = 0; i < kRows; ++i) {
+          Accumulate<kPairs>(Splat(a[i * row_step]), row, sums[i][0]);
+        }
+        a += a_step;
+        b += b_step;
+      };
+  int64_t left = product.k;
+  for (; left >= kTermsPerTurn; left -= kTermsPerTurn) {
+    prefetcher.TakeTurn();
+#pragma GCC unroll 2
+    for (int p = 0; p < kTermsPerTurn; p += 2) {
+      add_term(even);
+      add_term(odd);
+    }
+  }
+#pragma GCC unroll 1
+  for (; left > 0; --left) add_term(even);
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) even[i][0] += odd[i][0];
+  return even;
+}
+
 // The columns after the last whole tile, which take kVectors or fewer.
 template <bool kPairs, int kRows, int kVectors>
 HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
@@ -98,10 +136,13 @@ HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
       return MultiplyEdge<kPairs, kRows, kVectors - 1>(product, a, b, to,
                                                        column, prefetcher);
     }
+    StoreTile<kRows, kVectors>(SumTile<kPairs, kRows, kVectors, Layout::kAny>(
+                                   product, a, b, 0, prefetcher),
+                               product, to, column, Partial{in_last});
+  } else {
+    StoreTile<kRows, 1>(SumNarrowTile<kPairs, kRows>(product, a, b, prefetcher),
+                        product, to, column, Partial{in_last});
   }
-  StoreTile<kRows, kVectors>(SumTile<kPairs, kRows, kVectors, Layout::kAny>(
-                                 product, a, b, 0, prefetcher),
-                             product, to, column, Partial{in_last});
 }
 
 template <bool kPairs, int kRows, Layout kLayout>

@@ -98,12 +98,34 @@ inline HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
   }
 }
 
+// For fewer than kLanes rows of kLanes columns, into results that are adjacent,
+// as the taps of filters are. Each store's excess is overwritten by the next.
+inline HWY_NOINLINE void TransposeDensely(const float* from,
+                                          int64_t from_stride, int64_t rows,
+                                          float* to) {
+  std::array<Vec, kLanes> square;
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kLanes; ++i) {
+    square[i] = Whole::Load(from + std::min(i, rows - 1) * from_stride);
+  }
+  TransposeSquare(square);
+#pragma GCC unroll 16
+  for (int64_t j = 0; j + 1 < kLanes; ++j)
+    Whole::Store(square[j], to + j * rows);
+  Partial{rows}.Store(square.back(), to + (kLanes - 1) * rows);
+}
+
 inline void Transpose(const float* from, int64_t from_stride, int64_t rows,
                       int64_t columns, float* to, int64_t to_stride) {
   for (int64_t i = 0; i < rows; i += kLanes) {
     for (int64_t j = 0; j < columns; j += kLanes) {
       const float* source = from + i * from_stride + j;
       float* target = to + j * to_stride + i;
+      if (rows == to_stride && rows < kLanes && 2 * rows >= kLanes &&
+          j + kLanes <= columns) {
+        TransposeDensely(source, from_stride, rows, target);
+        continue;
+      }
       if (i + kLanes > rows || j + kLanes > columns) {
         TransposeEdge(source, from_stride, std::min(kLanes, rows - i),
                       std::min(kLanes, columns - j), target, to_stride);

@@ -11,6 +11,7 @@
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
 #include "backends/cpu/simd/packing-inl.h"
+#include "backends/cpu/simd/pairs-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -128,10 +129,44 @@ void FilterGradients(const float* points, int64_t step, int64_t channels,
   });
 }
 
+#if HWY_TARGET == HWY_AVX3
+template <size_t kSide, Line<4> (*kTransform)(Line<kSide>)>
+HWY_FLATTEN void PairPoints(const TwoSquares<kSide * kSide>& pixels,
+                            int64_t channels, float* points, int64_t step) {
+  const hn::Rebind<uint16_t, Tag> narrow;
+  const hn::RebindToUnsigned<Tag> bits;
+  for (int64_t i = 0; i < channels; i += kLanes) {
+    const auto within = hn::FirstN(narrow, channels - i);
+    const auto loader = [&](int tile) HWY_ATTR {
+      return [&, tile](int64_t pixel) HWY_ATTR {
+        const auto halves =
+            hn::MaskedLoad(within, narrow, pixels[tile][pixel] + i);
+        return hn::BitCast(kTag,
+                           hn::ShiftLeft<16>(hn::PromoteTo(bits, halves)));
+      };
+    };
+    Line<kPoints> first;
+    TransformSquare<kSide, 4, kTransform>(
+        loader(0), [&](int64_t point, Vec x) HWY_ATTR { first[point] = x; });
+    TransformSquare<kSide, 4, kTransform>(
+        loader(1), [&](int64_t point, Vec x) HWY_ATTR {
+          Whole::Store(ZipHalves(RoundBoth(first[point], x)),
+                       points + point * step + i);
+        });
+  }
+}
+#endif
+
 }  // namespace
 
 WinogradRoutines MakeWinogradRoutines() {
-  return {Filters, Tile, Results, ResultGradients, FilterGradients};
+  WinogradRoutines routines = {Filters, Tile, Results, ResultGradients,
+                               FilterGradients};
+#if HWY_TARGET == HWY_AVX3
+  routines.paired_tiles = PairPoints<4, OfPixels>;
+  routines.paired_result_gradients = PairPoints<2, OfResultGradients>;
+#endif
+  return routines;
 }
 
 }  // namespace benday::cpu::HWY_NAMESPACE

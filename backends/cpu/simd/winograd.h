@@ -6,6 +6,7 @@
 #define BENDAY_BACKENDS_CPU_SIMD_WINOGRAD_H_
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace benday::cpu {
@@ -18,6 +19,10 @@ struct TapSteps {
   int64_t tap;
   int64_t channel;
 };
+
+// The pixels of a square in each of two tiles, in bf16.
+template <size_t kPixels>
+using TwoSquares = std::array<std::array<const uint16_t*, kPixels>, 2>;
 
 // In each routine the points are `step` apart.
 struct WinogradRoutines {
@@ -35,6 +40,13 @@ struct WinogradRoutines {
                            int64_t channels, float* points, int64_t step);
   void (*filter_gradients)(const float* points, int64_t step, int64_t channels,
                            float* taps, int64_t tap_step);
+
+  // Only if MultipliesPairs(). As `tile` and `result_gradients`, but each float
+  // gets a point of both tiles, rounded. They write whole vectors.
+  void (*paired_tiles)(const TwoSquares<kPoints>& pixels, int64_t channels,
+                       float* points, int64_t step) = nullptr;
+  void (*paired_result_gradients)(const TwoSquares<4>& pixels, int64_t channels,
+                                  float* points, int64_t step) = nullptr;
 };
 
 // For the best instruction set that this machine has.
