@@ -42,12 +42,13 @@ sh_binary(
     ],
 )
 
-# What tools/wheel copies, with all that they link: the binding, and the plugins
+# What tools/wheel copies, with all that they link: the binding, and the libraries
 # that are loaded only on demand.
 filegroup(
     name = "wheel_libraries",
     srcs = [
         "benday/_native.so",
+        "//backends/cpu:libbenday_onednn.so",
         "//backends/mpi:libbenday_mpi.so",
     ],
 )

@@ -1,4 +1,4 @@
-load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_library", "benday_plugin", "benday_test")
+load("//tools/rules:defs.bzl", "KERNEL_COPTS", "benday_binary", "benday_library", "benday_plugin", "benday_test")
 
 benday_plugin(
     name = "cpu",
@@ -9,14 +9,19 @@ benday_plugin(
         ],
         exclude = [
             "**/*_test.cc",
+            "onednn/*",
             "simd/*",
         ],
-    ),
+    ) + ["onednn/interface.h"],
     copts = [
         "-O2",
         "-fopenmp-simd",
     ],
-    linkopts = ["-pthread"],
+    data = [":libbenday_onednn.so"],
+    linkopts = [
+        "-ldl",
+        "-pthread",
+    ],
     visibility = ["//visibility:public"],
     deps = [
         ":simd",
@@ -27,6 +32,24 @@ benday_plugin(
         "//ops/quantized:vocabulary",
         "//optimizers:vocabulary",
         "//patterns/padding:vocabulary",
+    ],
+)
+
+# The plugin opens this, from its own folder, when it first needs oneDNN.
+benday_binary(
+    name = "libbenday_onednn.so",
+    srcs = glob(["onednn/*"]) + [
+        "ops.h",
+        "team.h",
+    ],
+    copts = ["-fvisibility=hidden"],
+    linkopts = ["-Wl,--no-undefined"],
+    linkshared = True,
+    visibility = ["//python:__pkg__"],
+    deps = [
+        "//backends/host:kernel_support",
+        "//ops:vocabulary",
+        "//ops/convolution:window",
         "//third_party:onednn",
     ],
 )

@@ -4,20 +4,15 @@
 #include <cstdlib>
 #include <memory>
 
+#include "backends/cpu/onednn_loader.h"
 #include "backends/cpu/ops.h"
 #include "backends/cpu/threads.h"
 #include "core/plugin/communicator.h"
-#include "oneapi/dnnl/dnnl.hpp"
 
 namespace benday::cpu {
 namespace {
 
-// Each instruction set has the bits of those that it includes. oneDNN counts
-// AMX only if the kernel lets the process use it.
-bool Has(dnnl::cpu_isa wanted) {
-  const auto bits = static_cast<unsigned>(wanted);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
+bool HasBfloat16() { return __builtin_cpu_supports("avx512bf16"); }
 
 class CpuBackend final : public host::HostBackend {
  public:
@@ -40,8 +35,7 @@ class CpuBackend final : public host::HostBackend {
   // Intel's cores are as fast in f32 as with AVX-512's bfloat16.
   bool MultipliesFaster(DType dtype) const override {
     return dtype == DType::kBF16 &&
-           (Has(dnnl::cpu_isa::avx512_core_amx) ||
-            (Has(dnnl::cpu_isa::avx512_core_bf16) && __builtin_cpu_is("amd")));
+           (HasMatrixUnits() || (HasBfloat16() && __builtin_cpu_is("amd")));
   }
 
  private:
@@ -75,13 +69,14 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
       host::AsksForReports(options), prefers_onednn);
 }
 
-bool HasMatrixUnits() { return Has(dnnl::cpu_isa::avx512_core_amx); }
+bool HasMatrixUnits() {
+  return __builtin_cpu_supports("amx-bf16") && OneDnn().has_matrix_units();
+}
 
 bool LeavesToOneDnn(const Backend& backend, DType dtype) {
   const auto* cpu = dynamic_cast<const CpuBackend*>(&backend);
   if (cpu == nullptr) return false;
-  return dtype == DType::kBF16 ? Has(dnnl::cpu_isa::avx512_core_bf16)
-                               : cpu->prefers_onednn();
+  return dtype == DType::kBF16 ? HasBfloat16() : cpu->prefers_onednn();
 }
 
 }  // namespace benday::cpu

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/convolution/convolution.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -11,7 +12,7 @@
 #include "backends/cpu/forms.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/onednn/convolution.h"
+#include "backends/cpu/onednn_loader.h"
 #include "ops/convolution/window.h"
 
 namespace benday::cpu {
@@ -33,15 +34,32 @@ decltype(&PrepareFilterGradient) OwnKernel(const Node& node) {
 
 bool Supports(const Node& node) {
   return HasChannelsLast(node) && HasF32Elements(node) && !IsOutlandish(node) &&
-         (OwnKernel(node) != nullptr || HasOneDnnConvolution(node));
+         (OwnKernel(node) != nullptr ||
+          OneDnn().has_convolution(node, /*tuned=*/false));
 }
 
 absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
   if (const auto own = OwnKernel(node)) return own(node, context);
-  return PrepareOneDnnConvolution(node, context);
+  return OneDnn().prepare_convolution(node, context);
 }
 
 }  // namespace
+
+bool IsOutlandish(const Node& node) {
+  constexpr int64_t kMaxLength = 1 << 24;
+  constexpr int64_t kMaxOther = 1 << 17;
+  const ConvShapes shapes = ConvShapesOf(node);
+  const Window window = *WindowOf(node);
+  int64_t largest =
+      std::max({shapes.x[1], shapes.w[0],
+                ElementCount(Field(window, &WindowAxis::kernel))});
+  for (const WindowAxis& axis : window) {
+    if (axis.size > kMaxLength) return true;
+    largest =
+        std::max({largest, axis.span(), axis.stride, axis.before, axis.after});
+  }
+  return largest > kMaxOther;
+}
 
 bool TakesPackedFilters(const Node& node) {
   return HasChannelsLast(node) && HasF32Elements(node) && !IsOutlandish(node) &&

@@ -7,6 +7,10 @@
 
 namespace benday::cpu {
 
+// oneDNN fills tables and writes code in proportion to the node's sizes, before
+// anyone knows whether the plan fits the machine.
+bool IsOutlandish(const Node& node);
+
 // Whether a conv has a kernel that reads filters in the form kTapPanels.
 bool TakesPackedFilters(const Node& node);
 

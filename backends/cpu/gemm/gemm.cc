@@ -4,14 +4,11 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/onednn/threads.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
-#include "core/base/fork.h"
 #include "core/base/rounding.h"
 #include "core/base/tensor.h"
-#include "oneapi/dnnl/dnnl_threadpool.h"
 
 namespace benday::cpu {
 namespace {
@@ -19,31 +16,30 @@ namespace {
 // In floats. It stays in the L3 cache from one pass to the next.
 constexpr int64_t kLargestCachedResult = 4 << 20;
 
-// As measured: with so few rows, packing b costs more than it saves, and oneDNN
-// does without. On a tiny product, its call costs more than that.
-bool OneDnnWins(const Product& p) {
+// As measured: with so few rows, packing b costs more than it saves, unless it
+// is small.
+bool IsBetterUnpacked(const Product& p) {
   constexpr int64_t kFew = 16;
   constexpr int64_t kMinTerms = 1 << 18;
   return p.m <= kFew && !p.a.transposed && p.factor.data == nullptr &&
          (p.m + 8) * p.k * p.n >= kMinTerms;
 }
 
-// Writes the terms that the product is added to. Returns whether there are any.
-bool WriteTerms(const Product& p) {
-  if (p.bias == nullptr && (p.addend.data == nullptr || p.addend.data == p.c)) {
-    return p.addend.data != nullptr;
-  }
+// Writes the terms that the product is added to, or zeros.
+void WriteTerms(const Product& p) {
+  if (p.bias == nullptr && p.addend.data == p.c) return;
   for (int64_t i = 0; i < p.m; ++i) {
     float* c = p.c + i * p.c_stride;
     const float* addend = p.addend.From(i, 0).data;
     if (p.bias != nullptr && addend != nullptr) {
 #pragma omp simd
       for (int64_t j = 0; j < p.n; ++j) c[j] = p.bias[j] + addend[j];
-    } else {
+    } else if (p.bias != nullptr || addend != nullptr) {
       std::copy_n(addend != nullptr ? addend : p.bias, p.n, c);
+    } else {
+      std::fill_n(c, p.n, 0.0F);
     }
   }
-  return true;
 }
 
 }  // namespace
@@ -90,8 +86,8 @@ void Gemm::Run(const Product& product, float* scratch,
     return RunPasses(product, scratch, hooks);
   }
   if (hooks.source == nullptr && hooks.epilogue == nullptr &&
-      hooks.stored == nullptr && OneDnnWins(product)) {
-    return RunOneDnn(product, scratch);
+      hooks.stored == nullptr && IsBetterUnpacked(product)) {
+    return RunUnpacked(product, scratch);
   }
   constexpr int64_t kFewRows = 3;  // As when a model generates text.
   if (product.m <= kFewRows && hooks.stored != nullptr &&
@@ -107,13 +103,11 @@ void Gemm::Run(const Product& product, float* scratch,
 void Gemm::RunByColumns(const Product& product, const StoredMatrix& b) const {
   constexpr int64_t kRun = 2048;
   const auto dot = GetRowRoutines().sum_of_products.row;
-  const bool adds = WriteTerms(product);
+  WriteTerms(product);
   const Split split(product.n, GemmCycles(product.m, product.k, 1), threads_);
   split.Share([&](int, int64_t begin, int64_t end) {
     std::array<float, kRun> terms;
     for (int64_t column = begin; column < end; ++column) {
-      for (int64_t row = 0; row < product.m && !adds; ++row)
-        product.c[row * product.c_stride + column] = 0;
       for (int64_t first = 0; first < product.k; first += kRun) {
         const int64_t depth = std::min(kRun, product.k - first);
         b.ReadColumn(column, first, depth, terms.data());
@@ -127,29 +121,37 @@ void Gemm::RunByColumns(const Product& product, const StoredMatrix& b) const {
   });
 }
 
-void Gemm::RunOneDnn(const Product& product, float* scratch) const {
-  constexpr int64_t kColumns = 16;
-  const Split split(CeilDiv(product.n, kColumns),
-                    GemmCycles(product.m, product.k, kColumns), threads_);
-  split.Run([&](int part, int64_t begin, int64_t end) {
-    Product p = product.From(0, begin * kColumns);
-    p.n = std::min(p.n, (end - begin) * kColumns);
-    OneDnnThreads one_thread(1);
-    const ForkDelay delay;  // oneDNN writes its code on first use.
-    const bool adds = WriteTerms(p);
-    if (dnnl_threadpool_interop_sgemm(
-            'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, p.scale, p.a.data,
-            p.a.stride, p.b.data, p.b.stride, adds ? 1 : 0, p.c, p.c_stride,
-            &one_thread) == dnnl_success) {
-      return;
-    }
-    // It could not get its working memory. Ours is at hand.
-    p.bias = nullptr;
-    p.addend = {adds ? p.c : nullptr, p.c_stride};
-    Gemm alone = *this;
-    alone.threads_ = 1;
-    alone.RunPasses(p, scratch + part * part_scratch_size_, {});
+void Gemm::RunUnpacked(const Product& product, float* scratch) const {
+  const int64_t lanes = panel_columns();
+  const int64_t whole =
+      product.b.transposed ? product.n : product.n / lanes * lanes;
+  const Split split(CeilDiv(whole, lanes),
+                    GemmCycles(product.m, product.k, lanes), threads_);
+  split.Run([&](int, int64_t begin, int64_t end) {
+    Product part = product.From(0, begin * lanes);
+    part.n = std::min(part.n, (end - begin) * lanes);
+    WriteTerms(part);
+    part.b.transposed ? routines_.add_dots(part) : AddStoredRows(part);
   });
+  // Its rows cannot be read in whole vectors.
+  if (whole < product.n) RunPasses(product.From(0, whole), scratch, {});
+}
+
+// Takes only as many rows of b at a time as the processor can foresee.
+void Gemm::AddStoredRows(const Product& product) const {
+  constexpr int64_t kRowsAtOnce = 16;
+  for (int64_t first = 0; first < product.k; first += kRowsAtOnce) {
+    for (int64_t row = 0; row < product.m; row += kStripRows) {
+      Product strip = product.From(row, 0);
+      strip.m = std::min(strip.m, kStripRows);
+      strip.k = std::min(kRowsAtOnce, product.k - first);
+      strip.a = strip.a.From(0, first);
+      strip.b = strip.b.From(first, 0);
+      strip.bias = nullptr;
+      strip.addend = {strip.c, strip.c_stride};
+      routines_.multiply(strip, {0, panel_columns()}, Prefetches());
+    }
+  }
 }
 
 void Gemm::RunPasses(const Product& product, float* scratch,

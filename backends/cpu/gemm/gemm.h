@@ -37,7 +37,8 @@ class Gemm {
            const ProductHooks& hooks = {}) const;
 
  private:
-  void RunOneDnn(const Product& product, float* scratch) const;
+  void RunUnpacked(const Product& product, float* scratch) const;
+  void AddStoredRows(const Product& product) const;
   void RunByColumns(const Product& product, const StoredMatrix& b) const;
   void RunPasses(const Product& product, float* scratch,
                  const ProductHooks& hooks) const;

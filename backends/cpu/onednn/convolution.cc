@@ -1,6 +1,5 @@
 #include "backends/cpu/onednn/convolution.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -120,22 +119,6 @@ class Convolution {
 };
 
 }  // namespace
-
-bool IsOutlandish(const Node& node) {
-  constexpr int64_t kMaxLength = 1 << 24;
-  constexpr int64_t kMaxOther = 1 << 17;
-  const ConvShapes shapes = ConvShapesOf(node);
-  const Window window = *WindowOf(node);
-  int64_t largest =
-      std::max({shapes.x[1], shapes.w[0],
-                ElementCount(Field(window, &WindowAxis::kernel))});
-  for (const WindowAxis& axis : window) {
-    if (axis.size > kMaxLength) return true;
-    largest =
-        std::max({largest, axis.span(), axis.stride, axis.before, axis.after});
-  }
-  return largest > kMaxOther;
-}
 
 bool HasOneDnnConvolution(const Node& node, bool tuned) {
   return HasCode([&] { return Describe(node); }, tuned);

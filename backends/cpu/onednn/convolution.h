@@ -10,12 +10,8 @@
 
 namespace benday::cpu {
 
-// oneDNN fills tables and writes code in proportion to the node's sizes, before
-// anyone knows whether the plan fits the machine.
-bool IsOutlandish(const Node& node);
-
-// The nodes need no outputs.
-bool HasOneDnnConvolution(const Node& node, bool tuned = false);
+// The nodes need no outputs. With `tuned`, oneDNN's plain loops do not count.
+bool HasOneDnnConvolution(const Node& node, bool tuned);
 absl::StatusOr<Kernel> PrepareOneDnnConvolution(const Node& node,
                                                 const KernelContext& context);
 

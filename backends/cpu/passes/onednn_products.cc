@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "backends/cpu/backend.h"
+#include "backends/cpu/convolution/convolution.h"
 #include "backends/cpu/convolution/filter_gradient.h"
 #include "backends/cpu/convolution/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/onednn/convolution.h"
-#include "backends/cpu/onednn/matmul.h"
+#include "backends/cpu/onednn_loader.h"
 #include "backends/cpu/passes/passes.h"
 #include "core/ir/rewrite.h"
 #include "ops/convolution/window.h"
@@ -145,8 +145,12 @@ void AddOneDnnProducts(Registry& registry) {
        .infer = InferMatMul,
        .decompose = PlainMatMul,
        .effort = Effort::kProduct});
-  registry.AddKernel({kBackend, std::string(kOneDnnMatMul), PrepareOneDnnMatMul,
-                      HasOneDnnMatMul});
+  registry.AddKernel(
+      {kBackend, std::string(kOneDnnMatMul),
+       [](const Node& node, const KernelContext& context) {
+         return OneDnn().prepare_matmul(node, context);
+       },
+       [](const Node& node) { return OneDnn().has_matmul(node); }});
   for (const op::Key key : {kOneDnnConv, kPairedFilterGrad}) {
     registry.AddOp({.key = std::string(key),
                     .inputs = {2},
@@ -172,10 +176,10 @@ void AddOneDnnProducts(Registry& registry) {
   registry.AddKernel(
       {kBackend, std::string(kOneDnnConv),
        [](const Node& node, const KernelContext& context) {
-         return PrepareOneDnnConvolution(ConvolutionOf(node), context);
+         return OneDnn().prepare_convolution(ConvolutionOf(node), context);
        },
        [](const Node& node) {
-         return HasOneDnnConvolution(ConvolutionOf(node), /*tuned=*/true);
+         return OneDnn().has_convolution(ConvolutionOf(node), /*tuned=*/true);
        }});
   registry.AddPass(
       {.name = "cpu_use_onednn",

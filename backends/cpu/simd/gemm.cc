@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
+#include "backends/cpu/simd/few_rows-inl.h"
 #include "backends/cpu/simd/packing-inl.h"
 #include "backends/cpu/simd/pairs-inl.h"
 #include "backends/cpu/simd/tile-inl.h"
@@ -259,6 +260,7 @@ GemmRoutines MakeGemmRoutines(Factors factors) {
                            .pack_b = rounds ? PackRoundedB : PackB,
                            .multiply = Multiply</*kPairs=*/false>,
                            .multiply_scattered = MultiplyScattered,
+                           .add_dots = AddAllDots,
                            .transpose = Transpose};
 #if HWY_TARGET == HWY_AVX3
   if (rounds && __builtin_cpu_supports("avx512bf16")) {

@@ -67,6 +67,9 @@ struct GemmRoutines {
   void (*multiply_scattered)(const ScatteredStrip& strip,
                              const Prefetches& prefetches);
 
+  // Adds scale * a b to c, for a few rows of a plain a and a transposed b.
+  void (*add_dots)(const Product& product);
+
   // to[j][i] = from[i][j], for any elements of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows,
                     int64_t columns, float* to, int64_t to_stride);
