@@ -170,6 +170,32 @@ std::vector<bool> SplitShallowProducts(Graph& step, size_t first) {
   return split;
 }
 
+// Whether the sum of `term` over `count` runs is the stack of `factor`, as the
+// gradient of a sequence is if each run reads its own row.
+bool SumsToStackOf(Value term, Value factor, int64_t count) {
+  const Node* scatter = term.producer();
+  if (scatter == nullptr || !scatter->is(op::kScatter)) return false;
+  const Node* fill = scatter->ProducerOf(0, op::kBroadcast);
+  return fill != nullptr && fill->input().scalar() == 0.0 &&
+         scatter->input(1) == term.graph()->parameters()[0] &&
+         scatter->input(2) == factor && term.dim(0) == count &&
+         scatter->attrs().GetInt("axis") == 0 &&
+         scatter->attrs().GetString("combine") == "add";
+}
+
+// Such a result of `step` from `first` on, for the factor at `at`, or else
+// `at`.
+int SourceOfStack(const Graph& step, const std::vector<bool>& stacked, int at,
+                  size_t first, int64_t count) {
+  const std::vector<Result>& results = step.results();
+  for (size_t i = first; i < results.size(); ++i) {
+    if (!stacked[i] &&
+        SumsToStackOf(results[i].value, results[at].value, count))
+      return static_cast<int>(i);
+  }
+  return at;
+}
+
 // The sum of the products of all runs, as one deep product.
 Value SumOfProducts(OpBuilder b, Value x_stack, Value y_stack) {
   const int64_t rows = x_stack.dim(0) * x_stack.dim(1);
@@ -227,18 +253,33 @@ Values LoopGradient(Builder& b, const Node& loop, const Cotangents& c) {
   }
   const Values histories = RecordHistory(b, loop, *body, *step, kept);
 
-  Values initial;
+  // For each result of the step.
   std::vector<bool> stacked;
+  Values starts;
   for (size_t i = 0; i < parameters.size(); ++i) {
     stacked.insert(stacked.end(), split[i] ? 2 : 1, split[i]);
-    while (initial.size() < stacked.size()) {
-      const Value result = step->results()[initial.size()].value;
-      const Value dy = c.dy.Get(parameters[i] - 1);
-      if (split[i]) {
-        initial.push_back(NewStack(b, count, result.type()));
-      } else {
-        initial.push_back(dy ? dy : OpBuilder(b).ZerosLike(result));
-      }
+    starts.resize(stacked.size(), c.dy.Get(parameters[i] - 1));
+  }
+  // A factor whose stack exists anyway needs none of its own.
+  Values totals(stacked.size());
+  std::vector<int> sources;  // The result whose total it takes.
+  std::vector<int> own;      // Those that the loop carries.
+  Values initial;
+  for (int at = 0; at < std::ssize(stacked); ++at) {
+    const Value result = step->results()[at].value;
+    sources.push_back(
+        stacked[at] ? SourceOfStack(*step, stacked, at, outputs.size(), count)
+                    : at);
+    for (size_t i = 0; stacked[at] && i < kept.size(); ++i) {
+      if (step->parameters()[kept[i]] == result) totals[at] = histories[i];
+    }
+    if (totals[at] || sources[at] != at) continue;
+    own.push_back(at);
+    if (stacked[at]) {
+      initial.push_back(NewStack(b, count, result.type()));
+    } else {
+      initial.push_back(starts[at] ? starts[at]
+                                   : OpBuilder(b).ZerosLike(result));
     }
   }
   const Values found = EmitRepeated(
@@ -249,20 +290,23 @@ Values LoopGradient(Builder& b, const Node& loop, const Cotangents& c) {
         for (size_t i = 0; i < kept.size(); ++i) {
           arguments[kept[i]] = in.Gather(histories[i], index, 0);
         }
-        Values next = in.builder().Inline(
-            *step, Chain(arguments, Part(sums, 0, outputs.size())));
+        Values next =
+            Pick(in.builder().Inline(
+                     *step, Chain(arguments, Part(sums, 0, outputs.size()))),
+                 own);
         for (size_t i = outputs.size(); i < next.size(); ++i) {
-          next[i] = stacked[i]
+          next[i] = stacked[own[i]]
                         ? in.Scatter(sums[i], index, next[i], 0, "assign")
                         : in.Add(sums[i], next[i]);
         }
         return next;
       });
+  for (size_t i = 0; i < own.size(); ++i) totals[own[i]] = found.Get(i);
+  totals = Pick(totals, sources);
   Values gradients(loop.input_count());
   for (size_t i = 0, at = 0; i < parameters.size(); at += split[i++] ? 2 : 1) {
     gradients[parameters[i] - 1] =
-        split[i] ? SumOfProducts(b, found.Get(at), found.Get(at + 1))
-                 : found.Get(at);
+        split[i] ? SumOfProducts(b, totals[at], totals[at + 1]) : totals[at];
   }
   return gradients;
 }
