@@ -84,10 +84,44 @@ def resnet18():
     return labelled(network, torch.randn(8, 3, 224, 224), 10, MOMENTUM)
 
 
+def mobilenet():
+    import transformers
+
+    config = transformers.MobileNetV2Config(num_labels=10, classifier_dropout_prob=0.0)
+    network = transformers.MobileNetV2ForImageClassification(config)
+    return labelled(
+        network, torch.randn(8, 3, 224, 224), 10, ("SGD", {"lr": 1e-5, "momentum": 0.9})
+    )
+
+
+def convnext():
+    import transformers
+
+    network = transformers.ConvNextForImageClassification(
+        transformers.ConvNextConfig(num_labels=10)
+    )
+    return labelled(network, torch.randn(4, 3, 224, 224), 10, ADAMW)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(5000, 128), nn.Linear(128, 2)
+        self.cells = nn.LSTM(128, 128, batch_first=True)
+
+    def forward(self, x):
+        return self.head(self.cells(self.words(x))[0][:, -1])
+
+
+def lstm():
+    return labelled(Recurrent(), torch.randint(5000, (32, 64)), 2, ADAMW)
+
+
 def build(name):
     """The model, a batch and the optimizer, the same each time."""
     torch.manual_seed(0)
     others = {"mlp": mlp, "attention": attention, "bert-ragged": ragged, "resnet18": resnet18}
+    others |= {"mobilenet": mobilenet, "convnext": convnext, "lstm": lstm}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}
     if custom := re.fullmatch(r"bert-(\d+)x(\d+)", name):
         sizes[name] = int(custom[1]), int(custom[2])

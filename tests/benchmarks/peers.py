@@ -14,12 +14,23 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
-WORKLOADS = ["mlp", "attention", "bert-mini", "bert-base", "bert-ragged", "resnet18"]
+WORKLOADS = [
+    "mlp",
+    "attention",
+    "bert-mini",
+    "bert-base",
+    "bert-ragged",
+    "resnet18",
+    "mobilenet",
+    "convnext",
+    "lstm",
+]
 
 # Without these, PyTorch's heap gives its pages back in each step, and faults them in again.
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
@@ -68,6 +79,7 @@ def make_step(contender, name, path, optimizer, options):
             optimizer=getattr(benday.optim, kind)(**settings),
             threads=options.threads,
             memory_budget=options.memory_budget,
+            precision="bfloat16" if options.bfloat16 else "float32",
         ).step
     if contender == "onnxruntime":
         import onnxruntime
@@ -84,7 +96,7 @@ def make_step(contender, name, path, optimizer, options):
     layout = torch.channels_last if "channels_last" in contender else torch.contiguous_format
     model = peer_workloads.build(name)[0].train().to(memory_format=layout)
     updater = getattr(torch.optim, kind)(model.parameters(), fused=True, **settings)
-    loss_of = torch.compile(model) if contender == "torch.compile" else model
+    loss_of = torch.compile(model) if "compile" in contender else model
 
     def tensor(array):
         x = torch.from_numpy(array)
@@ -92,7 +104,8 @@ def make_step(contender, name, path, optimizer, options):
 
     def step(batch):
         updater.zero_grad()
-        loss = loss_of(*map(tensor, batch.values()))
+        with torch.autocast("cpu", torch.bfloat16) if "autocast" in contender else nullcontext():
+            loss = loss_of(*map(tensor, batch.values()))
         loss.backward()
         updater.step()
         return loss.item()
@@ -116,10 +129,17 @@ def run(contender, name, folder, options):
 
 def compare(name, folder, options):
     peers = ["onnxruntime"] if options.inference else ["torch"]
-    if name == "resnet18" and not options.inference:
-        peers.append("torch.channels_last")  # Which is the faster depends on the processor.
-    contenders = ["benday", *peers, *["torch.compile"] * options.compile]
     in_new_process(export, name, folder, options)
+    batch, _ = pickle.loads((folder / "job").read_bytes())
+    # Which mode is the fastest depends on the processor.
+    modes = {
+        "channels_last": batch["x"].ndim == 4 and not options.inference,
+        "autocast": options.bfloat16,
+        "compile": options.compile,
+    }
+    for mode in filter(modes.get, modes):
+        peers += [f"{peer}.{mode}" for peer in peers]
+    contenders = ["benday", *peers]
     runs = {contender: [] for contender in contenders}
     for _ in range(options.rounds):
         for contender in contenders:
@@ -128,9 +148,10 @@ def compare(name, folder, options):
         contenders.reverse()
 
     ours = runs.pop("benday")
+    tolerance = 0.1 if options.bfloat16 else 5e-3
     for contender, theirs in runs.items():
         expected = theirs[0][2]
-        if np.abs(ours[0][2] - expected).max() > 5e-3 * np.abs(expected).max():
+        if np.abs(ours[0][2] - expected).max() > tolerance * np.abs(expected).max():
             sys.exit(f"{name}: {contender} gives {expected}, but Benday {ours[0][2]}")
     line = [f"{name:12}"]
     for column, (unit, scale) in enumerate([("ms", 1e3), ("MB", 1e-6)]):
@@ -149,13 +170,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--compile", action="store_true", help="add torch.compile as a peer")
+    parser.add_argument("--bfloat16", action="store_true", help="and add autocast as a peer")
     parser.add_argument("--inference", action="store_true", help="compare with ONNX Runtime")
     parser.add_argument("--memory-budget", type=int, metavar="BYTES")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
-    if options.inference and (options.compile or options.memory_budget):
-        parser.error("--compile and --memory-budget are for training")
+    if options.inference and (options.compile or options.bfloat16 or options.memory_budget):
+        parser.error("--compile, --bfloat16 and --memory-budget are for training")
     for name in options.names:
         with tempfile.TemporaryDirectory() as folder:
             compare(name, Path(folder), options)

@@ -12,7 +12,7 @@ import peers
 
 
 def train(folder, steps, barrier, spans):
-    options = argparse.Namespace(inference=False, threads=None, memory_budget=None)
+    options = argparse.Namespace(inference=False, threads=None, memory_budget=None, bfloat16=False)
     batch, optimizer = pickle.loads((folder / "job").read_bytes())
     step = peers.make_step("benday", "", folder / "model.onnx", optimizer, options)
     step(batch)
