@@ -96,15 +96,14 @@ void AddAll(Registry& registry) {
   registry.AddOptions(
       {std::string(Precision::kName),
        [](const Extensions&, Division&) { return absl::OkStatus(); }});
-  registry.AddPass(
-      {.name = "round_operands",
-       .section = Section::kLower,
-       .after = {"cpu_channels_last?"},
-       .before = {"lower?"},
-       .run = RoundOperands,
-       .required = true,
-       .summary =
-           "Under bfloat16, rounds what products and convolutions read"});
+  registry.AddPass({.name = "round_operands",
+                    .section = Section::kLower,
+                    .after = {"cpu_channels_last?"},
+                    .before = {"lower?"},
+                    .run = RoundOperands,
+                    .required = true,
+                    .summary = "Under bfloat16, rounds what products, "
+                               "attention and convolutions read"});
 }
 
 }  // namespace

@@ -45,7 +45,17 @@ Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
   return {[body, routines = GetRowRoutines(), size = node.input().dim(-1),
            split = SplitRows(node.input(), context)](const KernelArgs& args) {
     split.Share([&](int, int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) body(Row{routines, args, i, size});
+      // In place, a short row's load would wait for its neighbour's store.
+      constexpr int64_t kGroup = 64;
+      const int64_t step = CeilDiv(kAlignment / sizeof(float), size);
+      for (; begin < end; begin += kGroup) {
+        for (int64_t first = begin; first < begin + step; ++first) {
+          for (int64_t i = first; i < std::min(end, begin + kGroup);
+               i += step) {
+            body(Row{routines, args, i, size});
+          }
+        }
+      }
     });
     return absl::OkStatus();
   }};

@@ -195,7 +195,18 @@ float CrossEntropy(const float* x, int64_t label, int64_t size) {
 
 void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
                       int64_t size) {
-  Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), dx, size);
+  const float largest = ReduceRow<QuickMaxOf>(x, size);
+  if (size <= kLanes) {
+    // Reading back a partial store would stall.
+    const Partial part{size};
+    const Vec powers = hn::IfThenElseZero(
+        hn::FirstN(kTag, size), ExpOfNegative(part.Load(x) - Splat(largest)));
+    const Vec target = hn::IfThenElseZero(
+        hn::Iota(kTag, 0) == Splat(static_cast<float>(label)), Splat(1));
+    return part.Store(
+        (powers / hn::SumOfLanes(kTag, powers) - target) * Splat(dloss), dx);
+  }
+  Exponentiate(x, largest, dx, size);
   const float sum = ReduceRow<SumOf>(dx, size);
   const float at_label = (dx[label] / sum - 1) * dloss;
   Scale(dx, dloss / sum, size);
