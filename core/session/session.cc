@@ -297,8 +297,9 @@ class Session::Impl {
       ABSL_RETURN_IF_ERROR(RunStage(*known, inputs));
     }
     ABSL_RETURN_IF_ERROR(CheckTask(task));
-    ABSL_ASSIGN_OR_RETURN(auto code,
-                          CompilerFor(task, &inputs).Compile(inputs.Growing()));
+    const auto known = cache_.FindRecognized(task, inputs.all());
+    ABSL_ASSIGN_OR_RETURN(
+        auto code, CompilerFor(task, &inputs).Compile(inputs.Growing(), known));
     return Keep(task, std::move(code));
   }
 

@@ -216,6 +216,18 @@ def test_dropout_draws_as_it_does_without_packing(reader):
     assert_same(trainer, batch, plain.step(batch), gradients)
 
 
+@pytest.mark.parametrize("options", [{}, {"train": ["head.*", "*.bias"]}], ids=str)
+def test_no_bit_depends_on_the_counts_that_came_before(options):
+    random = np.random.default_rng(6)
+    short, long = (
+        batch_of(random, np.tile(np.arange(LENGTH) < length, (ROWS, 1)), "next")
+        for length in (4, 9)
+    )
+    fresh, used = (trainer_of("llama", "next", **options) for _ in range(2))
+    used.gradients(short)
+    np.testing.assert_equal(used.gradients(long), fresh.gradients(long))
+
+
 def test_inference_skips_only_what_no_output_has():
     random = np.random.default_rng(4)
     batch = batch_of(random, next(masks(random))[0], "first")

@@ -50,6 +50,9 @@ int64_t BytesOf(const CompiledTask& code, const Model& model) {
     }
   }
   if (code.counter != nullptr) bytes += code.counter->HeldBytes(counted);
+  if (code.recognized.use_count() == 1) {
+    bytes += code.recognized->program.graph->HeldBytes(counted);
+  }
   return bytes + code.program.graph->HeldBytes(counted);
 }
 
@@ -67,6 +70,17 @@ Compiled* ProgramCache::Find(Session::TaskId task, const TensorMap& inputs,
       if (*extents != bound.code().extents) continue;
     }
     return entry.compiled.get();
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const RecognizedTask> ProgramCache::FindRecognized(
+    Session::TaskId task, const TensorMap& inputs) const {
+  for (const Entry& entry : std::ranges::equal_range(
+           entries_, HashOf(task, inputs), {}, &Entry::hash)) {
+    const BoundTask& bound = entry.compiled->bound;
+    if (entry.compiled->task == task && bound.Accepts(inputs))
+      return bound.code().recognized;
   }
   return nullptr;
 }

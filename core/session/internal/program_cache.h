@@ -36,6 +36,10 @@ class ProgramCache {
   Compiled* Find(Session::TaskId task, const TensorMap& inputs,
                  absl::FunctionRef<Ints(const Graph&)> count);
 
+  // That of a program for this signature with other extents, or null.
+  std::shared_ptr<const RecognizedTask> FindRecognized(
+      Session::TaskId task, const TensorMap& inputs) const;
+
   // What the program shares with its `model` costs nothing.
   Compiled* Add(Compiled compiled, const Model& model);
 

@@ -1,6 +1,9 @@
 #include "core/session/internal/task_compiler.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/ir/builder.h"
 #include "core/model/import.h"
 #include "core/plugin/pipeline.h"
 #include "core/session/internal/count_extents.h"
@@ -84,41 +88,117 @@ absl::StatusOr<Imported> ImportTraining(const TaskCompiler& compiler,
   return imported;
 }
 
-absl::StatusOr<std::unique_ptr<CompiledTask>> RunPasses(
-    const TaskCompiler& compiler, Imported imported, const Training* training,
-    const TensorMap& inputs, const MemorySavings& savings,
-    std::string_view stop_after) {
-  auto compiled = std::make_unique<CompiledTask>();
-  compiled->signature = std::move(imported.specialized);
-  compiled->program.graph = std::move(imported.graph);
-  compiled->savings = savings;
-  Graph& graph = *compiled->program.graph;
-  for (const Value weight : graph.parameters()) {
-    if (!weight.is(VariableKind::kFrozen)) continue;
-    // A stage may have settled its form since, and streaming unpacks it.
-    graph.SetVariable(weight,
-                      savings.streamed.contains(weight.name())
-                          ? VariableInfo{VariableKind::kFrozen}
-                          : compiler.store.specs().at(weight.name()).info);
+absl::StatusOr<Program> CopyOf(const Registry& registry,
+                               const Program& program) {
+  const Graph& original = *program.graph;
+  auto graph = std::make_unique<Graph>();
+  for (const Value parameter : original.parameters()) {
+    graph->AddParameterLike(parameter, parameter.type());
   }
-  for (const auto& [name, tensor] : inputs) {
-    compiled->signature.emplace(name, Tensor::Placeholder(tensor.type()));
+  Builder b(registry, *graph);
+  const Values values = b.Inline(original, graph->parameters());
+  ABSL_RETURN_IF_ERROR(b.status());
+  for (size_t i = 0; i < values.size(); ++i) {
+    Result result = original.results()[i];
+    result.value = values[i];
+    if (result.tied_to)
+      result.tied_to = graph->parameters()[result.tied_to.index()];
+    graph->AddResult(std::move(result));
   }
-  const auto fix_extents = [&](Region counter) {
-    if (compiled->counter != nullptr) return Ints();
-    compiled->extents = CountExtents(compiler.registry, *counter, inputs,
-                                     compiler.division.parts());
-    compiled->counter = std::move(counter);
-    return compiled->extents;
-  };
-  const PassContext context = {
-      compiler.registry, compiler.backend,      training,
-      savings,           compiler.task.options, fix_extents};
-  ABSL_RETURN_IF_ERROR(
-      RunPipeline(compiled->program, compiler.backend_name, context,
-                  {compiler.disabled_passes, std::string(stop_after)}));
-  return compiled;
+  return Program{std::move(graph),    program.plan,      program.replicas,
+                 program.distributed, program.processes, program.facts};
 }
+
+// Takes one program through the passes.
+class Lowering {
+ public:
+  Lowering(const TaskCompiler& compiler, const TensorMap& inputs,
+           const MemorySavings& savings)
+      : compiler_(compiler), inputs_(inputs) {
+    compiled_->savings = savings;
+  }
+
+  absl::StatusOr<std::unique_ptr<CompiledTask>> Run(
+      Imported imported, std::optional<Training> training,
+      std::string_view stop_after) && {
+    training_ = std::move(training);
+    compiled_->signature = std::move(imported.specialized);
+    for (const auto& [name, tensor] : inputs_) {
+      compiled_->signature.emplace(name, Tensor::Placeholder(tensor.type()));
+    }
+    Program& program = compiled_->program;
+    program.graph = std::move(imported.graph);
+    if (!stop_after.empty() || compiler_.task.memory_budget) {
+      return std::move(*this).Finish({.stop_after = std::string(stop_after)});
+    }
+    ABSL_RETURN_IF_ERROR(RunPasses({.needs = std::not_fn(IsLate)}));
+    const auto has_regions = [](const Node* node) {
+      return !node->regions().empty();
+    };
+    if (compiled_->counter != nullptr ||
+        std::ranges::any_of(program.graph->nodes(), has_regions)) {
+      return std::move(*this).Finish({.needs = IsLate});
+    }
+    // Even the first goes on from a copy, so no result depends on which was
+    // first.
+    return std::move(*this).Resume(std::make_shared<const RecognizedTask>(
+        compiled_->signature, training_, std::move(program)));
+  }
+
+  absl::StatusOr<std::unique_ptr<CompiledTask>> Resume(
+      const std::shared_ptr<const RecognizedTask>& recognized) && {
+    training_ = recognized->training;
+    compiled_->signature = recognized->signature;
+    ABSL_ASSIGN_OR_RETURN(compiled_->program,
+                          CopyOf(compiler_.registry, recognized->program));
+    ABSL_ASSIGN_OR_RETURN(auto compiled,
+                          std::move(*this).Finish({.needs = IsLate}));
+    if (compiled->counter != nullptr) compiled->recognized = recognized;
+    return compiled;
+  }
+
+ private:
+  static bool IsLate(const PassDef& pass) {
+    return pass.section >= Section::kForward;
+  }
+
+  absl::StatusOr<std::unique_ptr<CompiledTask>> Finish(
+      PipelineOptions options) && {
+    ABSL_RETURN_IF_ERROR(RunPasses(std::move(options)));
+    return std::move(compiled_);
+  }
+
+  absl::Status RunPasses(PipelineOptions options) {
+    Graph& graph = *compiled_->program.graph;
+    for (const Value weight : graph.parameters()) {
+      if (!weight.is(VariableKind::kFrozen)) continue;
+      // Another program may have settled its form since, and streaming unpacks
+      // it.
+      graph.SetVariable(weight,
+                        compiled_->savings.streamed.contains(weight.name())
+                            ? VariableInfo{VariableKind::kFrozen}
+                            : compiler_.store.specs().at(weight.name()).info);
+    }
+    const auto fix_extents = [&](Region counter) {
+      if (compiled_->counter != nullptr) return Ints();
+      compiled_->extents = CountExtents(compiler_.registry, *counter, inputs_,
+                                        compiler_.division.parts());
+      compiled_->counter = std::move(counter);
+      return compiled_->extents;
+    };
+    options.disabled_passes = compiler_.disabled_passes;
+    return RunPipeline(compiled_->program, compiler_.backend_name,
+                       {compiler_.registry, compiler_.backend,
+                        training_ ? &*training_ : nullptr, compiled_->savings,
+                        compiler_.task.options, fix_extents},
+                       options);
+  }
+
+  const TaskCompiler& compiler_;
+  const TensorMap& inputs_;
+  std::optional<Training> training_;
+  std::unique_ptr<CompiledTask> compiled_ = std::make_unique<CompiledTask>();
+};
 
 }  // namespace
 
@@ -138,8 +218,8 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Lower(
                         training
                             ? ImportTraining(*this, part, options, *training)
                             : Import(registry, *task.model, part, options));
-  return RunPasses(*this, std::move(imported), training ? &*training : nullptr,
-                   inputs, savings, stop_after);
+  return Lowering(*this, inputs, savings)
+      .Run(std::move(imported), std::move(training), stop_after);
 }
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::CompileStage(
@@ -157,9 +237,9 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::CompileStage(
           absl::StrCat("only the shape of '", parameter.name(), "' was given"));
     }
   }
-  ABSL_ASSIGN_OR_RETURN(auto compiled,
-                        RunPasses(*this, std::move(stage), /*training=*/nullptr,
-                                  inputs, {.streamed = store.streamed()}, ""));
+  ABSL_ASSIGN_OR_RETURN(
+      auto compiled, Lowering(*this, inputs, {.streamed = store.streamed()})
+                         .Run(std::move(stage), /*training=*/std::nullopt, ""));
   if (!compiled->program.plan) return Invalid("no plugin plans buffers");
   ABSL_ASSIGN_OR_RETURN(compiled->executable,
                         backend.Compile(compiled->program));
@@ -168,11 +248,15 @@ absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::CompileStage(
 }
 
 absl::StatusOr<std::unique_ptr<CompiledTask>> TaskCompiler::Compile(
-    const TensorMap& inputs) const {
+    const TensorMap& inputs,
+    const std::shared_ptr<const RecognizedTask>& known) const {
   std::unique_ptr<CompiledTask> compiled;
   absl::Status overflow;
   const auto compile = [&](const MemorySavings& savings) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(compiled, Lower(inputs, savings, ""));
+    ABSL_ASSIGN_OR_RETURN(compiled,
+                          known != nullptr
+                              ? Lowering(*this, inputs, savings).Resume(known)
+                              : Lower(inputs, savings, ""));
     if (!compiled->program.plan) return Invalid("no plugin plans buffers");
     auto executable = backend.Compile(compiled->program);
     overflow = executable.status();

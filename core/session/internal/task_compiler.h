@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,11 +21,20 @@
 
 namespace benday {
 
+// A task just before Section::kForward. Programs that differ only in their
+// extents go on from the same one.
+struct RecognizedTask {
+  TensorMap signature;
+  std::optional<Training> training;
+  Program program;  // It has no regions, which a copy would share.
+};
+
 // One task, compiled for one input signature.
 struct CompiledTask {
   TensorMap signature;  // Placeholders, but for the inputs that decide a shape.
   Region counter;       // What a pass has made of the inputs' values, or null.
   Ints extents;         // Its results.
+  std::shared_ptr<const RecognizedTask> recognized;  // Null without a counter.
   Program program;
   std::unique_ptr<Executable> executable;
   MemorySavings savings;  // What met the task's memory budget.
@@ -36,9 +46,10 @@ struct CompiledTask {
 // Holds references only, and lives for one call of the session's.
 struct TaskCompiler {
   // Within the task's memory budget. A pointer, since an executable refers to
-  // its program.
+  // its program. `known` is of the same signature, or null.
   absl::StatusOr<std::unique_ptr<CompiledTask>> Compile(
-      const TensorMap& inputs) const;
+      const TensorMap& inputs,
+      const std::shared_ptr<const RecognizedTask>& known) const;
 
   // Imports the task, and runs the pipeline up to `stop_after`.
   absl::StatusOr<std::unique_ptr<CompiledTask>> Lower(
