@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <string>
+#include <tuple>
 
 #include "ops/convolution/window.h"
 #include "ops/op_builder.h"
@@ -52,9 +54,15 @@ Value Rounded(OpBuilder b, Value x) {
   return b.Cast(x, DType::kBF16);
 }
 
-void RoundFactors(OpBuilder b, Node& product) {
+// `known` has the results so far, by the id of their source and their
+// placement.
+void RoundFactors(OpBuilder b, Node& product,
+                  std::map<std::tuple<int, int, int>, Value>& known) {
+  const Placement placement = product.origin().placement;
   for (const int input : {0, 1}) {
-    const Value wide = b.Widen(Rounded(b, product.input(input)));
+    const Value exact = product.input(input);
+    Value& wide = known[{exact.id(), placement.device, placement.period}];
+    if (!wide) wide = b.Widen(Rounded(b, exact));
     if (b.ok()) b.builder().graph().SetInput(&product, input, wide);
   }
 }
@@ -74,6 +82,7 @@ absl::StatusOr<bool> RoundOperands(Program& program,
   if (!context.options.Get<Precision>().RoundsOn(context.backend)) return false;
   Graph& graph = *program.graph;
   Builder builder(context.registry, graph);
+  std::map<std::tuple<int, int, int>, Value> known;
   bool changed = false;
   for (Node* node : graph.nodes()) {
     const bool attends =
@@ -84,7 +93,7 @@ absl::StatusOr<bool> RoundOperands(Program& program,
     }
     builder.InsertBefore(node);
     builder.set_origin(node->origin());
-    (attends ? RoundWithin : RoundFactors)(builder, *node);
+    attends ? RoundWithin(builder, *node) : RoundFactors(builder, *node, known);
     ABSL_RETURN_IF_ERROR(builder.status());
     changed = true;
   }

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/lane_program.h"
 #include "backends/cpu/passes/passes.h"
 #include "backends/cpu/simd/lanewise.h"
@@ -113,6 +114,7 @@ class Fuser {
     for (int place = static_cast<int>(nodes.size()) - 1; place >= 0; --place) {
       Assign(*nodes[place], place);
     }
+    for (std::vector<Node*>& group : groups_) JoinProducerIfNarrowing(group);
     bool changed = false;
     for (std::vector<Node*>& group : groups_) {
       if (!IsWorthFusing(group)) continue;
@@ -145,6 +147,23 @@ class Fuser {
       place = first_read;
     }
     groups_[place].push_back(&node);
+  }
+
+  // The one move to an earlier place: a lone cast to a half, of a value that a
+  // group with several results would otherwise write out for it alone.
+  void JoinProducerIfNarrowing(std::vector<Node*>& lone) {
+    if (lone.size() != 1) return;
+    Node* cast = lone[0];
+    const Node* producer = cast->input().producer();
+    if (!cast->is(op::kCast) || !IsHalf(cast->output().dtype()) ||
+        producer == nullptr || !cast->input().has_one_use()) {
+      return;
+    }
+    std::vector<Node*>& group = groups_[places_[producer->id()]];
+    if (!CanJoin(*cast, group) || group[0] == producer) return;
+    group.insert(std::ranges::find(group, producer), cast);
+    places_[cast->id()] = places_[producer->id()];
+    lone.clear();
   }
 
   // Groups are replaced in order, so no user is a node that this pass made.

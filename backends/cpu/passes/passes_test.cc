@@ -4,6 +4,7 @@
 
 #include "absl/strings/substitute.h"
 #include "core/ir/builder.h"
+#include "core/testing/test_program.h"
 #include "core/testing/testing.h"
 
 namespace benday {
@@ -194,6 +195,26 @@ TEST(FuseTest, MakesAChainOnePassAndComputesASmallOperandOnce) {
         s = add(p0, p1) t = tanh(s) y = mul(t, s) return s, y }
       return y, s })",
                        "cpu"));
+}
+
+TEST(FuseTest, WritesEachResultNarrowIfOnlyACastReadsIt) {
+  const std::string text = R"(graph(x: f32[4,9], z: f32[4,9]) {
+    dx, dz = gate_grad(x, z, x)
+    a = cast(dx) to="bf16" t = transpose(a) perm=[1,0]
+    b = cast(dz) to="bf16" return t, b })";
+  TestProgram program;
+  ASSERT_TRUE(IsOk(program.Compile(Parse(text), {.device = "cpu"})));
+  for (const Node* node : program.graph().nodes()) {
+    for (const Value output : node->outputs()) {
+      EXPECT_EQ(output.dtype(), DType::kBF16) << node->op();
+    }
+  }
+  const TensorMap inputs = RandomInputs(*Parse(text));
+  const auto actual = program.Run(inputs);
+  const auto expected = RunIr(text, inputs);
+  ASSERT_TRUE(IsOk(actual) && IsOk(expected));
+  for (const int i : {0, 1})
+    EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], 0x1p-7));
 }
 
 TEST(FuseTest, NeverFusesAcrossPlacements) {
