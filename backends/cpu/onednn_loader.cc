@@ -22,6 +22,7 @@ std::filesystem::path FindOwnFolder() {
 }
 
 // Found as the plugin loads, since a relative path would not outlast a chdir().
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const auto* const kOwnFolder = new std::filesystem::path(FindOwnFolder());
 
 using Opened = absl::StatusOr<const OneDnnRoutines*>;
