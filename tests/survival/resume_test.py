@@ -26,14 +26,14 @@ trainer.fit(
     {BATCH_SIZE},
     {EPOCHS},
     checkpoint="run",
-    checkpoint_seconds=0.02,
+    checkpoint_seconds=0.005,
     resume="run" if "--resume" in sys.argv else None,
     progress=False,
 )
 trainer.export("out.onnx")
 """
 TRAIN = f"""train model.onnx data.npz --out out.onnx --epochs {EPOCHS} --batch-size {BATCH_SIZE}
-    --threads 1 --checkpoint run --checkpoint-seconds 0.02"""
+    --threads 1 --checkpoint run --checkpoint-seconds 0.005"""
 COMMANDS = {
     "fit": [sys.executable, "-c", FIT],
     "train": [sys.executable, "-m", "benday", *TRAIN.split()],
@@ -42,7 +42,8 @@ COMMANDS = {
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "model.onnx").write_bytes(classifier(256))
+    # Wide enough for an epoch to span several checkpoints on the fastest machine.
+    (tmp_path / "model.onnx").write_bytes(classifier(1024))
     np.savez(tmp_path / "data.npz", **examples(ROWS))
     return tmp_path
 
