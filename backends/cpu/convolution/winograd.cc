@@ -19,10 +19,20 @@ namespace {
 
 constexpr int64_t kWidestPanel = 64;
 
-// Each point is a product of [tiles, channels] by [channels, filters].
-// Whichever of the two factors is smaller is transformed first, and kept whole.
-// A task then transforms a band of tiles or a block of filters, and uses it
-// while it is in the cache.
+// The most that a task holds at a time, as measured.
+struct Limits {
+  int64_t tiles;
+  int64_t channels;
+  int64_t filters;
+};
+constexpr Limits kWithKeptFilters = {30, 64, 128};
+constexpr Limits kWithOwnFilters = {66, 32, 64};
+constexpr int64_t kMostKeptPoints = 1 << 20;
+
+// Each point is a product of [tiles, channels] by [channels, filters]. A task
+// is a band of tiles and a block of filters, whose sums stay in the cache while
+// it transforms and adds a slice of the channels at a time. The points of few
+// filters are instead made once, for all tasks.
 class Winograd {
  public:
   Winograd(const Node& node, int threads)
@@ -32,35 +42,36 @@ class Winograd {
         result_(node.output().shape()),
         depth_(source_[3]),
         columns_(result_[3]),
-        squares_(result_),
-        tiles_(squares_.count()),
-        keeps_filters_(columns_ <= tiles_),
-        height_(BandHeight(threads)),
-        width_(BlockWidth()),
-        bands_(CeilDiv(tiles_, height_)),
+        tiles_(result_, WinogradSide(node)),
+        winograd_(GetWinogradRoutines(tiles_.side())),
+        points_(tiles_.points()),
+        lanes_(gemm_.panel_columns),
+        keeps_filters_(points_ * depth_ * columns_ <= kMostKeptPoints &&
+                       tiles_.count() > kWithOwnFilters.tiles),
+        slice_(EvenPiece(depth_, limits().channels, kLineFloats)),
+        width_(EvenPiece(columns_, limits().filters, lanes_)),
         blocks_(CeilDiv(columns_, width_)),
-        tile_stride_(Spread(depth_)),
-        band_step_(Spread(height_ * tile_stride_)),
-        panel_step_(Spread(depth_ * gemm_.panel_columns)),
+        height_(BandHeight(threads)),
+        tile_step_(Spread(height_ * slice_)),
+        panel_step_(Spread(slice_ * lanes_)),
         sum_step_(Spread(height_ * width_)),
-        kept_(keeps_filters_ ? blocks_ : bands_,
-              static_cast<double>(2 * depth_ *
-                                  (keeps_filters_ ? width_ : height_)),
-              threads),
-        tasks_(keeps_filters_ ? bands_ : blocks_,
-               kPoints * (keeps_filters_ ? GemmCycles(height_, depth_, columns_)
-                                         : GemmCycles(tiles_, depth_, width_)),
-               threads),
+        slices_(CeilDiv(depth_, slice_)),
+        kept_(keeps_filters_ ? blocks_ * slices_ : 0,
+              static_cast<double>(4 * slice_ * width_), threads),
+        tasks_(
+            CeilDiv(tiles_.count(), height_) * blocks_,
+            static_cast<double>(points_) * GemmCycles(height_, depth_, width_),
+            threads),
         zeros_(depth_),
-        band_points_(layout_.Add<float>(
-            kPoints * band_step_, keeps_filters_ ? tasks_.parts() : bands_)),
-        block_points_(layout_.Add<float>(
-            width_ / gemm_.panel_columns * kPoints * panel_step_,
-            keeps_filters_ ? blocks_ : tasks_.parts())),
+        squares_(layout_.Add<Square<const float>>(height_, tasks_.parts())),
+        tile_points_(layout_.Add<float>(points_ * tile_step_, tasks_.parts())),
+        filter_points_(layout_.Add<float>(
+            width_ / lanes_ * points_ * panel_step_,
+            keeps_filters_ ? blocks_ * slices_ : tasks_.parts())),
         // What follows the points takes the results that fall outside the
         // image.
         sums_(
-            layout_.Add<float>(kPoints * sum_step_ + width_, tasks_.parts())) {
+            layout_.Add<float>(points_ * sum_step_ + width_, tasks_.parts())) {
     const Window window = *WindowOf(node);
     top_ = forward_ ? window[0].before : 2 - window[0].before;
     left_ = forward_ ? window[1].before : 2 - window[1].before;
@@ -71,139 +82,171 @@ class Winograd {
   void Run(const KernelArgs& args) const {
     kept_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        keeps_filters_ ? TransformBlock(args, i, i) : TransformBand(args, i, i);
+        TransformFilters(args, PieceOf(i / slices_, i % slices_),
+                         filter_points_.In(args.scratch, i));
       }
     });
     tasks_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
-        if (keeps_filters_) {
-          TransformBand(args, task, part);
-          for (int64_t block = 0; block < blocks_; ++block)
-            Compute(args, task, block, part);
-        } else {
-          TransformBlock(args, task, part);
-          for (int64_t band = 0; band < bands_; ++band)
-            Compute(args, band, task, part);
-        }
+        Compute(args, task / blocks_, task % blocks_, part);
       }
     });
   }
 
  private:
+  // A slice of a block.
+  struct Piece {
+    int64_t term;
+    int64_t terms;
+    int64_t column;
+    int64_t columns;
+  };
+
+  Piece PieceOf(int64_t block, int64_t slice) const {
+    return {slice * slice_, std::min(slice_, depth_ - slice * slice_),
+            block * width_, std::min(width_, columns_ - block * width_)};
+  }
+
+  Limits limits() const {
+    return keeps_filters_ ? kWithKeptFilters : kWithOwnFilters;
+  }
+
   int64_t BandHeight(int threads) const {
-    constexpr int64_t kMostTiles = 36;  // Their points stay in the L2 cache.
-    const int64_t bands =
-        RoundUp(CeilDiv(tiles_, kMostTiles), keeps_filters_ ? threads : 1);
-    return RoundUp(CeilDiv(tiles_, bands), kStripRows);
+    const int64_t bands = std::max(CeilDiv(tiles_.count(), limits().tiles),
+                                   CeilDiv(threads, blocks_));
+    return RoundUp(CeilDiv(tiles_.count(), bands), kStripRows);
   }
 
-  int64_t BlockWidth() const {
-    const int64_t widest = keeps_filters_ ? kWidestPanel : kLineFloats;
-    return RoundUp(std::min(columns_, widest), gemm_.panel_columns);
-  }
-
-  void TransformBand(const KernelArgs& args, int64_t band,
-                     int64_t place) const {
-    float* points = band_points_.In(args.scratch, place);
-    const int64_t count = std::min(height_, tiles_ - band * height_);
-    for (int64_t i = 0; i < RoundUp(count, kStripRows); ++i) {
-      // Spare rows of the last strip repeat a tile.
-      Tiles::Corner corner =
-          squares_.CornerOf(band * height_ + std::min(i, count - 1));
-      corner.row -= top_;
-      corner.column -= left_;
-      winograd_.tile(
-          SquareAt<4>(corner, args.in<float>(0), source_, zeros_.data()),
-          depth_, points + i * tile_stride_, band_step_);
-    }
-  }
-
-  void TransformBlock(const KernelArgs& args, int64_t block,
-                      int64_t place) const {
-    const int64_t lanes = gemm_.panel_columns;
-    float* points = block_points_.In(args.scratch, place);
-    const int64_t end = std::min((block + 1) * width_, columns_);
-    for (int64_t column = block * width_; column < end;
-         column += lanes, points += kPoints * panel_step_) {
+  void TransformFilters(const KernelArgs& args, const Piece& piece,
+                        float* points) const {
+    const auto* filters = args.in<float>(1);
+    for (int64_t column = piece.column; column < piece.column + piece.columns;
+         column += lanes_, points += points_ * panel_step_) {
       if (is_packed_) {
-        winograd_.filters({args.in<float>(1) + column * kTaps * depth_,
-                           depth_ * lanes, lanes},
-                          depth_, points, panel_step_);
+        winograd_.filters(
+            {filters + column * kTaps * depth_ + piece.term * lanes_,
+             depth_ * lanes_, lanes_},
+            piece.terms, points, panel_step_);
       } else {
-        TransformPlainPanel(args.in<float>(1), column, points);
+        TransformPlainPanel(filters,
+                            {piece.term, piece.terms, column,
+                             std::min(lanes_, columns_ - column)},
+                            points);
       }
     }
+  }
+
+  // The taps of a piece, as the weight holds them.
+  Area TapsOf(const float* filters, const Piece& piece) const {
+    if (forward_) {
+      return {filters + (piece.column * depth_ + piece.term) * kTaps,
+              depth_ * kTaps, piece.columns, piece.terms * kTaps};
+    }
+    return {filters + (piece.term * columns_ + piece.column) * kTaps,
+            columns_ * kTaps, piece.terms, piece.columns * kTaps};
   }
 
   // The input's gradient sums over the filters, and takes the taps backwards.
-  void TransformPlainPanel(const float* filters, int64_t column,
+  void TransformPlainPanel(const float* filters, const Piece& panel,
                            float* points) const {
     constexpr int64_t kTermsAtOnce = 16;
-    const int64_t lanes = gemm_.panel_columns;
-    const int64_t count = std::min(lanes, columns_ - column);
-    std::array<float, kTermsAtOnce * kTaps * kWidestPanel> taps;
-    if (count < lanes) taps.fill(0);
+    alignas(kAlignment) std::array<float, kTermsAtOnce * kTaps * kWidestPanel>
+        taps;
+    if (panel.columns < lanes_) taps.fill(0);
     const TapSteps steps = forward_
-                               ? TapSteps{taps.data(), lanes, kTaps * lanes}
-                               : TapSteps{taps.data() + (kTaps - 1) * lanes,
-                                          -lanes, kTaps * lanes};
-    for (int64_t first = 0; first < depth_; first += kTermsAtOnce) {
-      const int64_t terms = std::min(kTermsAtOnce, depth_ - first);
+                               ? TapSteps{taps.data(), lanes_, kTaps * lanes_}
+                               : TapSteps{taps.data() + (kTaps - 1) * lanes_,
+                                          -lanes_, kTaps * lanes_};
+    for (int64_t first = 0; first < panel.terms; first += kTermsAtOnce) {
+      const int64_t terms = std::min(kTermsAtOnce, panel.terms - first);
+      const Area from = TapsOf(
+          filters, {panel.term + first, terms, panel.column, panel.columns});
       if (forward_) {
-        gemm_.transpose(filters + (column * depth_ + first) * kTaps,
-                        depth_ * kTaps, count, terms * kTaps, taps.data(),
-                        lanes);
+        gemm_.transpose(from.data, from.stride, from.rows, from.columns,
+                        taps.data(), lanes_);
       }
       for (int64_t term = 0; !forward_ && term < terms; ++term) {
-        gemm_.transpose(filters + ((first + term) * columns_ + column) * kTaps,
-                        kTaps, count, kTaps, taps.data() + term * kTaps * lanes,
-                        lanes);
+        gemm_.transpose(from.data + term * from.stride, kTaps, panel.columns,
+                        kTaps, taps.data() + term * kTaps * lanes_, lanes_);
       }
-      winograd_.filters(steps, terms, points + first * lanes, panel_step_);
+      winograd_.filters(steps, terms, points + first * lanes_, panel_step_);
     }
   }
 
   void Compute(const KernelArgs& args, int64_t band, int64_t block,
                int part) const {
-    const float* tiles =
-        band_points_.In(args.scratch, keeps_filters_ ? part : band);
-    const float* filters =
-        block_points_.In(args.scratch, keeps_filters_ ? block : part);
-    float* sums = sums_.In(args.scratch, part);
-    const int64_t lanes = gemm_.panel_columns;
-    const int64_t rows = std::min(height_, tiles_ - band * height_);
-    const int64_t count = std::min(width_, columns_ - block * width_);
-    const int64_t panels = CeilDiv(count, lanes);
-    for (int64_t p = 0; p < kPoints; ++p) {
-      Prefetches prefetches;
-      if (p + 1 < kPoints) {
-        prefetches.Add(
-            keeps_filters_
-                ? Area{filters + (p + 1) * panel_step_, kPoints * panel_step_,
-                       panels, depth_ * lanes}
-                : Stretch(tiles + (p + 1) * band_step_, 0, band_step_));
-      }
-      gemm_.multiply({.m = RoundUp(rows, kStripRows),
-                      .k = depth_,
-                      .n = panels * lanes,
-                      .a = {tiles + p * band_step_, tile_stride_},
-                      .b = {filters + p * panel_step_, lanes},
-                      .c = sums + p * sum_step_,
-                      .c_stride = width_},
-                     {kStripRows * tile_stride_, kPoints * panel_step_},
-                     prefetches);
+    const int64_t first = band * height_;
+    const int64_t rows = std::min(height_, tiles_.count() - first);
+    Square<const float>* squares = squares_.In(args.scratch, part);
+    for (int64_t i = 0; i < rows; ++i) {
+      const auto [image, row, column] = tiles_.CornerOf(first + i);
+      FindSquare({image, row - top_, column - left_}, tiles_.side() + 2,
+                 args.in<float>(0), source_, zeros_.data(), squares[i]);
     }
 
+    float* of_tiles = tile_points_.In(args.scratch, part);
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      const Piece piece = PieceOf(block, slice);
+      for (int64_t i = 0; i < rows; ++i) {
+        winograd_.tile(squares[i], piece.term, piece.terms,
+                       of_tiles + i * slice_, tile_step_);
+      }
+      AddSlice(args, band, block, slice, part);
+    }
+
+    float* sums = sums_.In(args.scratch, part);
     for (int64_t i = 0; i < rows; ++i) {
-      winograd_.results(sums + i * width_, sum_step_, count,
-                        SquareAt<2>(squares_.CornerOf(band * height_ + i),
-                                    args.out<float>() + block * width_, result_,
-                                    sums + kPoints * sum_step_));
+      Square<float> results;
+      FindSquare(tiles_.CornerOf(first + i), tiles_.side(),
+                 args.out<float>() + block * width_, result_,
+                 sums + points_ * sum_step_, results);
+      winograd_.results(sums + i * width_, sum_step_, PieceOf(block, 0).columns,
+                        results);
+    }
+  }
+
+  // What the slice after this one reads: any taps, and its pixels.
+  std::array<Area, 2> ReadNext(const KernelArgs& args, int64_t band,
+                               int64_t block, int64_t slice) const {
+    const int64_t next = (band * blocks_ + block) * slices_ + slice + 1;
+    const Piece piece = PieceOf(next / slices_ % blocks_, next % slices_);
+    const int64_t tile = next / slices_ / blocks_ * height_;
+    return {keeps_filters_ || is_packed_ ? Area()
+                                         : TapsOf(args.in<float>(1), piece),
+            tiles_.PixelsOf(
+                tile, tile + height_, source_,
+                {args.in<float>(0) + piece.term, depth_, 1, piece.terms})};
+  }
+
+  void AddSlice(const KernelArgs& args, int64_t band, int64_t block,
+                int64_t slice, int part) const {
+    const int64_t rows = std::min(height_, tiles_.count() - band * height_);
+    const Piece piece = PieceOf(block, slice);
+    float* filters = filter_points_.In(
+        args.scratch, keeps_filters_ ? block * slices_ + slice : part);
+    if (!keeps_filters_) TransformFilters(args, piece, filters);
+    const auto later = ReadNext(args, band, block, slice);
+    const int64_t panels = CeilDiv(piece.columns, lanes_);
+    for (int64_t p = 0; p < points_; ++p) {
+      Prefetches prefetches;
+      for (const Area& area : later)
+        prefetches.Add(area.Shares(p, p + 1, points_));
+      float* sums = sums_.In(args.scratch, part) + p * sum_step_;
+      MultiplyRows(
+          gemm_,
+          {.m = rows,
+           .k = piece.terms,
+           .n = panels * lanes_,
+           .a = {tile_points_.In(args.scratch, part) + p * tile_step_, slice_},
+           .b = {filters + p * panel_step_, lanes_},
+           .c = sums,
+           .c_stride = width_,
+           .addend = {slice > 0 ? sums : nullptr, width_}},
+          {kStripRows * slice_, points_ * panel_step_}, prefetches);
     }
   }
 
   GemmRoutines gemm_ = GetGemmRoutines();
-  WinogradRoutines winograd_ = GetWinogradRoutines();
   bool forward_;
   bool is_packed_;
   Shape source_;
@@ -212,45 +255,65 @@ class Winograd {
   int64_t left_ = 0;
   int64_t depth_;    // The channels that are read.
   int64_t columns_;  // Those that are written.
-  Tiles squares_;
-  int64_t tiles_;  // How many.
+  Tiles tiles_;
+  WinogradRoutines winograd_;
+  int64_t points_;
+  int64_t lanes_;  // The columns of a panel.
   bool keeps_filters_;
-  int64_t height_;  // Of a band, in tiles.
-  int64_t width_;   // Of a block.
-  int64_t bands_;
+  int64_t slice_;  // In channels.
+  int64_t width_;  // Of a block.
   int64_t blocks_;
-  int64_t tile_stride_;
+  int64_t height_;  // Of a band, in tiles.
   // From one point to the next: of a band, of a panel and of their products.
-  int64_t band_step_;
+  int64_t tile_step_;
   int64_t panel_step_;
   int64_t sum_step_;
+  int64_t slices_;
   Split kept_;
   Split tasks_;
   std::vector<float> zeros_;  // A pixel of padding.
   host::ScratchLayout layout_;
-  host::ScratchArray<float> band_points_;
-  host::ScratchArray<float> block_points_;
+  host::ScratchArray<Square<const float>> squares_;
+  host::ScratchArray<float> tile_points_;
+  host::ScratchArray<float> filter_points_;
   host::ScratchArray<float> sums_;
 };
 
+Value ResultsOf(const Node& node) {
+  return node.is(op::kConvFilterGrad) ? node.input(1) : node.output();
+}
+
+// In multiplications for each filter and channel.
+int64_t CostOf(const Node& node, int64_t side) {
+  // Transforming the filters costs as much as this many more tiles would.
+  constexpr int64_t kTilesOfOverhead = 8;
+  return PointsOf(side) *
+         (Tiles(ResultsOf(node).shape(), side).count() + kTilesOfOverhead);
+}
+
 }  // namespace
+
+int64_t WinogradSide(const Node& node) {
+  // Rounded points cannot afford more error, and nor does a small gain repay
+  // it.
+  const bool is_large =
+      node.input().dtype() != DType::kBF16 &&
+      8 * CostOf(node, kLargeSide) < 7 * CostOf(node, kSmallSide);
+  return is_large ? kLargeSide : kSmallSide;
+}
 
 bool SuitsWinograd(const Node& node) {
   // As measured: with fewer, the transforms cost more than the products save.
   constexpr int64_t kFewestChannels = 32;
-  // Transforming the filters costs as much as this many more tiles would.
-  constexpr int64_t kTilesOfOverhead = 6;
   const Value x = node.input(0);
-  const Value y = node.is(op::kConvFilterGrad) ? node.input(1) : node.output();
+  const Value y = ResultsOf(node);
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   return x.rank() == 4 && node.attrs().GetInt("groups") == 1 &&
          std::ranges::all_of(*WindowOf(node), is_plain) &&
          std::min(x.dim(-1), y.dim(-1)) >= kFewestChannels &&
-         kPoints * (RoundUp(Tiles(y.shape()).count(), kStripRows) +
-                    kTilesOfOverhead) <
-             kTaps * (y.size() / y.dim(-1));
+         CostOf(node, WinogradSide(node)) < kTaps * (y.size() / y.dim(-1));
 }
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context) {

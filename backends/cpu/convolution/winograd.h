@@ -1,8 +1,10 @@
-// A 3x3 convolution of stride 1, or either of its gradients, with 16
-// multiplications for each 36 of the direct sum.
+// A 3x3 convolution of stride 1, or either of its gradients, with 16 or
+// 9 multiplications for each 36 of the direct sum.
 
 #ifndef BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_
 #define BENDAY_BACKENDS_CPU_CONVOLUTION_WINOGRAD_H_
+
+#include <cstdint>
 
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
@@ -11,6 +13,9 @@ namespace benday::cpu {
 
 // For an f32 conv, packed_conv or gradient with the channels last.
 bool SuitsWinograd(const Node& node);
+
+// Of the squares of results that suit such a node.
+int64_t WinogradSide(const Node& node);
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context);
 

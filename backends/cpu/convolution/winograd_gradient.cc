@@ -1,5 +1,5 @@
 // The gradient of 3x3 filters. Each point is a product of [filters, tiles] by
-// [tiles, channels]. A task sums one block of all 16 while they stay in its
+// [tiles, channels]. A task sums one block of all points while they stay in its
 // cache, and transforms for itself the few channels and filters that it reads.
 //
 // From operands of bf16, two tiles make one step of a product, so their points
@@ -25,14 +25,9 @@ namespace benday::cpu {
 namespace {
 
 // Of a block, and of the band of tiles that is added to it at a time.
-constexpr int64_t kMostFilters = 66;
+constexpr int64_t kMostFilters = 132;
 constexpr int64_t kMostChannels = 64;
 constexpr int64_t kMostSteps = 48;
-
-// The size of the fewest equal pieces of at most `most`.
-int64_t EvenPiece(int64_t size, int64_t most, int64_t multiple) {
-  return RoundUp(CeilDiv(size, CeilDiv(size, most)), multiple);
-}
 
 class WinogradGradient {
  public:
@@ -45,7 +40,9 @@ class WinogradGradient {
         window_(*WindowOf(node)),
         channels_(x_[3]),
         filters_(dy_[3]),
-        tiles_(dy_),
+        tiles_(dy_, WinogradSide(node)),
+        winograd_(GetWinogradRoutines(tiles_.side())),
+        point_count_(tiles_.points()),
         steps_(gemm_.Steps(tiles_.count())),
         height_(EvenPiece(filters_, kMostFilters, kStripRows)),
         width_(EvenPiece(channels_, kMostChannels, gemm_.panel_columns)),
@@ -58,14 +55,15 @@ class WinogradGradient {
         x_step_(Spread(kMostSteps * x_stride_)),
         sum_step_(Spread(height_ * width_)),
         tasks_(shares_ * blocks_,
-               kPoints * GemmCycles(height_, steps_ / shares_, width_),
+               static_cast<double>(point_count_) *
+                   GemmCycles(height_, steps_ / shares_, width_),
                threads),
         rows_(filters_, static_cast<double>(shares_ * channels_), threads),
-        zeros_(std::max(height_, width_)),
+        zeros_(std::max(filters_, channels_)),
         narrow_zeros_(zeros_.size()),
-        points_(
-            layout_.Add<float>(kPoints * (dy_step_ + x_step_), tasks_.parts())),
-        sums_(layout_.Add<float>(kPoints * sum_step_, tasks_.parts())),
+        points_(layout_.Add<float>(point_count_ * (dy_step_ + x_step_),
+                                   tasks_.parts())),
+        sums_(layout_.Add<float>(point_count_ * sum_step_, tasks_.parts())),
         later_shares_(
             layout_.Add<float>(filters_ * channels_ * kTaps, shares_ - 1)) {}
 
@@ -76,7 +74,7 @@ class WinogradGradient {
       // Products also read what lies beside a narrow block, and discard the
       // results. Stale bytes could be subnormal, and so slow.
       std::fill_n(points_.In(args.scratch, part),
-                  kPoints * (dy_step_ + x_step_), 0.0F);
+                  point_count_ * (dy_step_ + x_step_), 0.0F);
       while (claims.Next()) {
         for (int64_t task = claims.begin(); task < claims.end(); ++task) {
           Compute(args, task / blocks_, task % blocks_, part);
@@ -120,19 +118,20 @@ class WinogradGradient {
   void Transform(const KernelArgs& args, int64_t tile, const Piece& dy,
                  const Piece& x) const {
     const Tiles::Corner corner = tiles_.CornerOf(tile);
-    winograd_.result_gradients(
-        SquareAt<2>(corner, args.in<float>(1) + dy.first, dy_, zeros_.data()),
-        dy.count, dy.points, dy_step_);
-    winograd_.tile(SquareAt<4>(InputCorner(corner), args.in<float>(0) + x.first,
-                               x_, zeros_.data()),
-                   x.count, x.points, x_step_);
+    Square<const float> pixels;
+    FindSquare(corner, tiles_.side(), args.in<float>(1), dy_, zeros_.data(),
+               pixels);
+    winograd_.result_gradients(pixels, dy.first, dy.count, dy.points, dy_step_);
+    FindSquare(InputCorner(corner), tiles_.side() + 2, args.in<float>(0), x_,
+               zeros_.data(), pixels);
+    winograd_.tile(pixels, x.first, x.count, x.points, x_step_);
   }
 
   void TransformPair(const KernelArgs& args, int64_t step, const Piece& dy,
                      const Piece& x) const {
     const uint16_t* zeros = narrow_zeros_.data();
-    TwoSquares<4> gradients;
-    TwoSquares<kPoints> pixels;
+    TwoSquares gradients;
+    TwoSquares pixels;
     for (const int i : {0, 1}) {
       if (2 * step + i == tiles_.count()) {
         gradients[i].fill(zeros);
@@ -140,13 +139,23 @@ class WinogradGradient {
         continue;
       }
       const Tiles::Corner corner = tiles_.CornerOf(2 * step + i);
-      gradients[i] =
-          SquareAt<2>(corner, args.in<uint16_t>(1) + dy.first, dy_, zeros);
-      pixels[i] = SquareAt<4>(InputCorner(corner),
-                              args.in<uint16_t>(0) + x.first, x_, zeros);
+      FindSquare(corner, kSmallSide, args.in<uint16_t>(1) + dy.first, dy_,
+                 zeros, gradients[i]);
+      FindSquare(InputCorner(corner), kSmallSide + 2,
+                 args.in<uint16_t>(0) + x.first, x_, zeros, pixels[i]);
     }
     winograd_.paired_result_gradients(gradients, dy.count, dy.points, dy_step_);
     winograd_.paired_tiles(pixels, x.count, x.points, x_step_);
+  }
+
+  // What some steps read of the operand `input`.
+  Area PixelsOf(const KernelArgs& args, int input, int64_t begin, int64_t end,
+                int64_t channel, int64_t channels) const {
+    const int64_t per_float = gemm_.has_pairs ? 2 : 1;
+    const Shape& shape = input == 0 ? x_ : dy_;
+    return tiles_.PixelsOf(begin * per_float, end * per_float, shape,
+                           {args.in<float>(input) + channel / per_float,
+                            shape[3] / per_float, 1, channels / per_float});
   }
 
   void Compute(const KernelArgs& args, int64_t share, int64_t block,
@@ -156,7 +165,7 @@ class WinogradGradient {
     const int64_t rows = std::min(height_, filters_ - filter);
     const int64_t columns = std::min(width_, channels_ - channel);
     float* of_dy = points_.In(args.scratch, part);
-    float* of_x = of_dy + kPoints * dy_step_;
+    float* of_x = of_dy + point_count_ * dy_step_;
     float* sums = sums_.In(args.scratch, part);
 
     const int64_t begin = steps_ * share / shares_;
@@ -170,17 +179,25 @@ class WinogradGradient {
         gemm_.has_pairs ? TransformPair(args, first + i, dy, x)
                         : Transform(args, first + i, dy, x);
       }
-      for (int64_t p = 0; p < kPoints; ++p) {
+      const int64_t next = first + band;
+      const std::array later = {
+          PixelsOf(args, 0, next, next + band, channel, columns),
+          PixelsOf(args, 1, next, next + band, filter, rows)};
+      for (int64_t p = 0; p < point_count_; ++p) {
+        Prefetches prefetches;
+        for (const Area& area : later)
+          prefetches.Add(area.Shares(p, p + 1, point_count_));
         float* c = sums + p * sum_step_;
-        gemm_.multiply({.m = RoundUp(rows, kStripRows),
-                        .k = count,
-                        .n = RoundUp(columns, gemm_.panel_columns),
-                        .a = {of_dy + p * dy_step_, dy_stride_, true},
-                        .b = {of_x + p * x_step_, x_stride_},
-                        .c = c,
-                        .c_stride = width_,
-                        .addend = {first > begin ? c : nullptr, width_}},
-                       {kStripRows, gemm_.panel_columns}, Prefetches());
+        MultiplyRows(gemm_,
+                     {.m = rows,
+                      .k = count,
+                      .n = RoundUp(columns, gemm_.panel_columns),
+                      .a = {of_dy + p * dy_step_, dy_stride_, true},
+                      .b = {of_x + p * x_step_, x_stride_},
+                      .c = c,
+                      .c_stride = width_,
+                      .addend = {first > begin ? c : nullptr, width_}},
+                     {kStripRows, gemm_.panel_columns}, prefetches);
       }
     }
 
@@ -196,13 +213,14 @@ class WinogradGradient {
   }
 
   GemmRoutines gemm_;
-  WinogradRoutines winograd_ = GetWinogradRoutines();
   Shape x_;
   Shape dy_;
   Window window_;
   int64_t channels_;
   int64_t filters_;
   Tiles tiles_;
+  WinogradRoutines winograd_;
+  int64_t point_count_;
   int64_t steps_;
   int64_t height_;  // Of a block, in filters.
   int64_t width_;   // In channels.

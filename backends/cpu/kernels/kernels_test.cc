@@ -326,8 +326,8 @@ Cases Windows() {
 }
 
 // Images, height, width, channels, filters, padding, and the result's height
-// and width. The first keep their filters' transforms, and the last their
-// tiles'.
+// and width. They have squares of both sides, and filters whose points are kept
+// or are made by each task.
 Cases Winograd() {
   Cases cases;
   Expand(cases,
@@ -344,7 +344,10 @@ Cases Winograd() {
           {3, 12, 15, 32, 83, 0, 11, 14},
           {1, 14, 12, 40, 32, 3, 16, 14},
           {2, 41, 40, 32, 34, 1, 41, 40},
-          {2, 7, 8, 70, 99, 1, 7, 8}});
+          {2, 7, 8, 70, 99, 1, 7, 8},
+          {9, 6, 6, 33, 140, 1, 6, 6},
+          {3, 17, 22, 131, 135, 1, 17, 22},
+          {3, 18, 19, 170, 175, 1, 18, 19}});
   return cases;
 }
 
@@ -626,7 +629,8 @@ TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
 
-TEST(CpuKernelsTest, Winograd) { ExpectMatches(Winograd(), 5e-5); }
+// The results are about 20 in size.
+TEST(CpuKernelsTest, Winograd) { ExpectMatches(Winograd(), 2e-4); }
 
 TEST(CpuKernelsTest, Updates) { ExpectMatches(Updates(), 5e-6); }
 TEST(CpuKernelsTest, ProductUpdates) { ExpectMatches(ProductUpdates(), 5e-5); }

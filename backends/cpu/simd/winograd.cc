@@ -21,32 +21,106 @@ namespace {
 template <size_t kCount>
 using Line = std::array<Vec, kCount>;
 
-// Each transform along one axis.
+// Each transform along one axis, at the points 0, 1, -1 and infinity.
+struct Small {
+  static constexpr size_t kSide = kSmallSide;
 
-HWY_INLINE Line<4> OfTaps(Line<3> g) {
-  const Vec half = Splat(0.5F);
-  const Vec outer = (g[0] + g[2]) * half;
-  return {g[0], hn::MulAdd(g[1], half, outer), hn::NegMulAdd(g[1], half, outer),
-          g[2]};
-}
+  static HWY_INLINE Line<4> OfTaps(Line<3> g) {
+    const Vec half = Splat(0.5F);
+    const Vec outer = (g[0] + g[2]) * half;
+    return {g[0], hn::MulAdd(g[1], half, outer),
+            hn::NegMulAdd(g[1], half, outer), g[2]};
+  }
 
-HWY_INLINE Line<4> OfPixels(Line<4> d) {
-  return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
-}
+  static HWY_INLINE Line<4> OfPixels(Line<4> d) {
+    return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
+  }
 
-HWY_INLINE Line<2> OfProducts(Line<4> m) {
-  return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
-}
+  static HWY_INLINE Line<2> OfProducts(Line<4> m) {
+    return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
+  }
 
-HWY_INLINE Line<4> OfResultGradients(Line<2> y) {
-  return {y[0], y[0] + y[1], y[0] - y[1], hn::Neg(y[1])};
-}
+  static HWY_INLINE Line<4> OfResultGradients(Line<2> y) {
+    return {y[0], y[0] + y[1], y[0] - y[1], hn::Neg(y[1])};
+  }
 
-HWY_INLINE Line<3> OfPointGradients(Line<4> u) {
-  const Vec half = Splat(0.5F);
-  const Vec inner = (u[1] + u[2]) * half;
-  return {u[0] + inner, (u[1] - u[2]) * half, inner + u[3]};
-}
+  static HWY_INLINE Line<3> OfPointGradients(Line<4> u) {
+    const Vec half = Splat(0.5F);
+    const Vec inner = (u[1] + u[2]) * half;
+    return {u[0] + inner, (u[1] - u[2]) * half, inner + u[3]};
+  }
+};
+
+// At 0, a, -a, b, -b and infinity. These have under half the error of the usual
+// 1 and 2, and their powers are exact.
+struct Large {
+  static constexpr size_t kSide = kLargeSide;
+  static constexpr float kA = 0.625F;
+  static constexpr float kB = 1.5F;
+  static constexpr float kAA = kA * kA;
+  static constexpr float kBB = kB * kB;
+
+  // The weights of Lagrange's interpolation.
+  static constexpr float kAtZero = 1 / (kAA * kBB);
+  static constexpr float kAtA = 1 / (2 * kAA * (kAA - kBB));
+  static constexpr float kAtB = 1 / (2 * kBB * (kBB - kAA));
+
+  static HWY_INLINE Vec Plus(Vec x, float factor, Vec y) {
+    return hn::MulAdd(Splat(factor), y, x);
+  }
+
+  static HWY_INLINE Line<6> OfTaps(Line<3> g) {
+    const Vec a = Plus(g[0], kAA, g[2]) * Splat(kAtA);
+    const Vec b = Plus(g[0], kBB, g[2]) * Splat(kAtB);
+    return {g[0] * Splat(kAtZero),     Plus(a, kA * kAtA, g[1]),
+            Plus(a, -kA * kAtA, g[1]), Plus(b, kB * kAtB, g[1]),
+            Plus(b, -kB * kAtB, g[1]), g[2]};
+  }
+
+  static HWY_INLINE Line<6> OfPixels(Line<6> d) {
+    const Vec even_a = Plus(d[4], -kBB, d[2]);
+    const Vec odd_a = Plus(d[3], -kBB, d[1]);
+    const Vec even_b = Plus(d[4], -kAA, d[2]);
+    const Vec odd_b = Plus(d[3], -kAA, d[1]);
+    return {Plus(even_a, -kAA, Plus(d[2], -kBB, d[0])),
+            Plus(even_a, kA, odd_a),
+            Plus(even_a, -kA, odd_a),
+            Plus(even_b, kB, odd_b),
+            Plus(even_b, -kB, odd_b),
+            Plus(Plus(d[5], -kBB, d[3]), -kAA, odd_a)};
+  }
+
+  static HWY_INLINE Line<4> OfProducts(Line<6> m) {
+    const Vec even_a = m[1] + m[2];
+    const Vec odd_a = m[1] - m[2];
+    const Vec even_b = m[3] + m[4];
+    const Vec odd_b = m[3] - m[4];
+    return {m[0] + even_a + even_b, Plus(odd_a * Splat(kA), kB, odd_b),
+            Plus(even_a * Splat(kAA), kBB, even_b),
+            Plus(Plus(m[5], kA * kAA, odd_a), kB * kBB, odd_b)};
+  }
+
+  static HWY_INLINE Line<6> OfResultGradients(Line<4> y) {
+    const Vec even_a = Plus(y[0], kAA, y[2]);
+    const Vec odd_a = Plus(y[1], kAA, y[3]);
+    const Vec even_b = Plus(y[0], kBB, y[2]);
+    const Vec odd_b = Plus(y[1], kBB, y[3]);
+    return {y[0],
+            Plus(even_a, kA, odd_a),
+            Plus(even_a, -kA, odd_a),
+            Plus(even_b, kB, odd_b),
+            Plus(even_b, -kB, odd_b),
+            y[3]};
+  }
+
+  static HWY_INLINE Line<3> OfPointGradients(Line<6> u) {
+    const Vec a = (u[1] + u[2]) * Splat(kAtA);
+    const Vec b = (u[3] + u[4]) * Splat(kAtB);
+    return {Plus(a + b, kAtZero, u[0]),
+            Plus((u[1] - u[2]) * Splat(kA * kAtA), kB * kAtB, u[3] - u[4]),
+            Plus(Plus(u[5], kAA, a), kBB, b)};
+  }
+};
 
 // Applies one along both axes of a square. `load` and `store` take row-major
 // positions.
@@ -54,31 +128,32 @@ template <size_t kFrom, size_t kTo, Line<kTo> (*kTransform)(Line<kFrom>),
           typename Load, typename Store>
 HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
   std::array<Line<kTo>, kFrom> rows;
-#pragma GCC unroll 4
+#pragma GCC unroll 6
   for (size_t i = 0; i < kFrom; ++i) {
     Line<kFrom> row;
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (size_t j = 0; j < kFrom; ++j) row[j] = load(i * kFrom + j);
     rows[i] = kTransform(row);
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
   for (size_t j = 0; j < kTo; ++j) {
     Line<kFrom> column;
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (size_t i = 0; i < kFrom; ++i) column[i] = rows[i][j];
     Line<kTo> transformed = kTransform(column);
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (size_t i = 0; i < kTo; ++i) store(i * kTo + j, transformed[i]);
   }
 }
 
+template <typename Size>
 HWY_FLATTEN void Filters(TapSteps taps, int64_t channels, float* points,
                          int64_t step) {
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t lane = 0; lane < kTileColumns; lane += kLanes) {
       const float* from = taps.first + channel * taps.channel + lane;
       float* to = points + channel * kTileColumns + lane;
-      TransformSquare<3, 4, OfTaps>(
+      TransformSquare<3, Size::kSide + 2, Size::OfTaps>(
           [&](int64_t tap)
               HWY_ATTR { return Whole::Load(from + tap * taps.tap); },
           [&](int64_t point, Vec x)
@@ -87,20 +162,23 @@ HWY_FLATTEN void Filters(TapSteps taps, int64_t channels, float* points,
   }
 }
 
-void Tile(const std::array<const float*, kPoints>& pixels, int64_t channels,
-          float* points, int64_t step) {
+template <size_t kFrom, size_t kTo, Line<kTo> (*kTransform)(Line<kFrom>)>
+HWY_FLATTEN void ToPoints(const Square<const float>& pixels, int64_t first,
+                          int64_t channels, float* points, int64_t step) {
   ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
-    TransformSquare<4, 4, OfPixels>(
-        [&](int64_t pixel) HWY_ATTR { return part.Load(pixels[pixel] + i); },
+    TransformSquare<kFrom, kTo, kTransform>(
+        [&](int64_t pixel)
+            HWY_ATTR { return part.Load(pixels[pixel] + first + i); },
         [&](int64_t point, Vec x)
             HWY_ATTR { part.Store(x, points + point * step + i); });
   });
 }
 
-void Results(const float* points, int64_t step, int64_t channels,
-             const std::array<float*, 4>& pixels) {
+template <typename Size>
+HWY_FLATTEN void Results(const float* points, int64_t step, int64_t channels,
+                         const Square<float>& pixels) {
   ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
-    TransformSquare<4, 2, OfProducts>(
+    TransformSquare<Size::kSide + 2, Size::kSide, Size::OfProducts>(
         [&](int64_t point)
             HWY_ATTR { return part.Load(points + point * step + i); },
         [&](int64_t pixel, Vec x)
@@ -108,20 +186,12 @@ void Results(const float* points, int64_t step, int64_t channels,
   });
 }
 
-void ResultGradients(const std::array<const float*, 4>& pixels,
-                     int64_t channels, float* points, int64_t step) {
+template <typename Size>
+HWY_FLATTEN void FilterGradients(const float* points, int64_t step,
+                                 int64_t channels, float* taps,
+                                 int64_t tap_step) {
   ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
-    TransformSquare<2, 4, OfResultGradients>(
-        [&](int64_t pixel) HWY_ATTR { return part.Load(pixels[pixel] + i); },
-        [&](int64_t point, Vec x)
-            HWY_ATTR { part.Store(x, points + point * step + i); });
-  });
-}
-
-void FilterGradients(const float* points, int64_t step, int64_t channels,
-                     float* taps, int64_t tap_step) {
-  ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
-    TransformSquare<4, 3, OfPointGradients>(
+    TransformSquare<Size::kSide + 2, 3, Size::OfPointGradients>(
         [&](int64_t point)
             HWY_ATTR { return part.Load(points + point * step + i); },
         [&](int64_t tap, Vec x)
@@ -129,10 +199,18 @@ void FilterGradients(const float* points, int64_t step, int64_t channels,
   });
 }
 
+template <typename Size>
+WinogradRoutines RoutinesOf() {
+  constexpr size_t kSpan = Size::kSide + 2;
+  return {Filters<Size>, ToPoints<kSpan, kSpan, Size::OfPixels>, Results<Size>,
+          ToPoints<Size::kSide, kSpan, Size::OfResultGradients>,
+          FilterGradients<Size>};
+}
+
 #if HWY_TARGET == HWY_AVX3
 template <size_t kSide, Line<4> (*kTransform)(Line<kSide>)>
-HWY_FLATTEN void PairPoints(const TwoSquares<kSide * kSide>& pixels,
-                            int64_t channels, float* points, int64_t step) {
+HWY_FLATTEN void PairPoints(const TwoSquares& pixels, int64_t channels,
+                            float* points, int64_t step) {
   const hn::Rebind<uint16_t, Tag> narrow;
   const hn::RebindToUnsigned<Tag> bits;
   for (int64_t i = 0; i < channels; i += kLanes) {
@@ -145,7 +223,7 @@ HWY_FLATTEN void PairPoints(const TwoSquares<kSide * kSide>& pixels,
                            hn::ShiftLeft<16>(hn::PromoteTo(bits, halves)));
       };
     };
-    Line<kPoints> first;
+    Line<PointsOf(kSmallSide)> first;
     TransformSquare<kSide, 4, kTransform>(
         loader(0), [&](int64_t point, Vec x) HWY_ATTR { first[point] = x; });
     TransformSquare<kSide, 4, kTransform>(
@@ -159,12 +237,12 @@ HWY_FLATTEN void PairPoints(const TwoSquares<kSide * kSide>& pixels,
 
 }  // namespace
 
-WinogradRoutines MakeWinogradRoutines() {
-  WinogradRoutines routines = {Filters, Tile, Results, ResultGradients,
-                               FilterGradients};
+WinogradRoutines MakeWinogradRoutines(int64_t side) {
+  if (side == kLargeSide) return RoutinesOf<Large>();
+  WinogradRoutines routines = RoutinesOf<Small>();
 #if HWY_TARGET == HWY_AVX3
-  routines.paired_tiles = PairPoints<4, OfPixels>;
-  routines.paired_result_gradients = PairPoints<2, OfResultGradients>;
+  routines.paired_tiles = PairPoints<4, Small::OfPixels>;
+  routines.paired_result_gradients = PairPoints<2, Small::OfResultGradients>;
 #endif
   return routines;
 }
@@ -177,8 +255,8 @@ namespace benday::cpu {
 
 HWY_EXPORT(MakeWinogradRoutines);
 
-WinogradRoutines GetWinogradRoutines() {
-  return HWY_DYNAMIC_DISPATCH(MakeWinogradRoutines)();
+WinogradRoutines GetWinogradRoutines(int64_t side) {
+  return HWY_DYNAMIC_DISPATCH(MakeWinogradRoutines)(side);
 }
 
 }  // namespace benday::cpu

@@ -1,17 +1,25 @@
-// The transforms of Winograd's F(2x2, 3x3), on one thread. A tile of 4x4 pixels
-// and a 3x3 filter each become 16 points. The products of those give 2x2
-// results. Every factor is a power of two, so hardly any accuracy is lost.
+// The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), on one thread. A
+// 3x3 filter and the pixels that a square of results reads each become as many
+// points as those pixels are. The products of the points give the results.
 
 #ifndef BENDAY_BACKENDS_CPU_SIMD_WINOGRAD_H_
 #define BENDAY_BACKENDS_CPU_SIMD_WINOGRAD_H_
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 
 namespace benday::cpu {
 
-inline constexpr int64_t kPoints = 16;
+// The side of a square of results. The large one has about three times the
+// error of the small one, whose factors are all powers of two.
+inline constexpr int64_t kSmallSide = 2;
+inline constexpr int64_t kLargeSide = 4;
+
+constexpr int64_t PointsOf(int64_t side) { return (side + 2) * (side + 2); }
+
+// The pixels of a square in row-major order, as far as it has any.
+template <typename Element>
+using Square = std::array<Element*, PointsOf(kLargeSide)>;
 
 // Where the nine taps of a panel of filters are, for one channel after another.
 struct TapSteps {
@@ -20,37 +28,37 @@ struct TapSteps {
   int64_t channel;
 };
 
-// The pixels of a square in each of two tiles, in bf16.
-template <size_t kPixels>
-using TwoSquares = std::array<std::array<const uint16_t*, kPixels>, 2>;
+using TwoSquares = std::array<Square<const uint16_t>, 2>;  // Of bf16.
 
 // In each routine the points are `step` apart.
 struct WinogradRoutines {
   // Each point becomes a panel of [channels, panel_columns].
   void (*filters)(TapSteps taps, int64_t channels, float* points, int64_t step);
 
-  void (*tile)(const std::array<const float*, kPoints>& pixels,
+  // Of the channels from `first` on.
+  void (*tile)(const Square<const float>& pixels, int64_t first,
                int64_t channels, float* points, int64_t step);
 
   void (*results)(const float* points, int64_t step, int64_t channels,
-                  const std::array<float*, 4>& pixels);
+                  const Square<float>& pixels);
 
   // The transposes of `results` and of `filters`, for the filters' gradient.
-  void (*result_gradients)(const std::array<const float*, 4>& pixels,
+  void (*result_gradients)(const Square<const float>& pixels, int64_t first,
                            int64_t channels, float* points, int64_t step);
   void (*filter_gradients)(const float* points, int64_t step, int64_t channels,
                            float* taps, int64_t tap_step);
 
-  // Only if MultipliesPairs(). As `tile` and `result_gradients`, but each float
-  // gets a point of both tiles, rounded. They write whole vectors.
-  void (*paired_tiles)(const TwoSquares<kPoints>& pixels, int64_t channels,
+  // Only for the small side, if MultipliesPairs(). As `tile` and
+  // `result_gradients`, but each float gets a point of both tiles, rounded.
+  // They write whole vectors.
+  void (*paired_tiles)(const TwoSquares& pixels, int64_t channels,
                        float* points, int64_t step) = nullptr;
-  void (*paired_result_gradients)(const TwoSquares<4>& pixels, int64_t channels,
+  void (*paired_result_gradients)(const TwoSquares& pixels, int64_t channels,
                                   float* points, int64_t step) = nullptr;
 };
 
 // For the best instruction set that this machine has.
-WinogradRoutines GetWinogradRoutines();
+WinogradRoutines GetWinogradRoutines(int64_t side);
 
 }  // namespace benday::cpu
 
