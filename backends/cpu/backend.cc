@@ -38,6 +38,9 @@ class CpuBackend final : public host::HostBackend {
            (HasMatrixUnits() || (HasBfloat16() && __builtin_cpu_is("amd")));
   }
 
+ protected:
+  host::CrewRunner crew_runner() const override { return RunCrews; }
+
  private:
   CpuMemory memory_;
   bool prefers_onednn_;

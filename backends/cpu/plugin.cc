@@ -28,6 +28,7 @@ void AddAll(Registry& registry) {
   AddUpdateFolding(registry);
   AddWeightPacking(registry);
   AddAttentionKernels(registry);
+  AddCollectiveKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);
   AddMatMulKernels(registry);

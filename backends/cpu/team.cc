@@ -9,6 +9,7 @@
 #include <memory>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace benday::cpu {
 namespace {
@@ -110,6 +111,14 @@ class Team {
 
 thread_local std::unique_ptr<Team> own_team;
 
+// It takes that one's place while the thread leads a crew.
+thread_local std::unique_ptr<Team> other_team;
+
+void EndTeams() {
+  own_team.reset();
+  other_team.reset();
+}
+
 }  // namespace
 
 void RunOnTeam(int parts, Work work) {
@@ -119,11 +128,22 @@ void RunOnTeam(int parts, Work work) {
   }
   // A child would have the team without its threads. Both start a new one.
   [[maybe_unused]] static const int kEndsTeamBeforeFork =
-      pthread_atfork([] { own_team.reset(); }, nullptr, nullptr);
+      pthread_atfork(EndTeams, nullptr, nullptr);
   if (own_team == nullptr) own_team = std::make_unique<Team>();
   is_on_team = true;
   own_team->Run(parts, work);
   is_on_team = false;
+}
+
+void RunCrews(int crews, Work work) {
+  if (is_on_team) return RunOnTeam(crews, work);
+  RunOnTeam(crews, [work](int crew) {
+    const bool was_on_team = std::exchange(is_on_team, false);
+    own_team.swap(other_team);
+    work(crew);
+    own_team.swap(other_team);
+    is_on_team = was_on_team;
+  });
 }
 
 bool IsOnTeam() { return is_on_team; }

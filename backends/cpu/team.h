@@ -16,7 +16,11 @@ inline constexpr int kMaxThreads = 1024;
 // must therefore never wait for one another.
 void RunOnTeam(int parts, absl::FunctionRef<void(int part)> work);
 
-// Whether this thread is within such a call, where another uses no helpers.
+// Likewise, but each part may use RunOnTeam(), with helpers of its own.
+void RunCrews(int crews, absl::FunctionRef<void(int crew)> work);
+
+// Whether this thread is within a call of RunOnTeam(), where another uses no
+// helpers.
 bool IsOnTeam();
 
 }  // namespace benday::cpu

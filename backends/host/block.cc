@@ -16,10 +16,18 @@ void Move(const void* from, void* to, int64_t bytes) {
   if (bytes > 0 && from != to) std::memmove(to, from, bytes);
 }
 
+int64_t BytesOf(absl::Span<const Block::Step> steps) {
+  int64_t bytes = 0;
+  for (const Block::Step& step : steps) bytes += step.bytes;
+  return bytes;
+}
+
 }  // namespace
 
-Block::Block(size_t parameters, int replicas)
-    : bases_(replicas, std::vector<void*>(kFirstParameterBase + parameters)) {}
+Block::Block(size_t parameters, int replicas, Crews crews)
+    : bases_(replicas, std::vector<void*>(kFirstParameterBase + parameters)),
+      crews_(crews.count),
+      run_crews_(crews.run) {}
 
 size_t Block::AddConstant(const void* memory) {
   for (auto& bases : bases_) bases.push_back(const_cast<void*>(memory));
@@ -28,7 +36,11 @@ size_t Block::AddConstant(const void* memory) {
 
 void Block::AddStep(Step step) {
   const size_t operands = step.inputs.size() + step.outputs.size();
-  pointers_.resize(std::max(pointers_.size(), operands * bases_.size()));
+  // The spare ones keep two crews from writing to one line of the cache.
+  const size_t pointers = operands * bases_.size() + kAlignment / sizeof(void*);
+  for (Crew& crew : crews_) {
+    crew.pointers.resize(std::max(crew.pointers.size(), pointers));
+  }
   has_collective_ |= step.kind == Kind::kCollective ||
                      std::ranges::any_of(step.regions, &Block::has_collective_);
   steps_.push_back(std::move(step));
@@ -41,12 +53,17 @@ absl::Status Block::Run(const Frame& frame) {
         frame.streaming_arena + r * frame.streaming_stride;
   }
   Frame now = frame;
-  for (size_t i = 0; i < steps_.size(); ++i) {
+  for (size_t i = 0; i < steps_.size();) {
     if (i == stops_) now.stopper = nullptr;
+    const bool takes_turns = steps_[i].crew_kernels.empty();
+    const absl::Span<const Step> steps =
+        takes_turns ? absl::MakeConstSpan(&steps_[i], 1) : StretchFrom(i);
     if (now.stopper != nullptr) {
-      ABSL_RETURN_IF_ERROR(now.stopper->Pass(steps_[i].bytes));
+      ABSL_RETURN_IF_ERROR(now.stopper->Pass(BytesOf(steps)));
     }
-    ABSL_RETURN_IF_ERROR(RunStep(steps_[i], now));
+    ABSL_RETURN_IF_ERROR(takes_turns ? RunStep(steps[0], now)
+                                     : RunSideBySide(steps, now));
+    i += steps.size();
   }
   for (int r = frame.first_replica; r < frame.end_replica; ++r) {
     for (const Copy& copy : epilogue_) {
@@ -60,18 +77,59 @@ void Block::CopyResult(int replica, size_t result, void* to) const {
   Move(Resolve(replica, results_[result].from), to, results_[result].bytes);
 }
 
+absl::Span<const Block::Step> Block::StretchFrom(size_t first) const {
+  constexpr int64_t kMostBytes = 32 << 20;  // An interruption waits for them.
+  size_t end = first + 1;
+  for (int64_t bytes = steps_[first].bytes;
+       bytes < kMostBytes && end < steps_.size() && end != stops_ &&
+       !steps_[end].crew_kernels.empty();) {
+    bytes += steps_[end++].bytes;
+  }
+  return absl::MakeConstSpan(&steps_[first], end - first);
+}
+
+absl::Status Block::RunSideBySide(absl::Span<const Step> steps,
+                                  const Frame& frame) {
+  constexpr int64_t kBytesWorthThreads = 64 << 10;
+  const int count = std::min(static_cast<int>(crews_.size()),
+                             frame.end_replica - frame.first_replica);
+  const auto work = [&](int crew) {
+    crews_[crew].status = RunCrew(crew, steps, frame);
+  };
+  if (BytesOf(steps) >= kBytesWorthThreads) {
+    run_crews_(count, work);
+  } else {
+    for (int crew = 0; crew < count; ++crew) work(crew);
+  }
+  for (int crew = 0; crew < count; ++crew) {
+    ABSL_RETURN_IF_ERROR(crews_[crew].status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Block::RunCrew(int crew, absl::Span<const Step> steps,
+                            const Frame& frame) {
+  for (int r = frame.first_replica + crew; r < frame.end_replica;
+       r += static_cast<int>(crews_.size())) {
+    for (const Step& step : steps) {
+      ABSL_RETURN_IF_ERROR(RunKernel(step, crew, r, r + 1, frame));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Block::RunStep(const Step& step, const Frame& frame) {
   const int first = frame.first_replica;
   const int end = frame.end_replica;
   if (step.kind == Kind::kKernel) {
     for (int r = first; r < end; ++r) {
-      ABSL_RETURN_IF_ERROR(RunKernel(step, r, r + 1, frame.scratch));
+      ABSL_RETURN_IF_ERROR(RunKernel(step, /*crew=*/0, r, r + 1, frame));
     }
     return absl::OkStatus();
   }
   if (step.kind == Kind::kCollective) {
     if (end - first == std::ssize(bases_)) {
-      return RunKernel(step, first, end, frame.scratch);
+      return RunKernel(step, /*crew=*/0, first, end, frame);
     }
     return InContext(step.node->origin().source,
                      Invalid("it needs every replica, but they took different ",
@@ -85,9 +143,10 @@ absl::Status Block::RunStep(const Step& step, const Frame& frame) {
                                     : RunLoop(step, inner);
 }
 
-absl::Status Block::RunKernel(const Step& step, int first, int end,
-                              void* scratch) {
-  void** next = pointers_.data();
+absl::Status Block::RunKernel(const Step& step, int crew, int first, int end,
+                              const Frame& frame) {
+  void** const inputs = crews_[crew].pointers.data();
+  void** next = inputs;
   for (int r = first; r < end; ++r) {
     for (Address input : step.inputs) *next++ = Resolve(r, input);
   }
@@ -95,9 +154,11 @@ absl::Status Block::RunKernel(const Step& step, int first, int end,
   for (int r = first; r < end; ++r) {
     for (Address output : step.outputs) *next++ = Resolve(r, output);
   }
-  const absl::Status status =
-      step.kernel({absl::MakeConstSpan(pointers_.data(), outputs),
-                   absl::MakeSpan(outputs, next), scratch, first});
+  const KernelCode& kernel =
+      step.crew_kernels.empty() ? step.kernel : step.crew_kernels[crew];
+  const absl::Status status = kernel(
+      {absl::MakeConstSpan(inputs, outputs), absl::MakeSpan(outputs, next),
+       frame.scratch + crew * frame.scratch_stride, first});
   return status.ok() ? status : InContext(step.node->origin().source, status);
 }
 

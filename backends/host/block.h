@@ -1,6 +1,7 @@
 // The code for one graph: a list of prepared steps over places in memory.
-// Replicas run it in lockstep, each step for all of them before the next. So a
-// collective needs no threads, and every replica's checks precede any write.
+// Replicas run it in lockstep, each step or stretch of steps for all of them
+// before the next. So a collective needs no threads, and every replica's checks
+// precede any write.
 
 #ifndef BENDAY_BACKENDS_HOST_BLOCK_H_
 #define BENDAY_BACKENDS_HOST_BLOCK_H_
@@ -13,12 +14,19 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "backends/host/host_backend.h"
 #include "backends/host/stopper.h"
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "core/plugin/backend.h"
 
 namespace benday::host {
+
+// The groups of threads among which the replicas are divided.
+struct Crews {
+  int count;
+  CrewRunner run;
+};
 
 // The memory of one run of a graph, and the replicas that take part.
 struct Frame {
@@ -28,7 +36,9 @@ struct Frame {
   int64_t arena_stride;
   int64_t streaming_stride;
 
-  void* scratch;
+  std::byte* scratch;
+  int64_t scratch_stride;  // From one crew to the next.
+
   int first_replica;
   int end_replica;
 
@@ -53,7 +63,10 @@ class Block {
     int64_t bytes = 0;
   };
 
-  // Has either a kernel or, for control flow, the blocks of its regions.
+  using KernelCode = std::function<absl::Status(const KernelArgs&)>;
+
+  // Has a kernel, one for each crew or, for control flow, the blocks of its
+  // regions.
   struct Step {
     enum class Kind : uint8_t {
       kKernel,
@@ -68,7 +81,8 @@ class Block {
     Kind kind = Kind::kKernel;
     std::vector<Address> inputs;
     std::vector<Address> outputs;
-    std::function<absl::Status(const KernelArgs&)> kernel;
+    KernelCode kernel;
+    std::vector<KernelCode> crew_kernels;
 
     std::vector<Block*> regions;
     int64_t arena_offset = 0;  // Of the regions' arenas.
@@ -77,7 +91,7 @@ class Block {
     int64_t bytes = 0;  // Of a kernel's operands.
   };
 
-  Block(size_t parameters, int replicas);
+  Block(size_t parameters, int replicas, Crews crews);
 
   // Returns the new base.
   size_t AddConstant(const void* memory);
@@ -106,14 +120,27 @@ class Block {
            address.offset;
   }
 
+  struct alignas(kAlignment) Crew {
+    std::vector<void*> pointers;  // For the kernel that is running.
+    absl::Status status;
+  };
+
+  // The steps from `first` on that crews can run without meeting.
+  absl::Span<const Step> StretchFrom(size_t first) const;
+
+  absl::Status RunSideBySide(absl::Span<const Step> steps, const Frame& frame);
+  absl::Status RunCrew(int crew, absl::Span<const Step> steps,
+                       const Frame& frame);
   absl::Status RunStep(const Step& step, const Frame& frame);
-  absl::Status RunKernel(const Step& step, int first, int end, void* scratch);
+  absl::Status RunKernel(const Step& step, int crew, int first, int end,
+                         const Frame& frame);
   absl::Status RunCall(const Step& step, Block& callee, const Frame& inner);
   absl::Status RunBranch(const Step& step, const Frame& inner);
   absl::Status RunLoop(const Step& step, const Frame& inner);
 
   std::vector<std::vector<void*>> bases_;  // By replica.
-  std::vector<void*> pointers_;            // For the kernel that is running.
+  std::vector<Crew> crews_;
+  CrewRunner run_crews_;
   std::vector<Step> steps_;
   size_t stops_ = std::numeric_limits<size_t>::max();
   bool has_collective_ = false;  // At any depth.

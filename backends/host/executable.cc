@@ -50,6 +50,13 @@ bool HasNoEffect(const Node& node) {
          !CanFail(node);
 }
 
+// The rest keep the order of their failures, and the limits of streaming.
+bool CanRunSideBySide(const Node& node) {
+  return KindOf(node) == Kind::kKernel && !CanFail(node) &&
+         !node.is(op::kLoad) && !node.is(op::kStore) && !node.is(op::kStash) &&
+         !node.is(op::kRestore);
+}
+
 // A counter may be written long before any weight, and is cheap to put back.
 bool IsUndone(Value variable) {
   return variable.type().bytes() <= int64_t{sizeof(int64_t)};
@@ -83,13 +90,15 @@ using Blocks = std::map<std::pair<const Graph*, const BufferPlan*>,
 // What the blocks of one executable share while they are compiled.
 struct Compilation {
   const KernelFactory& prepare;
-  Profile* profile;                  // Or null.
-  int replicas;                      // Of this process.
+  Profile* profile;  // Or null.
+  int replicas;      // Of this process.
+  Crews crews;
   std::unique_ptr<Ranks> ranks;      // If there are others.
   Communicator* lockstep = nullptr;  // Likewise, for Program::processes.
   Blocks blocks;
   const Node* point_of_no_return = nullptr;
   int64_t scratch_bytes = 0;
+  int64_t crew_scratch_bytes = 0;  // Of each.
   int64_t held_bytes = 0;
 };
 
@@ -102,7 +111,7 @@ class BlockCompiler {
     std::unique_ptr<Block>& block = compilation.blocks[{&graph, &plan}];
     if (block == nullptr) {
       block = std::make_unique<Block>(graph.parameters().size(),
-                                      compilation.replicas);
+                                      compilation.replicas, compilation.crews);
       if (has_index && compilation.profile != nullptr) {
         block->AddStep({.inputs = {{Block::kFirstParameterBase}},
                         .kernel = compilation.profile->MarkerFor(graph)});
@@ -190,34 +199,47 @@ class BlockCompiler {
   absl::StatusOr<Kernel> Prepare(const Node& node) const {
     if (Ranks* ranks = compilation_.ranks.get()) {
       if (node.def().collective) return ranks->PrepareCollective(node);
-      ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
+      ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node, 1));
       ranks->Guard(node, kernel);
       return kernel;
     }
-    if (!node.def().collective) return compilation_.prepare(node);
+    if (!node.def().collective) return compilation_.prepare(node, 1);
     Communicator* others = compilation_.lockstep;
     const int all = compilation_.replicas * (others ? others->size() : 1);
     if (const int64_t replicas = node.attrs().GetInt("replicas");
         replicas != all) {
       return Invalid(node.op(), " is for ", replicas, " replicas, not ", all);
     }
-    ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node));
+    ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node, 1));
     return others ? SpanningRanks(node, std::move(kernel), *others) : kernel;
   }
 
   absl::Status SetKernel(const Node& node, Block::Step& step) {
+    for (Value input : node.inputs()) step.bytes += input.type().bytes();
+    for (Value output : node.outputs()) step.bytes += output.type().bytes();
+    const int crews = compilation_.crews.count;
+    if (crews > 1 && CanRunSideBySide(node)) {
+      for (int crew = 0; crew < crews; ++crew) {
+        ABSL_ASSIGN_OR_RETURN(Kernel kernel, compilation_.prepare(node, crews));
+        Count(kernel, compilation_.crew_scratch_bytes);
+        step.crew_kernels.push_back(std::move(kernel.run));
+      }
+      return absl::OkStatus();
+    }
     ABSL_ASSIGN_OR_RETURN(Kernel kernel, Prepare(node));
     if (compilation_.profile != nullptr) {
       compilation_.profile->Instrument(node, kernel);
     }
-    compilation_.scratch_bytes =
-        std::max(compilation_.scratch_bytes, kernel.scratch_bytes);
+    Count(kernel, compilation_.scratch_bytes);
+    step.kernel = std::move(kernel.run);
+    return absl::OkStatus();
+  }
+
+  void Count(const Kernel& kernel, int64_t& scratch_bytes) {
+    scratch_bytes =
+        std::max(scratch_bytes, RoundUp(kernel.scratch_bytes, kAlignment));
     constexpr int64_t kBytesOfAStep = 1000;  // As measured, with its kernel.
     compilation_.held_bytes += kBytesOfAStep + kernel.held_bytes;
-    step.kernel = std::move(kernel.run);
-    for (Value input : node.inputs()) step.bytes += input.type().bytes();
-    for (Value output : node.outputs()) step.bytes += output.type().bytes();
-    return absl::OkStatus();
   }
 
   absl::Status SetControl(const Node& node, Block::Step& step) {
@@ -255,7 +277,9 @@ class HostExecutable final : public Executable {
         replicas_(program.local_replicas()),
         arena_stride_(RoundUp(plan.arena_bytes, kAlignment)),
         streaming_stride_(RoundUp(plan.streaming_arena_bytes, kAlignment)),
-        scratch_bytes_(RoundUp(compilation.scratch_bytes, kAlignment)),
+        scratch_stride_(compilation.crew_scratch_bytes),
+        scratch_bytes_(std::max(compilation.scratch_bytes,
+                                compilation.crews.count * scratch_stride_)),
         held_bytes_(compilation.held_bytes),
         profile_(std::move(profile)),
         measured_device_(measured_device),
@@ -341,10 +365,10 @@ class HostExecutable final : public Executable {
     }
     auto* arena = static_cast<std::byte*>(args.arena);
     Stopper stopper(ranks_.get());
-    absl::Status status =
-        block_.Run({arena, static_cast<std::byte*>(args.streaming_arena),
-                    arena_stride_, streaming_stride_,
-                    arena + replicas_ * arena_stride_, 0, replicas_, &stopper});
+    absl::Status status = block_.Run(
+        {arena, static_cast<std::byte*>(args.streaming_arena), arena_stride_,
+         streaming_stride_, arena + replicas_ * arena_stride_, scratch_stride_,
+         0, replicas_, &stopper});
     if (status.ok()) return status;
     for (const Undone& each : undone_) {
       std::copy_n(reinterpret_cast<const char*>(&each.before), each.bytes,
@@ -357,6 +381,7 @@ class HostExecutable final : public Executable {
   int replicas_;
   int64_t arena_stride_;
   int64_t streaming_stride_;
+  int64_t scratch_stride_;
   int64_t scratch_bytes_;
   int64_t held_bytes_;
   std::unique_ptr<Profile> profile_;
@@ -374,7 +399,7 @@ bool NeedsKernel(const Node& node) {
 }
 
 absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
-    const Program& program, const KernelFactory& prepare,
+    const Program& program, const KernelFactory& prepare, Crews crews,
     std::string_view measured_device, Communicator* communicator) {
   if (!program.plan.has_value()) {
     return Invalid("the program has no buffer plan; run the whole pipeline");
@@ -384,7 +409,10 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeExecutable(
     ABSL_ASSIGN_OR_RETURN(Residence residence, FindResidence(program));
     profile = std::make_unique<Profile>(program, std::move(residence));
   }
-  Compilation compilation = {prepare, profile.get(), program.local_replicas()};
+  // Both watch one kernel at a time.
+  if (profile != nullptr || program.distributed) crews.count = 1;
+  Compilation compilation = {prepare, profile.get(), program.local_replicas(),
+                             crews};
   compilation.point_of_no_return = PointOfNoReturn(program, *program.plan);
   if ((program.distributed || program.processes > 1) &&
       communicator == nullptr) {

@@ -1,6 +1,7 @@
 #include "backends/host/host_backend.h"
 
 #include <memory>
+#include <numeric>
 #include <string>
 #include <string_view>
 
@@ -25,18 +26,25 @@ bool HostBackend::Supports(const Node& node) const {
 
 absl::StatusOr<std::unique_ptr<Executable>> HostBackend::Compile(
     const Program& program) {
+  // Any other number would leave threads idle.
+  const int crews = crew_runner() != nullptr
+                        ? std::gcd(program.local_replicas(), context_.threads)
+                        : 1;
   return MakeExecutable(
       program,
-      [this](const Node& node) -> absl::StatusOr<Kernel> {
+      [this](const Node& node, int crews) -> absl::StatusOr<Kernel> {
         const KernelDef* def = FindKernel(node);
         if (def == nullptr) {
           return Unsupported("backend '", backends_.front(),
                              "' has no kernel for ", node.op(), " giving ",
                              node.output().type().ToString());
         }
-        return def->prepare(node, context_);
+        KernelContext share = context_;
+        share.threads /= crews;
+        return def->prepare(node, share);
       },
-      measures_ ? backends_.front() : "", context_.communicator);
+      {crews, crew_runner()}, measures_ ? backends_.front() : "",
+      context_.communicator);
 }
 
 const KernelDef* HostBackend::FindKernel(const Node& node) const {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "backends/host/host_memory.h"
 #include "core/base/status.h"
 #include "core/ir/graph.h"
@@ -23,6 +24,10 @@ inline constexpr char kReferenceBackend[] = "reference";
 // The kernel that `backend` has for `node`, if it supports it; else null.
 const KernelDef* FindKernelFor(const Registry& registry,
                                std::string_view backend, const Node& node);
+
+// Calls `work` for each of `crews`, at the same time if it can, and returns
+// when all are done.
+using CrewRunner = void (*)(int crews, absl::FunctionRef<void(int crew)> work);
 
 class HostBackend : public Backend {
  public:
@@ -40,6 +45,11 @@ class HostBackend : public Backend {
   bool Supports(const Node& node) const override;
   absl::StatusOr<std::unique_ptr<Executable>> Compile(
       const Program& program) override;
+
+ protected:
+  // With one, replicas run side by side, in crews that divide the threads. Each
+  // crew has kernels of its own.
+  virtual CrewRunner crew_runner() const { return nullptr; }
 
  private:
   const KernelDef* FindKernel(const Node& node) const;
