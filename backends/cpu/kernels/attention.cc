@@ -34,7 +34,15 @@ int64_t BlockRows(int64_t queries, int64_t keys, bool has_band) {
   constexpr int64_t kScores = 32 << 10;
   constexpr int64_t kFewest = 48;
   const int64_t most = has_band ? kFewest : std::max(kScores / keys, kFewest);
-  return CeilDiv(queries, CeilDiv(queries, most));
+  const int64_t rows = CeilDiv(queries, CeilDiv(queries, most));
+  return std::min(RoundUp(rows, kStripRows), queries);
+}
+
+bool IsZero(const float* x, int64_t size) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (int64_t i = 0; i < size; ++i) others |= x[i] != 0 ? 1 : 0;
+  return others == 0;
 }
 
 // Where a tensor of [B,tokens,H,width] lies among a node's inputs or outputs.
@@ -219,8 +227,7 @@ class Attention {
       }
     };
     const auto is_zero = [&](int64_t row) {
-      const float* dy = In(block, g_.y).From(row, 0).data;
-      return std::all_of(dy, dy + g_.y.width, [](float x) { return x == 0; });
+      return IsZero(In(block, g_.y).From(row, 0).data, g_.y.width);
     };
     const int64_t rows = block.rows;
     // The first block starts the sums of dk and dv.

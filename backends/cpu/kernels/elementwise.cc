@@ -10,6 +10,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/lane_program.h"
 #include "backends/cpu/simd/lanewise.h"
+#include "backends/cpu/simd/matrix.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/scratch.h"
 #include "backends/host/strided.h"
@@ -27,6 +28,9 @@ using Destination = LaneProgram::Destination;
 // Long enough to amortise a call, and short enough for the processor to fetch
 // the next block of each tensor while it computes this one.
 constexpr int64_t kBlock = 256;
+
+// From this many elements, operands are unlikely to be in the L2 cache.
+constexpr int64_t kUncachedSize = 1 << 17;
 
 // A source that repeats one short row, such as a bias. Each thread writes the
 // row out once, with a block's length to spare, and every block points into it.
@@ -54,6 +58,7 @@ class LaneKernel {
       : lanes_(GetLaneRoutines()),
         program_(CompileLanes(lanes_, node)),
         size_(node.output().size()),
+        fetches_(size_ >= kUncachedSize && program_.instructions.size() > 1),
         split_(CeilDiv(size_, kBlock), program_.cycles_per_element * kBlock,
                threads),
         registers_(layout_.Add<float>(program_.register_count * kBlock,
@@ -66,6 +71,7 @@ class LaneKernel {
                          layout_.Add<float>(period + kBlock, split_.parts())});
       } else {
         others_.push_back(source);
+        if (IsReadInPlace(source)) read_in_place_.push_back(source.slot);
       }
     }
   }
@@ -148,7 +154,8 @@ class LaneKernel {
         slots[program_.destinations[i].slot] =
             static_cast<float*>(args.outputs[i]) + first;
       }
-      Execute(program_.instructions, slots, count);
+      fetches_ ? ExecuteAndFetch(slots, count)
+               : Execute(program_.instructions, slots, count);
       for (size_t i = 0; i < destinations; ++i) {
         if (is_in_place(i)) continue;
         const Destination& destination = program_.destinations[i];
@@ -198,15 +205,35 @@ class LaneKernel {
     }
   }
 
+  // A chain reads its sources in bursts. So each instruction fetches its share
+  // of their next blocks.
+  void ExecuteAndFetch(float* const* slots, int64_t count) const {
+    const int64_t share = CeilDiv(kBlock, std::ssize(program_.instructions));
+    int64_t fetched = 0;
+    int64_t due = 0;
+    for (const auto& [function, operands, slot] : program_.instructions) {
+      for (due = std::min(due + share, kBlock); fetched < due;
+           fetched += kLineFloats) {
+        for (const int source : read_in_place_) {
+          __builtin_prefetch(slots[source] + kBlock + fetched);
+        }
+      }
+      function(slots[operands[0]], slots[operands[1]], slots[operands[2]],
+               slots[slot], count);
+    }
+  }
+
   LaneRoutines lanes_;
   LaneProgram program_;
   int64_t size_;
+  bool fetches_;
   Split split_;
   host::ScratchLayout layout_;
   host::ScratchArray<float> registers_;
   host::ScratchArray<float*> slots_;
   std::vector<RepeatedRow> rows_;
   std::vector<Source> others_;
+  std::vector<int> read_in_place_;  // The slots of some of those.
 };
 
 }  // namespace
