@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "ops/convolution/vocabulary.h"
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
 #include "patterns/simplify/rules.h"
@@ -200,6 +201,30 @@ Value MergeConcats(OpBuilder b, const Node& outer) {
   return b.Concat(parts, axis);
 }
 
+// Models from TensorFlow pad with an op of their own.
+Value PadWithinConv(OpBuilder b, const Node& conv) {
+  const Node* pad = SoleProducer(conv, 0, op::kUnslice);
+  if (pad == nullptr || pad->input().size() == 0 ||
+      conv.attrs().GetBool("channels_last")) {
+    return {};
+  }
+  const Value x = pad->input();
+  const Ints starts = pad->attrs().GetInts("starts");
+  Ints before = conv.attrs().GetInts("pads_before");
+  Ints after = conv.attrs().GetInts("pads_after");
+  if (pad->attrs().GetInts("steps") != Ints(x.rank(), 1)) return {};
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t added = pad->output().dim(axis) - x.dim(axis);
+    if (added == 0) continue;
+    if (axis < 2) return {};
+    before[axis - 2] += starts[axis];
+    after[axis - 2] += added - starts[axis];
+  }
+  Attributes attrs = conv.attrs();
+  attrs.Set("pads_before", before).Set("pads_after", after);
+  return b.Emit(op::kConv, {x, conv.input(1)}, attrs);
+}
+
 }  // namespace
 
 void AddIndexingRules(Rules& rules) {
@@ -213,7 +238,8 @@ void AddIndexingRules(Rules& rules) {
                              {op::kSlice, PickBeforeCast},
                              {op::kAdd, ScatterIntoTerm},
                              {op::kAdd, JoinUnslices},
-                             {op::kConcat, MergeConcats}});
+                             {op::kConcat, MergeConcats},
+                             {op::kConv, PadWithinConv}});
 }
 
 }  // namespace benday::simplify

@@ -40,6 +40,22 @@ TEST(RedundancyTest, KeepsNodesThatDifferInAttributesOrPlacement) {
       Stays(kX, "a = neg(x) {device=0} b = neg(a) {device=1} return b"));
 }
 
+TEST(PaddingTest, JoinsAConvolutionIfItIsOnSpatialAxes) {
+  constexpr char kOperands[] = "x: f32[2,3,5], w: f32[4,3,3], v: f32[4,4,3]";
+  const std::string window = " strides=[2] dilations=[1] groups=1 pads_before=";
+  const auto padded = [&](std::string_view how, std::string_view filters) {
+    return absl::StrCat("p = unslice(x) ", how, " y = conv(p, ", filters, ")",
+                        window, "[1] pads_after=[0] return y");
+  };
+  EXPECT_TRUE(Becomes(
+      kOperands, padded("starts=[0,0,1] shape=[2,3,10] steps=[1,1,1]", "w"),
+      "y = conv(x, w)" + window + "[2] pads_after=[4] return y"));
+  EXPECT_TRUE(Stays(
+      kOperands, padded("starts=[0,0,1] shape=[2,3,10] steps=[1,1,2]", "w")));
+  EXPECT_TRUE(Stays(
+      kOperands, padded("starts=[0,0,1] shape=[2,4,10] steps=[1,1,1]", "v")));
+}
+
 TEST(FoldingTest, ComputesConstants) {
   EXPECT_TRUE(Becomes(kX, R"(i = iota() size=4 f = cast(i) to="f32"
                              y = mul(x, f) return y)",
