@@ -105,6 +105,12 @@ inline constexpr std::string_view kWatchedUpdate = "cpu.watched_update";
 // sum_of_products(x, z) axes=[..]: reduce_sum(mul(x, z)), for f32 of one shape.
 inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
 
+// For f32 whose last axis has several channels, and sums over all other axes:
+//   centre(x, mean) -> c = x - mean, the sums of c * c. May overwrite x.
+//   channel_sums(x, z) -> the sums of x, those of x * z.
+inline constexpr std::string_view kCentre = "cpu.centre";
+inline constexpr std::string_view kChannelSums = "cpu.channel_sums";
+
 // unpack(w) form="panels": in row-major order, a frozen weight that is stored
 // in one of the forms of forms.h.
 inline constexpr std::string_view kUnpack = "cpu.unpack";

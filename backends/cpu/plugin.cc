@@ -15,6 +15,7 @@ void AddAll(Registry& registry) {
   AddAttentionOps(registry);
   AddAttentionKeeping(registry);
   AddAttentionPacking(registry);
+  AddBatchStatistics(registry);
   AddChannelsLast(registry);
   AddCodedProducts(registry);
   AddFusion(registry);

@@ -141,6 +141,12 @@ Cases Rows() {
                    absl::StrCat("y = cpu.sum_of_products(x, z) axes=", axes)),
            Matrices());
   }
+  Expand(cases,
+         GraphOf(
+             "x: f32[2,$0,$1], z: f32[2,$0,$1], m: f32[1,1,$1]",
+             "n = neg(x) c, v = cpu.centre(n, m) s, p = cpu.channel_sums(c, z)",
+             "c, v, s, p"),
+         {{1, 2}, {5, 67}, {301, 1031}});
   const std::string parameters =
       "x: f32[$0,$1], dy: f32[$0,$1], g: f32[$1], l: i64[$0], d: f32[$0]";
   for (const char* node :
@@ -654,12 +660,14 @@ TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
   // The passes make the first four from the cases above, the next two in
-  // weight_packing_test.cc, and oneDNN's in precision_test.py.
+  // weight_packing_test.cc, oneDNN's in precision_test.py, and the last in
+  // side_by_side_test.py.
   std::set<std::string> covered = {
       "cpu/cpu.fused",         "cpu/cpu.matmul_add",
       "cpu/cpu.coded_matmul",  "cpu/cpu.paired_filter_grad",
       "cpu/cpu.packed_conv",   "cpu/cpu.unpack",
-      "cpu/cpu.onednn_matmul", "cpu/cpu.onednn_conv"};
+      "cpu/cpu.onednn_matmul", "cpu/cpu.onednn_conv",
+      "cpu/all_reduce"};
   for (const std::string& text : AllCases()) {
     const auto graph = Parse(text);
     for (const Node* node : graph->nodes()) {

@@ -38,23 +38,37 @@ class Shrink {
   int64_t chunks() const { return chunks_; }
   int64_t output_size() const { return size_; }
 
-  void Run(const Reducer& reducer, const float* x, const float* z,
-           float* y) const {
+  // A chunk of a strip: where it starts in the input and in the output.
+  struct Task {
+    int64_t from;
+    int64_t to;
+    int64_t rows;
+    int64_t column;
+    int64_t columns;
+  };
+
+  template <typename Work>
+  void ForEachTask(const Work& work) const {
     split_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t out_row = task / strips_;
         const int64_t column = task % strips_ * kStrip;
         const int64_t start = out_row % chunks_ * chunk_;
-        const int64_t count = std::min(chunk_, length_ - start);
-        const int64_t from =
-            (out_row / chunks_ * length_ + start) * inner_ + column;
-        if (inner_ == 1) {
-          y[out_row] = reducer.row(x + from, z + from, count);
-        } else {
-          reducer.columns(x + from, z + from, inner_, count,
-                          std::min(kStrip, inner_ - column),
-                          y + out_row * inner_ + column);
-        }
+        work(Task{(out_row / chunks_ * length_ + start) * inner_ + column,
+                  out_row * inner_ + column, std::min(chunk_, length_ - start),
+                  column, std::min(kStrip, inner_ - column)});
+      }
+    });
+  }
+
+  void Run(const Reducer& reducer, const float* x, const float* z,
+           float* y) const {
+    ForEachTask([&](const Task& task) {
+      if (inner_ == 1) {
+        y[task.to] = reducer.row(x + task.from, z + task.from, task.rows);
+      } else {
+        reducer.columns(x + task.from, z + task.from, inner_, task.rows,
+                        task.columns, y + task.to);
       }
     });
   }
@@ -74,24 +88,48 @@ class Shrink {
   Split split_;
 };
 
-// Runs of reduced axes go from the innermost out. By then all that is inside a
-// run is kept, so its stride in the input, less what has gone, is `inner`.
-std::vector<Shrink> StagesOf(const Node& node, int threads) {
-  const host::Strided reduced = host::ReduceGeometryOf(node).reduced;
-  std::vector<Shrink> stages;
-  int64_t gone = 1;
-  for (int axis = reduced.rank() - 1; axis >= 0; --axis) {
-    int64_t length = reduced.shape()[axis];
-    const int64_t stride = reduced.strides()[axis];
-    const int64_t outer = node.input().size() / (length * stride);
-    const int64_t inner = stride / gone;
-    gone *= length;
-    do {
-      length = stages.emplace_back(outer, length, inner, threads).chunks();
-    } while (length > 1);
+// The stages of one result, and the scratch between them.
+class Stages {
+ public:
+  // Runs of reduced axes go from the innermost out. By then all that is inside
+  // a run is kept, so its stride in the input, less what has gone, is `inner`.
+  Stages(const host::Strided& reduced, int64_t size, int threads,
+         host::ScratchLayout& layout) {
+    int64_t gone = 1;
+    for (int axis = reduced.rank() - 1; axis >= 0; --axis) {
+      int64_t length = reduced.shape()[axis];
+      const int64_t stride = reduced.strides()[axis];
+      const int64_t outer = size / (length * stride);
+      const int64_t inner = stride / gone;
+      gone *= length;
+      do {
+        length = stages_.emplace_back(outer, length, inner, threads).chunks();
+      } while (length > 1);
+    }
+    for (size_t i = 0; i + 1 < stages_.size(); ++i) {
+      partials_.push_back(layout.Add<float>(stages_[i].output_size()));
+    }
   }
-  return stages;
-}
+
+  const Shrink& first() const { return stages_[0]; }
+
+  float* OutputOf(size_t stage, const KernelArgs& args, int output) const {
+    return stage < partials_.size() ? partials_[stage].In(args.scratch)
+                                    : args.out<float>(output);
+  }
+
+  void RunRest(const Reducer& reducer, const KernelArgs& args,
+               int output) const {
+    for (size_t i = 1; i < stages_.size(); ++i) {
+      const float* x = OutputOf(i - 1, args, output);
+      stages_[i].Run(reducer, x, x, OutputOf(i, args, output));
+    }
+  }
+
+ private:
+  std::vector<Shrink> stages_;
+  std::vector<host::ScratchArray<float>> partials_;
+};
 
 Kernel Prepare(const Node& node, const KernelContext& context) {
   const RowRoutines rows = GetRowRoutines();
@@ -100,21 +138,59 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   if (node.is(op::kReduceMin)) reducer = rows.min;
   const Reducer first =
       node.is(kSumOfProducts) ? rows.sum_of_products : reducer;
-  const std::vector<Shrink> stages = StagesOf(node, context.threads);
   host::ScratchLayout layout;
-  std::vector<host::ScratchArray<float>> partials;
-  for (size_t i = 0; i + 1 < stages.size(); ++i) {
-    partials.push_back(layout.Add<float>(stages[i].output_size()));
-  }
+  const Stages stages(host::ReduceGeometryOf(node).reduced, node.input().size(),
+                      context.threads, layout);
   const auto run = [=](const KernelArgs& args) {
-    const float* x = args.in<float>();
-    const auto* z = static_cast<const float*>(args.inputs.back());
-    for (size_t i = 0; i < stages.size(); ++i) {
-      float* y = i < partials.size() ? partials[i].In(args.scratch)
-                                     : args.out<float>();
-      stages[i].Run(i == 0 ? first : reducer, x, z, y);
-      x = z = y;
-    }
+    stages.first().Run(first, args.in<float>(),
+                       static_cast<const float*>(args.inputs.back()),
+                       stages.OutputOf(0, args, 0));
+    stages.RunRest(reducer, args, 0);
+    return absl::OkStatus();
+  };
+  return {run, layout.bytes()};
+}
+
+Stages StagesOverPixels(Value x, int threads, host::ScratchLayout& layout) {
+  return {host::Strided({x.size() / x.dim(-1)}, {x.dim(-1)}), x.size(), threads,
+          layout};
+}
+
+Kernel PrepareCentre(const Node& node, const KernelContext& context) {
+  const RowRoutines rows = GetRowRoutines();
+  const int64_t channels = node.input().dim(-1);
+  host::ScratchLayout layout;
+  const Stages stages = StagesOverPixels(node.input(), context.threads, layout);
+  const auto run = [=](const KernelArgs& args) {
+    stages.first().ForEachTask([&](const Shrink::Task& task) {
+      rows.centre(
+          args.in<float>(0) + task.from, args.in<float>(1) + task.column,
+          args.out<float>(0) + task.from, {task.rows, task.columns, channels},
+          stages.OutputOf(0, args, 1) + task.to);
+    });
+    stages.RunRest(rows.sum, args, 1);
+    return absl::OkStatus();
+  };
+  return {run, layout.bytes()};
+}
+
+Kernel PrepareChannelSums(const Node& node, const KernelContext& context) {
+  const RowRoutines rows = GetRowRoutines();
+  const int64_t channels = node.input().dim(-1);
+  host::ScratchLayout layout;
+  const Stages sums = StagesOverPixels(node.input(), context.threads, layout);
+  const Stages products =
+      StagesOverPixels(node.input(), context.threads, layout);
+  const auto run = [=](const KernelArgs& args) {
+    sums.first().ForEachTask([&](const Shrink::Task& task) {
+      rows.sums_and_products(args.in<float>(0) + task.from,
+                             args.in<float>(1) + task.from,
+                             {task.rows, task.columns, channels},
+                             sums.OutputOf(0, args, 0) + task.to,
+                             products.OutputOf(0, args, 1) + task.to);
+    });
+    sums.RunRest(rows.sum, args, 0);
+    products.RunRest(rows.sum, args, 1);
     return absl::OkStatus();
   };
   return {run, layout.bytes()};
@@ -127,6 +203,8 @@ void AddReductionKernels(Registry& registry) {
        {op::kReduceSum, op::kReduceMax, op::kReduceMin, kSumOfProducts}) {
     AddWideningKernel(registry, key, Prepare, HasF32Elements);
   }
+  AddKernel(registry, kCentre, PrepareCentre);
+  AddKernel(registry, kChannelSums, PrepareChannelSums);
 }
 
 }  // namespace benday::cpu

@@ -63,6 +63,7 @@ void AddAttentionKeeping(Registry& registry);
 void AddAttentionPacking(Registry& registry);
 
 // Each adds an op of ops.h, and the passes that make it.
+void AddBatchStatistics(Registry& registry);
 void AddCodedProducts(Registry& registry);
 void AddFusion(Registry& registry);
 void AddGeluDerivatives(Registry& registry);

@@ -26,6 +26,34 @@ TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {
   EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, text, text, "cpu"));
 }
 
+constexpr char kImagesHeader[] =
+    "graph(x: f32[2,5,3], m: f32[1,1,3], g: f32[2,5,3]) {";
+
+TEST(ShareStatisticsTest, MergesThePassesOfABatchNormalisation) {
+  const std::string header = kImagesHeader;
+  EXPECT_TRUE(Rewrites({"cpu_fold_sums", "cpu_share_statistics"}, header + R"(
+      c = sub(x, m) q = mul(c, c) v = reduce_sum(q) axes=[0,1]
+      s = reduce_sum(g) axes=[0,1] n = neg(s)
+      r = mul(c, g) p = reduce_sum(r) axes=[0,1] return v, n, p })",
+                       header + R"(
+      c, v = cpu.centre(x, m) s, p = cpu.channel_sums(g, c) n = neg(s)
+      return v, n, p })",
+                       "cpu"));
+}
+
+TEST(ShareStatisticsTest, LeavesSumsThatCannotBeTakenTogether) {
+  for (
+      const char* nodes :
+      {R"(s = reduce_sum(g) axes=[0,1] c = mul(x, s)
+           p = cpu.sum_of_products(g, c) axes=[0,1] return p })",
+       R"(s = reduce_sum(g) axes=[1]
+           p = cpu.sum_of_products(g, x) axes=[0,1] return s, p })",
+       R"(c = sub(x, g) v = cpu.sum_of_products(c, c) axes=[0,1] return v })"}) {
+    const std::string text = absl::StrCat(kImagesHeader, nodes);
+    EXPECT_TRUE(Rewrites({"cpu_share_statistics"}, text, text, "cpu"));
+  }
+}
+
 constexpr char kUpdateHeader[] =
     "graph(x: f32[8,256], dy: f32[8,512], w: f32[256,512], s: f32[]) {";
 

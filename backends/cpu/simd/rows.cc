@@ -108,6 +108,49 @@ Reducer ReducerFor() {
   return {ReduceTerms<Rule, kProducts>, ReduceColumns<Rule, kProducts>};
 }
 
+constexpr int64_t kRowsOfATerm = 4;
+
+void Centre(const float* x, const float* means, float* centred, RowBlock block,
+            float* squares) {
+  for (int64_t first = 0; first < block.rows; first += kRowsOfATerm) {
+    const int64_t end = std::min(block.rows, first + kRowsOfATerm);
+    ForEachVector(block.size, [=](int64_t i, auto part) HWY_ATTR {
+      const Vec mean = part.Load(means + i);
+      Vec term = Zero();
+      for (int64_t at = first * block.stride + i; at < end * block.stride;
+           at += block.stride) {
+        const Vec rest = part.Load(x + at) - mean;
+        part.Store(rest, centred + at);
+        term = hn::MulAdd(rest, rest, term);
+      }
+      part.Store(first > 0 ? term + part.Load(squares + i) : term, squares + i);
+    });
+  }
+}
+
+void SumsAndProducts(const float* x, const float* z, RowBlock block,
+                     float* sums, float* products) {
+  for (int64_t first = 0; first < block.rows; first += kRowsOfATerm) {
+    const int64_t end = std::min(block.rows, first + kRowsOfATerm);
+    ForEachVector(block.size, [=](int64_t i, auto part) HWY_ATTR {
+      Vec sum = Zero();
+      Vec product = Zero();
+      for (int64_t at = first * block.stride + i; at < end * block.stride;
+           at += block.stride) {
+        const Vec value = part.Load(x + at);
+        sum += value;
+        product = hn::MulAdd(value, part.Load(z + at), product);
+      }
+      if (first > 0) {
+        sum += part.Load(sums + i);
+        product += part.Load(products + i);
+      }
+      part.Store(sum, sums + i);
+      part.Store(product, products + i);
+    });
+  }
+}
+
 // Writes y = exp(x - shift).
 void Exponentiate(const float* x, float shift, float* y, int64_t size) {
   MapVectors(
@@ -368,6 +411,8 @@ RowRoutines MakeRowRoutines() {
           .sum_of_products = ReducerFor<SumOf, true>(),
           .max = ReducerFor<ExtremeOf<true>>(),
           .min = ReducerFor<ExtremeOf<false>>(),
+          .centre = Centre,
+          .sums_and_products = SumsAndProducts,
           .softmax = Softmax,
           .softmax_grad = SoftmaxGrad,
           .log_softmax = LogSoftmax,

@@ -37,6 +37,12 @@ struct RowRoutines {
   Reducer max;
   Reducer min;
 
+  // Each takes a block in one pass, and sums over its rows.
+  void (*centre)(const float* x, const float* means, float* centred,
+                 RowBlock block, float* squares);
+  void (*sums_and_products)(const float* x, const float* z, RowBlock block,
+                            float* sums, float* products);
+
   // With `zero_if_masked`, a row of -inf gives zeros rather than NaN.
   void (*softmax)(const float* x, float* y, RowBlock block,
                   bool zero_if_masked);
