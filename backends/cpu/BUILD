@@ -9,6 +9,7 @@ benday_plugin(
         ],
         exclude = [
             "**/*_test.cc",
+            "kernels/cases/*",
             "onednn/*",
             "simd/*",
         ],
@@ -81,7 +82,7 @@ benday_library(
 benday_test(
     name = "kernels_test",
     size = "medium",
-    srcs = ["kernels/kernels_test.cc"],
+    srcs = ["kernels/kernels_test.cc"] + glob(["kernels/cases/*"]),
     deps = [
         ":cpu",
         "//backends/reference",

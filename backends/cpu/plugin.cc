@@ -21,9 +21,9 @@ void AddAll(Registry& registry) {
   AddFusion(registry);
   AddRepeating(registry);
   AddGeluDerivatives(registry);
+  AddKernelChoice(registry);
   AddLateWidening(registry);
   AddMatMulFolding(registry);
-  AddOneDnnProducts(registry);
   AddRoundedProducts(registry);
   AddSumFolding(registry);
   AddUpdateFolding(registry);

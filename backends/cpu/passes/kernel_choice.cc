@@ -1,5 +1,6 @@
-// Hands products and convolutions to oneDNN, with their operands as narrow as
-// they were before they were widened. That is what reaches the matrix units.
+// Chooses between oneDNN's kernels and ours for products and convolutions.
+// Their operands go back to being as narrow as they were before they were
+// widened, which is what reaches the matrix units.
 
 #include <algorithm>
 #include <array>
@@ -137,7 +138,7 @@ bool MultipliesNarrow(const Backend& backend, const Node& product) {
          LeavesToOneDnn(backend, DType::kBF16);
 }
 
-void AddOneDnnProducts(Registry& registry) {
+void AddKernelChoice(Registry& registry) {
   registry.AddOp(
       {.key = std::string(kOneDnnMatMul),
        .inputs = {2, 4},
