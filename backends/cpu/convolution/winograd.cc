@@ -294,9 +294,15 @@ int64_t CostOf(const Node& node, int64_t side) {
 }  // namespace
 
 int64_t WinogradSide(const Node& node) {
+  // An error in a result can also flip a ReLU, and so its gradient. Only among
+  // this many results is that to be expected of any method.
+  constexpr int64_t kManyResults = 1 << 17;
+  const bool is_gradient =
+      node.is(op::kConvInputGrad) || node.is(op::kConvFilterGrad);
   // Rounded points cannot afford more error, and nor does a small gain repay
   // it.
   const bool is_large =
+      (is_gradient || node.output().size() >= kManyResults) &&
       node.input().dtype() != DType::kBF16 &&
       8 * CostOf(node, kLargeSide) < 7 * CostOf(node, kSmallSide);
   return is_large ? kLargeSide : kSmallSide;
