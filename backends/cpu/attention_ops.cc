@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "backends/cpu/ops.h"
 #include "core/base/status.h"
 #include "core/ir/op.h"
 #include "ops/composites/vocabulary.h"
@@ -24,7 +25,8 @@ Shape PartShape(const Node& node, int part) {
 absl::Status CheckParts(const Node& node) {
   for (int i = 0; i < MaskInput(node); ++i) {
     const Value x = node.input(i);
-    if (x.dtype() != DType::kF32 || x.size() == 0 ||
+    if (!IsFactor(node, i) || x.dtype() != node.input().dtype() ||
+        x.size() == 0 ||
         (HasPackedParts(node) ? x.dim(kPartAxis) != kAttentionParts
                               : x.rank() != 4)) {
       return Invalid("takes f32[B,S,3,H,D] or three of f32[B,S,H,D], not ",
@@ -69,7 +71,10 @@ absl::StatusOr<Types> Infer(const Node& node) {
     if (i == MaskInput(node)) continue;
     (i < MaskInput(node) ? parts : rest).push_back(node.input(i).type());
   }
-  for (TensorType& part : parts) part.shape.end()[-2] = shape[2];
+  for (TensorType& part : parts) {
+    part.dtype = DType::kF32;
+    part.shape.end()[-2] = shape[2];
+  }
   Types expected = IsAttentionGrad(node) ? forward : Types();
   expected.insert(expected.begin(), TensorType{DType::kI64});
   if (rest != expected) {
@@ -101,6 +106,7 @@ Values Decomposed(OpBuilder b, const Node& node) {
     const Values parts = Unpacked(b, node);
     inputs.insert(inputs.erase(inputs.begin()), parts.begin(), parts.end());
   }
+  for (int i = 0; i < kAttentionParts; ++i) inputs[i] = b.Widen(inputs[i]);
   Attributes attrs = node.attrs();
   attrs.Erase("keeps");
   if (!IsAttentionGrad(node)) {

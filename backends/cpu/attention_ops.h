@@ -6,6 +6,7 @@
 // They have attention's attributes. `qkv` is three f32 tensors, or the one of
 // [B,S,3,H,D] in which a projection leaves them side by side. With keeps=1,
 // `kept` carries the probabilities to the gradient; nothing else may read it.
+// With rounds=1, `qkv` may be bf16 if its widths are even. Results are f32.
 
 #ifndef BENDAY_BACKENDS_CPU_ATTENTION_OPS_H_
 #define BENDAY_BACKENDS_CPU_ATTENTION_OPS_H_

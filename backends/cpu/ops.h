@@ -111,6 +111,10 @@ inline constexpr std::string_view kSumOfProducts = "cpu.sum_of_products";
 inline constexpr std::string_view kCentre = "cpu.centre";
 inline constexpr std::string_view kChannelSums = "cpu.channel_sums";
 
+// narrowed(x...) of="rms_norm": in bf16, the f32 result of that op, or of
+// rotary or cross_entropy_grad, whose attributes it has.
+inline constexpr std::string_view kNarrowed = "cpu.narrowed";
+
 // unpack(w) form="panels": in row-major order, a frozen weight that is stored
 // in one of the forms of forms.h.
 inline constexpr std::string_view kUnpack = "cpu.unpack";

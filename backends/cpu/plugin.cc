@@ -14,6 +14,7 @@ void AddAll(Registry& registry) {
   registry.AddBackend({kBackend, CreateBackend});
   AddAttentionOps(registry);
   AddAttentionKeeping(registry);
+  AddAttentionNarrowing(registry);
   AddAttentionPacking(registry);
   AddBatchStatistics(registry);
   AddChannelsLast(registry);
@@ -25,6 +26,7 @@ void AddAll(Registry& registry) {
   AddLateWidening(registry);
   AddMatMulFolding(registry);
   AddRoundedProducts(registry);
+  AddRowNarrowing(registry);
   AddSumFolding(registry);
   AddUpdateFolding(registry);
   AddWeightPacking(registry);

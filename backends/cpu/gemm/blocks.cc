@@ -196,13 +196,16 @@ void BlockMultiplier::FetchStored(int64_t block) {
   panel_depth_ = steps_;
 }
 
+float* BlockMultiplier::PackedStrip(int64_t strip) const {
+  return a_strips_ + (keeps_a() ? strip : strip % kGroupStrips) * strip_stride_;
+}
+
 void BlockMultiplier::PackGroup(int64_t group) {
   if ((packed_groups_ >> group & 1) == 0) {
-    packed_groups_ |= uint64_t{1} << group;
+    packed_groups_ = (keeps_a() ? packed_groups_ : 0) | uint64_t{1} << group;
     const int64_t row = group * kGroupRows;
     routines_.pack_a(part_.a.From(row, 0), std::min(kGroupRows, part_.m - row),
-                     part_.k, a_strips_ + group * kGroupStrips * strip_stride_,
-                     strip_stride_);
+                     part_.k, PackedStrip(group * kGroupStrips), strip_stride_);
   }
 }
 
@@ -230,9 +233,9 @@ void BlockMultiplier::PrefetchA(int64_t begin, int64_t end,
     return;
   }
   const bool is_packed = (packed_groups_ >> (next / kGroupStrips) & 1) != 0;
-  prefetches.strips = {a_strips_ + (begin + 1) * strip_stride_,
-                       is_packed ? a_strips_ + next * strip_stride_ : nullptr,
-                       strip_stride_, kLineFloats, kStripRows * kLineFloats};
+  prefetches.strips = {PackedStrip(begin) + strip_stride_,
+                       is_packed ? PackedStrip(next) : nullptr, strip_stride_,
+                       kLineFloats, kStripRows * kLineFloats};
 }
 
 void BlockMultiplier::ComputeStrips(int64_t begin, int64_t end) {
@@ -287,7 +290,7 @@ void BlockMultiplier::Multiply(int64_t begin, int64_t end, int64_t first_column,
   Spacing spacing = {kStripRows * (rows.a.transposed ? 1 : rows.a.stride),
                      routines_.panel_columns};
   if (packs_a_) {
-    rows.a = {a_strips_ + begin * strip_stride_,
+    rows.a = {PackedStrip(begin),
               rows.a.transposed ? kStripRows : strip_stride_ / kStripRows,
               rows.a.transposed};
     spacing.strips = strip_stride_;

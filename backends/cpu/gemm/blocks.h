@@ -91,6 +91,10 @@ class BlockMultiplier {
 
   MatrixBlock StoredBlock(int64_t block) const;
   void FetchStored(int64_t block);
+
+  // With one block, each group takes the place of the last, in the cache.
+  bool keeps_a() const { return blocking_.blocks > 1; }
+  float* PackedStrip(int64_t strip) const;
   void PackGroup(int64_t group);
 
   // These take strips of one group.

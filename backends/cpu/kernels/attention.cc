@@ -53,6 +53,7 @@ struct Place {
   int64_t offset = 0;
   bool has_keys = false;  // Rather than queries.
   int64_t group = 1;      // So many heads share each of its own.
+  bool paired = false;    // As an input, it is bf16.
 };
 
 struct Geometry {
@@ -82,7 +83,8 @@ struct Geometry {
             (packed ? 3 : 1) * own * width,
             packed ? part * own * width : 0,
             part > 0,
-            heads / own};
+            heads / own,
+            node.input(index).dtype() == DType::kBF16};
   }
 
   static Place Unshared(Place place) {
@@ -188,8 +190,11 @@ class Attention {
            block.head / place.group * place.width;
   }
   Matrix In(const Block& block, const Place& place) const {
-    return {block.args.in<float>(place.index) + OffsetOf(block, place),
-            place.stride};
+    Matrix rows = {.paired = place.paired};
+    rows.data =
+        block.args.in<float>(place.index) + rows.Floats(OffsetOf(block, place));
+    rows.stride = rows.Floats(place.stride);
+    return rows;
   }
   float* Out(const Block& block, const Place& place) const {
     return block.args.out<float>(place.index) + OffsetOf(block, place);
@@ -197,16 +202,15 @@ class Attention {
 
   // What the block is the first to touch. A head's rows are short and far
   // apart, so the processor does not foresee them.
-  Area Cold(const Block& block, const Place& place, const float* data) const {
+  Area Cold(const Block& block, const Place& place, const Matrix& rows) const {
     if (place.has_keys && block.first > 0) return {};
-    return {data, place.stride, place.has_keys ? block.keys : block.rows,
-            place.width};
+    return rows.First(place.has_keys ? block.keys : block.rows, place.width);
   }
   Area ColdIn(const Block& block, const Place& place) const {
-    return Cold(block, place, In(block, place).data);
+    return Cold(block, place, In(block, place));
   }
   Area ColdOut(const Block& block, const Place& place) const {
-    return Cold(block, place, Out(block, place));
+    return Cold(block, place, {Out(block, place), place.stride});
   }
 
   // The index in [B,H,S,T] of the first score of one of the block's rows.
@@ -429,7 +433,9 @@ void AddAttentionKernels(Registry& registry) {
     AddWideningKernel(registry, key, KernelOf<Attention>, HasF32Elements);
   }
   for (const op::Key key : {kAttention, kAttentionGrad}) {
-    AddKernel(registry, key, KernelOf<Attention>);
+    AddKernel(registry, key, KernelOf<Attention>, [](const Node& node) {
+      return node.input().dtype() == DType::kF32 || MultipliesPairs();
+    });
   }
 }
 

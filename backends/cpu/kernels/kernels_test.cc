@@ -22,6 +22,7 @@ Cases AllCases() {
         GeluDerivatives, ProductUpdates, Codes}) {
     for (const std::string& text : family()) all.push_back(text);
   }
+  for (const std::string& text : Halves("bf16")) all.push_back(text);
   return all;
 }
 

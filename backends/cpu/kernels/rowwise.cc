@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/lanewise.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/random.h"
@@ -31,17 +33,42 @@ struct Row {
   const float* In(int input) const {
     return args.in<float>(input) + index * size;
   }
-  float* Out() const { return args.out<float>() + index * size; }
+  float* Out() const {
+    return wide != nullptr ? wide : args.out<float>() + index * size;
+  }
 
   const RowRoutines& routines;
   const KernelArgs& args;
   int64_t index;
   int64_t size;
+  float* wide = nullptr;  // For a result that is then rounded.
 };
+
+template <typename Body>
+Kernel ForEachNarrowedRow(const Node& node, const KernelContext& context,
+                          Body body) {
+  const int64_t size = node.input().dim(-1);
+  const Split split = SplitRows(node.input(), context);
+  host::ScratchLayout layout;
+  const auto rows = layout.Add<float>(size, split.parts());
+  const auto run = [=, routines = GetRowRoutines(),
+                    narrow = GetLaneRoutines().narrow](const KernelArgs& args) {
+    split.Share([&](int part, int64_t begin, int64_t end) {
+      float* wide = rows.In(args.scratch, part);
+      for (int64_t i = begin; i < end; ++i) {
+        body(Row{routines, args, i, size, wide});
+        narrow(wide, DType::kBF16, args.out<uint16_t>() + i * size, size);
+      }
+    });
+    return absl::OkStatus();
+  };
+  return {run, layout.bytes()};
+}
 
 // Calls `body` on each row of the first input.
 template <typename Body>
 Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
+  if (node.is(kNarrowed)) return ForEachNarrowedRow(node, context, body);
   return {[body, routines = GetRowRoutines(), size = node.input().dim(-1),
            split = SplitRows(node.input(), context)](const KernelArgs& args) {
     split.Share([&](int, int64_t begin, int64_t end) {
@@ -181,6 +208,13 @@ Kernel PrepareRotary(const Node& node, const KernelContext& context) {
       });
 }
 
+Kernel PrepareNarrowed(const Node& node, const KernelContext& context) {
+  const std::string key = node.attrs().GetString("of");
+  if (key == op::kRmsNorm) return PrepareRmsNorm(node, context);
+  return key == op::kRotary ? PrepareRotary(node, context)
+                            : PrepareCrossEntropyGrad(node, context);
+}
+
 constexpr double kCyclesPerDraw = 1;
 
 Kernel PrepareRandom(const Node& node, const KernelContext& context) {
@@ -251,6 +285,7 @@ void AddRowKernels(Registry& registry) {
   add(op::kRandom, PrepareRandom);
   add(op::kDropout, PrepareDropout);
   add(op::kDropoutRows, PrepareDropoutRows);
+  AddKernel(registry, kNarrowed, PrepareNarrowed);
 }
 
 }  // namespace benday::cpu

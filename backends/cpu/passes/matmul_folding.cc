@@ -78,34 +78,52 @@ Value DecomposedMul(OpBuilder b, const Node& node) {
   return b.Mul(PlainProduct(b, node), node.input(kFirstTerm));
 }
 
-Value FoldInto(OpBuilder b, const Node& add, int input) {
-  const Node* product = SourceOf(add, input, op::kMatMul, /*sole=*/true);
+// The sum of an input of `reader` and `term`, in the shape of the product
+// behind that input, or null. If the product's place is taken by another
+// product, as that of a low-rank branch is, the term goes to that one.
+Value FoldInto(OpBuilder b, const Node& reader, int input, Value term,
+               int depth) {
+  const Node* product = SourceOf(reader, input, op::kMatMul, /*sole=*/true);
   if (product == nullptr) {
-    product = SourceOf(add, input, kMatMulAdd, /*sole=*/true);
+    product = SourceOf(reader, input, kMatMulAdd, /*sole=*/true);
   }
   if (product == nullptr) return {};
   const Value result = product->output();
-  const Value term = add.input(1 - input);
   const bool whole = term.size() == result.size();
-  if (add.output().size() != result.size() ||
-      !(whole || IsRow(term, result.dim(-1)))) {
-    return {};
-  }
+  if (!whole && !IsRow(term, result.dim(-1))) return {};
   Values inputs = product->inputs();
-  for (int i = kFirstTerm; i < product->input_count(); ++i) {
-    if (inputs[i].size() == term.size()) return {};
+  const auto taken = std::ranges::find(inputs.begin() + kFirstTerm,
+                                       inputs.end(), term.size(), &Value::size);
+  if (taken == inputs.end()) {
+    inputs.push_back(
+        b.Reshape(term, whole ? result.shape() : Shape{term.size()}));
+  } else {
+    const int index = static_cast<int>(taken - inputs.begin());
+    const Value inner = whole && depth > 0
+                            ? FoldInto(b, *product, index, term, depth - 1)
+                            : Value();
+    if (!inner) return {};
+    *taken = b.Reshape(inner, result.shape());
   }
-  inputs.push_back(
-      b.Reshape(term, whole ? result.shape() : Shape{term.size()}));
   b.builder().set_origin(product->origin());
-  return b.Reshape(b.Emit(kMatMulAdd, inputs, product->attrs()),
-                   add.output().shape());
+  return b.Emit(kMatMulAdd, inputs, product->attrs());
 }
 
 Value FoldAdd(OpBuilder b, const Node& add) {
   if (!IsF32(add) || add.output().size() == 0) return {};
-  const Value folded = FoldInto(b, add, 1);
-  return folded ? folded : FoldInto(b, add, 0);
+  // Only the forward pass goes deeper. The backward pass has long sums, whose
+  // factors would all be kept until their ends.
+  for (int depth = 0; depth <= (add.origin().role == Role::kBackward ? 0 : 1);
+       ++depth) {
+    for (const int input : {1, 0}) {
+      if (add.input(input).size() != add.output().size()) continue;
+      if (const Value sum =
+              FoldInto(b, add, input, add.input(1 - input), depth)) {
+        return b.Reshape(sum, add.output().shape());
+      }
+    }
+  }
+  return {};
 }
 
 absl::StatusOr<bool> Run(Program& program, const PassContext& context) {

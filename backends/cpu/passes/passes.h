@@ -60,6 +60,7 @@ void AddRoundedProducts(Registry& registry);
 
 // The passes that make the ops of attention_ops.h.
 void AddAttentionKeeping(Registry& registry);
+void AddAttentionNarrowing(Registry& registry);
 void AddAttentionPacking(Registry& registry);
 
 // Each adds an op of ops.h, and the passes that make it.
@@ -69,6 +70,7 @@ void AddFusion(Registry& registry);
 void AddGeluDerivatives(Registry& registry);
 void AddKernelChoice(Registry& registry);
 void AddMatMulFolding(Registry& registry);
+void AddRowNarrowing(Registry& registry);
 void AddSumFolding(Registry& registry);
 void AddUpdateFolding(Registry& registry);
 void AddWeightPacking(Registry& registry);

@@ -20,6 +20,28 @@ TEST(FoldAddsTest, TakesABiasAndAResidualIntoTheProduct) {
                        "cpu"));
 }
 
+TEST(FoldAddsTest, TakesAResidualPastALowRankBranch) {
+  const std::string header =
+      "graph(x: f32[2,3], w: f32[3,3], u: f32[2,1], v: f32[1,3]) {";
+  EXPECT_TRUE(Rewrites({"cpu_fold_adds"}, header + R"(
+      p = matmul(x, w) q = matmul(u, v) s = add(p, q) y = add(x, s) return y })",
+                       header + R"(
+      p = cpu.matmul_add(x, w, x) y = cpu.matmul_add(u, v, p) return y })",
+                       "cpu"));
+}
+
+TEST(NarrowRowsTest, RoundsAResultThatNothingElseReads) {
+  const std::string header = "graph(x: f32[2,4], s: f32[4]) {";
+  const std::string both =
+      header +
+      R"(n = rms_norm(x, s) epsilon=0.5 y = cast(n) to="bf16" return y)";
+  EXPECT_TRUE(Rewrites({"cpu_narrow_rows"}, both + "}", header + R"(
+      y = cpu.narrowed(x, s) epsilon=0.5 of="rms_norm" return y })",
+                       "cpu"));
+  EXPECT_TRUE(
+      Rewrites({"cpu_narrow_rows"}, both + ", n}", both + ", n}", "cpu"));
+}
+
 TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {
   const std::string text = R"(graph(x: f32[3,3]) {
     p = matmul(x, x) y = add(p, x) return y, p })";

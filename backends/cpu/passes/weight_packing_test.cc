@@ -66,12 +66,14 @@ std::string Products(const char* type, int64_t m, int64_t k, int64_t n) {
        {"N", absl::StrCat(n)}});
 }
 
-std::string Convolution(int64_t channels, int64_t stride) {
+std::string Convolution(int64_t channels, int64_t stride, int64_t batch = 2) {
   return absl::StrReplaceAll(
-      R"(graph(x: f32[2,C,8,7], variable w: f32[128,C,3,3] {frozen form=FORM}) {
+      R"(graph(x: f32[N,C,8,7], variable w: f32[128,C,3,3] {frozen form=FORM}) {
         y = conv(x, w) strides=[S,S] dilations=[1,1] pads_before=[1,1] pads_after=[1,1] groups=1
         return y })",
-      {{"C", absl::StrCat(channels)}, {"S", absl::StrCat(stride)}});
+      {{"N", absl::StrCat(batch)},
+       {"C", absl::StrCat(channels)},
+       {"S", absl::StrCat(stride)}});
 }
 
 TEST(WeightPackingTest, ProductsReadEveryFormInBothDirections) {
@@ -117,7 +119,8 @@ TEST(WeightPackingTest, OtherReadersGetThePlainWeight) {
 }
 
 TEST(WeightPackingTest, ConvolutionsReadPackedFilters) {
-  for (const std::string& text : {Convolution(37, 1), Convolution(256, 2)}) {
+  for (const std::string& text :
+       {Convolution(37, 1), Convolution(70, 1, 19), Convolution(256, 2)}) {
     ExpectMatches(text, 1e-4);
     const std::string compiled =
         Compiled(absl::StrReplaceAll(text, {{"FORM", "_"}}));

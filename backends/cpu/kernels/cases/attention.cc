@@ -101,6 +101,15 @@ Cases RoundedAttention() {
         dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, dy) scale=0.4 ratio=0.2 rounds=1)",
              "y, dq, dk, dv"),
          {{1, 1, 1, 1}, {13, 21, 5, 9}, {101, 401, 16, 32}});
+  Expand(
+      cases,
+      GraphOf(
+          "t: f32[$0,3,2,$1], i: i64[$0], dy: f32[1,$0,2,$1], m: f32[1,1,1,$0]",
+          R"(g = gather(t, i) axis=0 x = reshape(g) shape=[1,$0,3,2,$1]
+        y = cpu.attention(x, m, i64[]{3}) scale=0.4 rounds=1
+        dx = cpu.attention_grad(x, m, i64[]{3}, dy) scale=0.4 rounds=1)",
+          "y, dx"),
+      {{1, 2}, {21, 6}, {211, 64}});
   return cases;
 }
 

@@ -111,6 +111,13 @@ Cases Halves(const char* type) {
   add(GraphOf("x: f32[$0,$1]", R"(y, d = cpu.gelu_and_derivative(x) narrows=1)",
               "y, d"),
       type == std::string("bf16") ? matrices : std::vector<Ints>());
+  add(GraphOf("x: f32[$0,$1], g: f32[$1], l: i64[$0], d: f32[$0]",
+              R"(n = cpu.narrowed(x, g) of="rms_norm" epsilon=0.01
+        r = cpu.narrowed(x, x, x) of="rotary" transposed=1
+        e = cpu.narrowed(x, l, d) of="cross_entropy_grad")",
+              "n, r, e"),
+      type == std::string("bf16") ? std::vector<Ints>{{1, 2}, {131, 1030}}
+                                  : std::vector<Ints>());
   add(GraphOf("q: half[2,$0,3,8], k: half[2,$1,3,8], m: half[2,1,1,$1]",
               R"(y = attention(q, k, k, m, i64[]{3}) scale=0.4 ratio=0.2
         dq, dk, dv = attention_grad(q, k, k, m, i64[]{3}, q) scale=0.4 ratio=0.2)",
