@@ -4,6 +4,7 @@ benday_library(
     name = "patterns",
     visibility = ["//visibility:public"],
     deps = [
+        "//patterns/absorb",
         "//patterns/accumulate",
         "//patterns/autodiff",
         "//patterns/lower",

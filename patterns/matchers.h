@@ -26,6 +26,26 @@ inline const Node* SoleProducer(const Node& user, int input,
   return user.input(input).has_one_use() ? user.ProducerOf(input, op) : nullptr;
 }
 
+// The producer of an input, through any reshapes, if it is an `op`. With
+// `sole`, nothing else may read what lies between.
+inline const Node* SourceOf(const Node& node, int input, std::string_view op,
+                            bool sole) {
+  for (const Node* user = &node; !sole || user->input(input).has_one_use();
+       input = 0) {
+    const Node* reshape = user->ProducerOf(input, op::kReshape);
+    if (reshape == nullptr) return user->ProducerOf(input, op);
+    user = reshape;
+  }
+  return nullptr;
+}
+
+inline Value BeforeReshapes(Value value) {
+  while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
+    value = value.producer()->input();
+  }
+  return value;
+}
+
 // Whether it may stand between a product and the gradient that this is, but for
 // its layout and its scale.
 inline bool PassesOnAGradient(const Node& node) {

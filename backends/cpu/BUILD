@@ -32,6 +32,7 @@ benday_plugin(
         "//ops/convolution:window",
         "//ops/quantized:vocabulary",
         "//optimizers:vocabulary",
+        "//patterns:matchers",
         "//patterns/padding:vocabulary",
     ],
 )

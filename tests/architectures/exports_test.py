@@ -29,7 +29,7 @@ EXPORTERS = {
 # The newer exporter takes seconds for each network, so it gets fewer.
 EXPORTS = {
     "torchscript": """mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer
-        gru gated""",
+        gru gated classifier""",
     "torchscript_unfolded": "mlp bert transformer",
     "dynamo": "mlp bert wav2vec2 convnext gated",
     "dynamo_unfolded": "gated",
@@ -42,6 +42,16 @@ EXPORTS = {
 )
 def test_matches_pytorch(exporter, name):
     compare(*prepare(getattr(networks, name)), EXPORTERS[exporter])
+
+
+def test_a_classifiers_last_attention_reads_the_tokens_themselves():
+    network, inputs = prepare(networks.classifier)
+    trainer = benday.Trainer(
+        torchscript(network, inputs), loss="mse", optimizer=benday.optim.SGD(0)
+    )
+    batch = {name: each.numpy() for name, each in inputs.items()}
+    batch["labels"] = np.zeros((networks.BATCH, 2), np.float32)
+    assert "f32[3,48,1,258]" in trainer._native.dump_ir(batch, "absorb_projections")
 
 
 @pytest.mark.parametrize(

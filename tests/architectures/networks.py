@@ -49,6 +49,14 @@ def bert():
     return hf.BertForMaskedLM(config), text()
 
 
+def classifier():
+    """Large enough for the layers of its last keys and values to move to the queries."""
+    sizes = SIZES | {"hidden_size": 256, "num_hidden_layers": 2}
+    mask = torch.arange(48) < torch.tensor([[48], [9], [30]])
+    inputs = {"input_ids": words(48), "attention_mask": mask.long()}
+    return hf.BertForSequenceClassification(hf.BertConfig(**sizes, **TOKENS)), inputs
+
+
 def llama():
     config = hf.LlamaConfig(num_key_value_heads=2, use_cache=False, **SIZES, **TOKENS)
     return hf.LlamaForCausalLM(config), text()

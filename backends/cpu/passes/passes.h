@@ -4,36 +4,16 @@
 #define BENDAY_BACKENDS_CPU_PASSES_PASSES_H_
 
 #include <cstdint>
-#include <string_view>
 
 #include "backends/cpu/ops.h"  // IWYU pragma: export
 #include "core/plugin/registry.h"
+#include "patterns/matchers.h"  // IWYU pragma: export
 
 namespace benday::cpu {
 
 // From this size, an activation is worth computing again for the backward pass,
 // if that is cheap. It would have left the caches by then.
 inline constexpr int64_t kLargeActivationBytes = 8 << 20;
-
-// The producer of an input, through any reshapes, if it is an `op`. With
-// `sole`, nothing else may read what lies between.
-inline const Node* SourceOf(const Node& node, int input, std::string_view op,
-                            bool sole) {
-  for (const Node* user = &node; !sole || user->input(input).has_one_use();
-       input = 0) {
-    const Node* reshape = user->ProducerOf(input, op::kReshape);
-    if (reshape == nullptr) return user->ProducerOf(input, op);
-    user = reshape;
-  }
-  return nullptr;
-}
-
-inline Value BeforeReshapes(Value value) {
-  while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
-    value = value.producer()->input();
-  }
-  return value;
-}
 
 // The bf16 tensor that a factor is a widening of, before any reshapes, or null.
 inline Value NarrowSourceOf(Value factor) {
