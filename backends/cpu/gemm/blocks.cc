@@ -110,8 +110,8 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       hooks_(hooks),
       steps_(routines.Steps(product.k)),
       packs_a_(PacksA(product, routines.factors)),
-      packs_b_(hooks.source != nullptr || hooks.stored != nullptr ||
-               routines.factors == Factors::kRounded || product.b.transposed ||
+      packs_b_(hooks.replaces_b() || routines.factors == Factors::kRounded ||
+               product.b.transposed ||
                product.n % routines.panel_columns != 0 ||
                product.m > 8 * kStripRows || !IsCompact(product.b, product.k)),
       prefetches_((product.m + product.n) * product.k + product.m * product.n >
@@ -164,6 +164,10 @@ void BlockMultiplier::Enter(int64_t band, int64_t block) {
     const Area needed = part_.b.First(part_.k, part_.n);
     if (hooks_.stored != nullptr) {
       FetchStored(block);
+    } else if (hooks_.panels.data != nullptr) {
+      panel_depth_ = hooks_.panels.steps;
+      panels_ = hooks_.panels.data + block * blocking_.width * panel_depth_ +
+                routines_.Steps(hooks_.first_term) * routines_.panel_columns;
     } else if (hooks_.source != nullptr) {
       (*hooks_.source)(block* blocking_.width, part_.n, b_panels_);
     } else if (prefetches_ && part_.k >= kSlicedDepth &&

@@ -41,15 +41,26 @@ struct Epilogue {
 using PanelSource =
     absl::FunctionRef<void(int64_t column, int64_t columns, float* panels)>;
 
+// A b that is packed already. Its panels may be deeper than the product.
+struct Panels {
+  const float* data = nullptr;
+  int64_t steps = 0;
+};
+
 // What a caller may add to a product. It has at most kMaxDepth steps if it has
 // a source.
 struct ProductHooks {
+  bool replaces_b() const {
+    return source != nullptr || stored != nullptr || panels.data != nullptr;
+  }
+
   const PanelSource* source = nullptr;
   const Epilogue* epilogue = nullptr;
   absl::Span<const Area> later;  // What the caller reads next.
 
-  // Takes the place of b, from one of its terms on.
+  // Either takes the place of b, from one of its terms on.
   const StoredMatrix* stored = nullptr;
+  Panels panels;
   int64_t first_term = 0;
 };
 
@@ -117,7 +128,7 @@ class BlockMultiplier {
   float* epilogue_rows_;
   float* a_strips_;
 
-  // The panels of the present block: b_panels_, or those of a stored matrix.
+  // The panels of the present block: b_panels_, or those of a hook.
   const float* panels_;
   int64_t panel_depth_;
 

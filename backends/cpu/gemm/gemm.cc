@@ -85,8 +85,8 @@ void Gemm::Run(const Product& product, float* scratch,
   if (routines_.factors == Factors::kRounded) {
     return RunPasses(product, scratch, hooks);
   }
-  if (hooks.source == nullptr && hooks.epilogue == nullptr &&
-      hooks.stored == nullptr && IsBetterUnpacked(product)) {
+  if (!hooks.replaces_b() && hooks.epilogue == nullptr &&
+      IsBetterUnpacked(product)) {
     return RunUnpacked(product, scratch);
   }
   constexpr int64_t kFewRows = 3;  // As when a model generates text.
@@ -169,6 +169,7 @@ void Gemm::RunPasses(const Product& product, float* scratch,
     pass.b = product.b.From(first, 0);
     ProductHooks own = first + depth < product.k ? ProductHooks() : hooks;
     own.stored = hooks.stored;
+    own.panels = hooks.panels;
     own.first_term = first;
     RunPass(pass, scratch, own);
     pass.bias = nullptr;

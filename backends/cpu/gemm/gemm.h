@@ -27,6 +27,7 @@ class Gemm {
   // In floats.
   int64_t scratch_size() const { return part_scratch_size_ * threads_; }
 
+  const GemmRoutines& routines() const { return routines_; }
   int64_t panel_columns() const { return routines_.panel_columns; }
 
   // A product with more terms takes several passes. It then needs a c for the

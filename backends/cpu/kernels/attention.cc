@@ -10,6 +10,8 @@
 #include "absl/types/span.h"
 #include "backends/cpu/attention_ops.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/gemm/reused_factor.h"
+#include "backends/cpu/kernels/attention_geometry.h"
 #include "backends/cpu/kernels/attention_mask.h"
 #include "backends/cpu/kernels/factors.h"
 #include "backends/cpu/kernels/halves.h"
@@ -28,8 +30,11 @@ namespace {
 
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
+// So few read the keys and values where they lie.
+constexpr int64_t kFewQueries = 16;
+
 // As many queries as keep their scores in the L2 cache, but enough to repay
-// packing the keys. The fewer they are, the closer they follow a band.
+// reading the keys. The fewer they are, the closer they follow a band.
 int64_t BlockRows(int64_t queries, int64_t keys, bool has_band) {
   constexpr int64_t kScores = 32 << 10;
   constexpr int64_t kFewest = 48;
@@ -44,71 +49,6 @@ bool IsZero(const float* x, int64_t size) {
   for (int64_t i = 0; i < size; ++i) others |= x[i] != 0 ? 1 : 0;
   return others == 0;
 }
-
-// Where a tensor of [B,tokens,H,width] lies among a node's inputs or outputs.
-struct Place {
-  int index;
-  int64_t width;
-  int64_t stride;  // From one token to the next.
-  int64_t offset = 0;
-  bool has_keys = false;  // Rather than queries.
-  int64_t group = 1;      // So many heads share each of its own.
-  bool paired = false;    // As an input, it is bf16.
-};
-
-struct Geometry {
-  explicit Geometry(const Node& node)
-      : packed(HasPackedParts(node)),
-        is_gradient(IsAttentionGrad(node)),
-        keeps(node.attrs().GetBool("keeps")),
-        batches(node.input(0).dim(0)),
-        queries(node.input(0).dim(1)),
-        heads(node.input(0).dim(-2)),
-        keys(node.input(packed ? 0 : 1).dim(1)),
-        mask(MaskInput(node)),
-        key(mask + 1),
-        q(PartOf(node, 0)),
-        k(PartOf(node, 1)),
-        v(PartOf(node, 2)),
-        dk(Unshared(k)),
-        dv(Unshared(v)),
-        y{is_gradient ? key + 1 : 0, v.width, heads * v.width} {}
-
-  Place PartOf(const Node& node, int part) const {
-    const int index = packed ? 0 : part;
-    const int64_t width = node.input(index).dim(-1);
-    const int64_t own = node.input(index).dim(-2);
-    return {index,
-            width,
-            (packed ? 3 : 1) * own * width,
-            packed ? part * own * width : 0,
-            part > 0,
-            heads / own,
-            node.input(index).dtype() == DType::kBF16};
-  }
-
-  static Place Unshared(Place place) {
-    place.stride *= std::exchange(place.group, 1);
-    return place;
-  }
-
-  bool packed;
-  bool is_gradient;
-  bool keeps;
-  int64_t batches;
-  int64_t queries;
-  int64_t heads;
-  int64_t keys;
-  int mask;  // Inputs.
-  int key;
-
-  Place q;  // Also of its gradient, among the outputs.
-  Place k;
-  Place v;
-  Place dk;
-  Place dv;
-  Place y;  // The output, or the input that is its gradient.
-};
 
 class Attention {
  public:
@@ -132,7 +72,11 @@ class Attention {
         probabilities_(
             layout_.Add<float>(block_rows_ * stride_, split_.parts())),
         d_scores_(layout_.Add<float>(g_.is_gradient ? block_rows_ * stride_ : 0,
-                                     split_.parts())) {}
+                                     split_.parts())),
+        reuses_(block_rows_ > kFewQueries && blocks_ * g_.k.group > 1),
+        score_panels_(AddPanels(g_.k, !(g_.is_gradient && g_.keeps))),
+        weighed_panels_(AddPanels(g_.is_gradient ? g_.k : g_.v, true)),
+        d_score_panels_(AddPanels(g_.v, g_.is_gradient)) {}
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
@@ -140,22 +84,45 @@ class Attention {
     // The blocks of a head add to the same dk and dv, so one thread has them.
     const int64_t blocks_per_task = g_.is_gradient ? blocks_ : 1;
     const int64_t last = g_.batches * g_.heads * blocks_ - 1;
-    split_.Share([&](int part, int64_t begin, int64_t end) {
-      for (int64_t i = begin * blocks_per_task; i < end * blocks_per_task;
-           ++i) {
-        Block block = BlockAt(args, part, i);
-        Trim(block);
-        if (block.rows == 0) continue;
-        const Block next = BlockAt(args, part, std::min(i + 1, last));
-        g_.is_gradient ? Backward(block, next) : Forward(block, next);
+    split_.Share([&](int part, Claims& claims) {
+      const auto factor = [&](const HeadPlace& place, const Floats& panels) {
+        return ReusedFactor(gemm_.routines(), g_.keys, place.width,
+                            panels.In(args.scratch, part));
+      };
+      Worker worker = {args, part, factor(g_.k, score_panels_),
+                       factor(g_.is_gradient ? g_.k : g_.v, weighed_panels_),
+                       factor(g_.v, d_score_panels_)};
+      while (claims.Next()) {
+        for (int64_t i = claims.begin() * blocks_per_task;
+             i < claims.end() * blocks_per_task; ++i) {
+          Block block = BlockAt(worker, i);
+          Trim(block);
+          if (block.rows == 0) continue;
+          const Block next = BlockAt(worker, std::min(i + 1, last));
+          g_.is_gradient ? Backward(block, next) : Forward(block, next);
+        }
       }
     });
   }
 
  private:
-  struct Block : ScoreBlock {
+  using Floats = host::ScratchArray<float>;
+
+  // A thread, with the keys or values that each of its products has packed.
+  struct Worker {
+    float* Own(const Floats& array) const {
+      return array.In(args.scratch, part);
+    }
+
     const KernelArgs& args;
     int part;
+    ReusedFactor for_scores;
+    ReusedFactor to_weigh;
+    ReusedFactor for_d_scores;
+  };
+
+  struct Block : ScoreBlock {
+    Worker& worker;
   };
 
   using Areas = absl::Span<const Area>;
@@ -173,43 +140,49 @@ class Attention {
     return {heads, 2.5 * cycles * static_cast<double>(blocks_), threads};
   }
 
-  Block BlockAt(const KernelArgs& args, int part, int64_t index) const {
+  Floats AddPanels(const HeadPlace& place, bool is_read) {
+    const int64_t size =
+        ReusedFactor::ScratchSize(gemm_.routines(), g_.keys, place.width);
+    return layout_.Add<float>(reuses_ && is_read ? size : 0, split_.parts());
+  }
+
+  Block BlockAt(Worker& worker, int64_t index) const {
     const int64_t first = index % blocks_ * block_rows_;
     return {{index / blocks_ / g_.heads, index / blocks_ % g_.heads, first,
              std::min(block_rows_, g_.queries - first), 0, g_.keys},
-            args,
-            part};
+            worker};
   }
 
   // Of the block's queries, or of its keys.
-  int64_t OffsetOf(const Block& block, const Place& place) const {
+  int64_t OffsetOf(const Block& block, const HeadPlace& place) const {
     const int64_t token = place.has_keys
                               ? block.batch * g_.keys + block.start
                               : block.batch * g_.queries + block.first;
     return token * place.stride + place.offset +
            block.head / place.group * place.width;
   }
-  Matrix In(const Block& block, const Place& place) const {
+  Matrix In(const Block& block, const HeadPlace& place) const {
     Matrix rows = {.paired = place.paired};
-    rows.data =
-        block.args.in<float>(place.index) + rows.Floats(OffsetOf(block, place));
+    rows.data = block.worker.args.in<float>(place.index) +
+                rows.Floats(OffsetOf(block, place));
     rows.stride = rows.Floats(place.stride);
     return rows;
   }
-  float* Out(const Block& block, const Place& place) const {
-    return block.args.out<float>(place.index) + OffsetOf(block, place);
+  float* Out(const Block& block, const HeadPlace& place) const {
+    return block.worker.args.out<float>(place.index) + OffsetOf(block, place);
   }
 
   // What the block is the first to touch. A head's rows are short and far
   // apart, so the processor does not foresee them.
-  Area Cold(const Block& block, const Place& place, const Matrix& rows) const {
+  Area Cold(const Block& block, const HeadPlace& place,
+            const Matrix& rows) const {
     if (place.has_keys && block.first > 0) return {};
     return rows.First(place.has_keys ? block.keys : block.rows, place.width);
   }
-  Area ColdIn(const Block& block, const Place& place) const {
+  Area ColdIn(const Block& block, const HeadPlace& place) const {
     return Cold(block, place, In(block, place));
   }
-  Area ColdOut(const Block& block, const Place& place) const {
+  Area ColdOut(const Block& block, const HeadPlace& place) const {
     return Cold(block, place, {Out(block, place), place.stride});
   }
 
@@ -224,8 +197,13 @@ class Attention {
   // gradient. What the block then leaves unwritten is zero.
   void Trim(Block& block) const {
     mask_.Narrow(MaskOf(block), block);
+    if (reuses_) {  // Packed keys start at a panel.
+      const int64_t extra = block.start % gemm_.panel_columns();
+      block.start -= extra;
+      block.keys += extra;
+    }
     if (!g_.is_gradient) return;
-    const auto clear = [&](const Place& place, int64_t begin, int64_t end) {
+    const auto clear = [&](const HeadPlace& place, int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         std::fill_n(Out(block, place) + row * place.stride, place.width, 0.0F);
       }
@@ -240,19 +218,30 @@ class Attention {
       --block.rows;
     clear(g_.q, block.rows, rows);
     if (block.first > 0) return;
-    for (const Place& place : {g_.dk, g_.dv}) {
+    for (const HeadPlace& place : {g_.dk, g_.dv}) {
       clear(place, -block.start, 0);
       clear(place, block.keys, g_.keys - block.start);
     }
   }
 
   const float* MaskOf(const Block& block) const {
-    return block.args.in<float>(g_.mask);
+    return block.worker.args.in<float>(g_.mask);
   }
 
-  void Multiply(const Block& block, const Product& product, Areas later) const {
-    gemm_.Run(product, gemm_scratch_.In(block.args.scratch, block.part),
-              {.later = later});
+  void Multiply(const Block& block, const Product& product, Areas later,
+                Panels panels = {}) const {
+    gemm_.Run(product, block.worker.Own(gemm_scratch_),
+              {.later = later, .panels = panels});
+  }
+
+  // For a product whose b is the block's rows of keys or values.
+  void MultiplyByKeyRows(const Block& block, Product product,
+                         ReusedFactor& factor, Areas later) const {
+    if (!reuses_) return Multiply(block, product, later);
+    Matrix head = std::exchange(product.b, {});
+    head.data -= block.start * head.stride;
+    Multiply(block, product, later,
+             factor.Rows(head, block.start, block.start + block.keys));
   }
 
   int64_t KeptOffset(const Block& block) const {
@@ -262,29 +251,30 @@ class Attention {
   // The block's kept probabilities, if any.
   Area Kept(const Block& block) const {
     if (!g_.keeps) return {};
-    const float* all = g_.is_gradient ? block.args.in<float>(g_.key + 2)
-                                      : block.args.out<float>(1);
+    const float* all = g_.is_gradient ? block.worker.args.in<float>(g_.key + 2)
+                                      : block.worker.args.out<float>(1);
     return Stretch(all, KeptOffset(block),
                    KeptOffset(block) + block.rows * stride_);
   }
 
   float* Scores(const Block& block) const {
-    return probabilities_.In(block.args.scratch, block.part);
+    return block.worker.Own(probabilities_);
   }
 
   void ComputeScores(const Block& block, Areas later) const {
     float* scores = Scores(block);
-    Multiply(block,
-             {.m = block.rows,
-              .k = g_.q.width,
-              .n = block.keys,
-              .a = In(block, g_.q),
-              .b = In(block, g_.k).Transposed(),
-              .c = scores,
-              .c_stride = stride_,
-              .scale = scale_,
-              .addend = mask_.Terms(MaskOf(block), block, scores, stride_)},
-             later);
+    MultiplyByKeyRows(
+        block,
+        {.m = block.rows,
+         .k = g_.q.width,
+         .n = block.keys,
+         .a = In(block, g_.q),
+         .b = In(block, g_.k).Transposed(),
+         .c = scores,
+         .c_stride = stride_,
+         .scale = scale_,
+         .addend = mask_.Terms(MaskOf(block), block, scores, stride_)},
+        block.worker.for_scores, later);
   }
 
   // A softmax and its gradient spread anything that is not finite over its
@@ -310,7 +300,8 @@ class Attention {
   // +inf, so the sum is tried first.
   const float* Probabilities(const Block& block, Areas later) const {
     float* scores = Scores(block);
-    float* p = g_.keeps ? block.args.out<float>(1) + KeptOffset(block) : scores;
+    float* p =
+        g_.keeps ? block.worker.args.out<float>(1) + KeptOffset(block) : scores;
     const RowBlock all = {block.rows, block.keys, stride_};
     ComputeScores(block, later);
     rows_.softmax(scores, p, all, zero_masked_rows_);
@@ -329,7 +320,8 @@ class Attention {
   // Returns `from` if there is no dropout, and else `to`.
   const float* Drop(const Block& block, const float* from, float* to) const {
     if (ratio_ == 0) return from;
-    const host::RandomStream stream(*block.args.in<int64_t>(g_.key), stream_);
+    const host::RandomStream stream(*block.worker.args.in<int64_t>(g_.key),
+                                    stream_);
     for (int64_t row = 0; row < block.rows; ++row) {
       rows_.dropout(stream, offset_ + FirstScore(block, row) + block.start,
                     ratio_, from + row * stride_, to + row * stride_,
@@ -340,23 +332,23 @@ class Attention {
 
   // The block's rows of an output are scale * scores * an input's key rows.
   void WeighKeyRows(const Block& block, const float* scores, float scale,
-                    const Place& input, const Place& output,
+                    const HeadPlace& input, const HeadPlace& output,
                     Areas later) const {
-    Multiply(block,
-             {.m = block.rows,
-              .k = block.keys,
-              .n = input.width,
-              .a = {scores, stride_},
-              .b = In(block, input),
-              .c = Out(block, output),
-              .c_stride = output.stride,
-              .scale = scale},
-             later);
+    MultiplyByKeyRows(block,
+                      {.m = block.rows,
+                       .k = block.keys,
+                       .n = input.width,
+                       .a = {scores, stride_},
+                       .b = In(block, input),
+                       .c = Out(block, output),
+                       .c_stride = output.stride,
+                       .scale = scale},
+                      block.worker.to_weigh, later);
   }
 
   // The head's rows of an output gain scale * scores' * an input's query rows.
   void AddToKeyRows(const Block& block, const float* scores, float scale,
-                    const Place& input, const Place& output,
+                    const HeadPlace& input, const HeadPlace& output,
                     Areas later) const {
     float* sum = Out(block, output);
     Multiply(block,
@@ -381,16 +373,17 @@ class Attention {
   // Each product fetches what a later one is the first to touch.
   void Backward(const Block& block, const Block& next) const {
     const float* p = g_.keeps ? Kept(block).data : Probabilities(block, {});
-    float* d_scores = d_scores_.In(block.args.scratch, block.part);
-    Multiply(block,
-             {.m = block.rows,
-              .k = g_.v.width,
-              .n = block.keys,
-              .a = In(block, g_.y),
-              .b = In(block, g_.v).Transposed(),
-              .c = d_scores,
-              .c_stride = stride_},
-             {Kept(block), ColdOut(block, g_.dv)});
+    float* d_scores = block.worker.Own(d_scores_);
+    MultiplyByKeyRows(block,
+                      {.m = block.rows,
+                       .k = g_.v.width,
+                       .n = block.keys,
+                       .a = In(block, g_.y),
+                       .b = In(block, g_.v).Transposed(),
+                       .c = d_scores,
+                       .c_stride = stride_},
+                      block.worker.for_d_scores,
+                      {Kept(block), ColdOut(block, g_.dv)});
     Drop(block, d_scores, d_scores);
     rows_.softmax_grad(p, d_scores, d_scores,
                        {block.rows, block.keys, stride_});
@@ -406,7 +399,7 @@ class Attention {
   }
 
   RowRoutines rows_ = GetRowRoutines();
-  Geometry g_;
+  AttentionGeometry g_;
   AttentionMask mask_;
   int64_t block_rows_;
   int64_t blocks_;
@@ -421,9 +414,13 @@ class Attention {
   Gemm gemm_;
   Split split_;
   host::ScratchLayout layout_;
-  host::ScratchArray<float> gemm_scratch_;
-  host::ScratchArray<float> probabilities_;
-  host::ScratchArray<float> d_scores_;
+  Floats gemm_scratch_;
+  Floats probabilities_;
+  Floats d_scores_;
+  bool reuses_;  // Whether keys and values are packed once for several blocks.
+  Floats score_panels_;
+  Floats weighed_panels_;
+  Floats d_score_panels_;
 };
 
 }  // namespace

@@ -38,6 +38,14 @@ Cases Attention() {
          {13, 21, 5, 9},
          {101, 701, 3, 2}});
   }
+  // Keys and values that are packed once, in several panels and passes.
+  Expand(cases,
+         GraphOf("q: f32[2,$0,2,$2], k: f32[2,$1,1,$2], v: f32[2,$1,1,$3], "
+                 "dy: f32[2,$0,2,$3]",
+                 R"(y = attention(q, k, v, f32[1,1,1,1]{0}, i64[]{3}) scale=0.1
+        dq, dk, dv = attention_grad(q, k, v, f32[1,1,1,1]{0}, i64[]{3}, dy) scale=0.1)",
+                 "y, dq, dk, dv"),
+         {{50, 1101, 7, 70}, {19, 21, 1030, 3}});
   // Shared heads, and bands whose outside is hidden for all queries or for
   // some.
   for (const char* outside : {"-inf", "-30000", "-1"}) {
@@ -110,6 +118,14 @@ Cases RoundedAttention() {
         dx = cpu.attention_grad(x, m, i64[]{3}, dy) scale=0.4 rounds=1)",
           "y, dx"),
       {{1, 2}, {21, 6}, {211, 64}});
+  // A window, whose blocks start and end among the packed keys.
+  Expand(cases,
+         GraphOf("q: f32[1,$0,2,$1], k: f32[1,$0,1,$1], v: f32[1,$0,1,$1]",
+                 R"(m = broadcast(f32[3,1]{-inf,0,-inf}) shape=[1,1,3,$0]
+        y = attention(q, k, v, m, i64[]{3}) scale=0.2 band=[-33,1] rounds=1
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, q) scale=0.2 band=[-33,1] rounds=1)",
+                 "y, dq, dk, dv"),
+         {{201, 7}, {201, 70}});
   return cases;
 }
 
