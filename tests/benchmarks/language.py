@@ -14,33 +14,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import peft
 import torch
 import transformers
+from peer_workloads import WithLora, decoder_config
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import benday
 
-CONFIG = transformers.LlamaConfig(
-    vocab_size=49152,
-    hidden_size=576,
-    intermediate_size=1536,
-    num_hidden_layers=30,
-    num_attention_heads=9,
-    num_key_value_heads=3,
-    tie_word_embeddings=True,
-    eos_token_id=None,
-)
+CONFIG = decoder_config()
 PROMPT_TOKENS, NEW_TOKENS = 32, 96
-
-
-class WithLoss(torch.nn.Module):
-    def __init__(self, body):
-        super().__init__()
-        self.body = body
-
-    def forward(self, ids, mask, labels):
-        return self.body(ids, attention_mask=mask, labels=labels, use_cache=False).loss
 
 
 def timed(work, *arguments):
@@ -59,12 +41,8 @@ def training(folder, rounds):
     ids = np.random.default_rng(0).integers(0, CONFIG.vocab_size, (4, 256))
     batch = {"input_ids": ids, "attention_mask": np.ones_like(ids), "labels": ids}
     body = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    body = peft.get_peft_model(
-        body,
-        peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", init_lora_weights=False),
-    )
     torch.onnx.export(
-        WithLoss(body),
+        WithLora(body),
         tuple(map(torch.tensor, batch.values())),
         folder / "written.onnx",
         dynamo=False,

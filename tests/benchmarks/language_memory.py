@@ -20,10 +20,9 @@ BLOCK = 32
 
 def write_small(folder):
     import transformers
+    from peer_workloads import decoder_config
 
-    from language import CONFIG
-
-    transformers.LlamaForCausalLM(CONFIG).bfloat16().save_pretrained(folder)
+    transformers.LlamaForCausalLM(decoder_config()).bfloat16().save_pretrained(folder)
 
 
 def write_large(path):

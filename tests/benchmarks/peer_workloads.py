@@ -117,11 +117,54 @@ def lstm():
     return labelled(Recurrent(), torch.randint(5000, (32, 64)), 2, ADAMW)
 
 
+def decoder_config():
+    """SmolLM2-135M's sizes."""
+    import transformers
+
+    return transformers.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        eos_token_id=None,
+    )
+
+
+class WithLora(nn.Module):
+    def __init__(self, decoder):
+        import peft
+
+        super().__init__()
+        branches = peft.LoraConfig(
+            r=16, lora_alpha=32, target_modules="all-linear", init_lora_weights=False
+        )
+        self.network = peft.get_peft_model(decoder, branches)
+
+    def forward(self, x, mask, labels):
+        return self.network(x, attention_mask=mask, labels=labels, use_cache=False).loss
+
+
+def lora(shortest, unscored):
+    import transformers
+
+    config, places = decoder_config(), torch.arange(256)
+    x = torch.randint(config.vocab_size, (4, 256))
+    lengths = torch.linspace(shortest, 256, 4).round()[:, None]
+    mask = places < lengths
+    labels = x.where(mask & (places >= unscored * lengths), -100)
+    batch = {"x": x, "mask": mask.long(), "labels": labels}
+    return WithLora(transformers.LlamaForCausalLM(config)), batch, ADAMW
+
+
 def build(name):
     """The model, a batch and the optimizer, the same each time."""
     torch.manual_seed(0)
     others = {"mlp": mlp, "attention": attention, "bert-ragged": ragged, "resnet18": resnet18}
     others |= {"mobilenet": mobilenet, "convnext": convnext, "lstm": lstm}
+    others |= {"llama-lora": lambda: lora(256, 0), "chat-lora": lambda: lora(32, 0.5)}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}
     if custom := re.fullmatch(r"bert-(\d+)x(\d+)", name):
         sizes[name] = int(custom[1]), int(custom[2])

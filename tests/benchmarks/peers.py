@@ -30,6 +30,8 @@ WORKLOADS = [
     "mobilenet",
     "convnext",
     "lstm",
+    "llama-lora",
+    "chat-lora",
 ]
 
 # Without these, PyTorch's heap gives its pages back in each step, and faults them in again.
@@ -77,6 +79,7 @@ def make_step(contender, name, path, optimizer, options):
             path,
             loss="result",
             optimizer=getattr(benday.optim, kind)(**settings),
+            train=["*.lora_*"] if name.endswith("-lora") else None,
             threads=options.threads,
             memory_budget=options.memory_budget,
             precision="bfloat16" if options.bfloat16 else "float32",
@@ -179,6 +182,9 @@ def main():
     if options.inference and (options.compile or options.bfloat16 or options.memory_budget):
         parser.error("--compile, --bfloat16 and --memory-budget are for training")
     for name in options.names:
+        if options.inference and name.endswith("-lora"):
+            print(f"{name:12} is for training")
+            continue
         with tempfile.TemporaryDirectory() as folder:
             compare(name, Path(folder), options)
 
