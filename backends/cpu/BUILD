@@ -81,6 +81,19 @@ benday_library(
 )
 
 benday_test(
+    name = "branch_folding_test",
+    size = "medium",
+    srcs = ["passes/branch_folding_test.cc"],
+    deps = [
+        ":cpu",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
+        "//third_party:highway",
+    ],
+)
+
+benday_test(
     name = "kernels_test",
     size = "medium",
     srcs = ["kernels/kernels_test.cc"] + glob(["kernels/cases/*"]),

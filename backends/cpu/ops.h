@@ -36,6 +36,11 @@ inline constexpr std::string_view kMatMulMul = "cpu.matmul_mul";
 // b is what that gives.
 inline constexpr std::string_view kCodedMatMul = "cpu.coded_matmul";
 
+// With branch=1, matmul_add and coded_matmul end in two more inputs, the
+// matrices u and v, and add their product. transpose_branch=1 is for v.
+inline constexpr std::string_view kBranchAttributes =
+    "branch:int? transpose_branch:int?";
+
 // Those three and matmul_update take the flag `rounds`. They then round both
 // factors to bf16, or take them as that if their last axis is even.
 
@@ -51,25 +56,40 @@ inline constexpr std::string_view kPairedFilterGrad = "cpu.paired_filter_grad";
 
 // Which inputs of such a product are which terms. It lacks those that are 0.
 struct Terms {
-  explicit Terms(const Node& product) {
-    const int first = product.is(kCodedMatMul) ? 4 : 2;
+  explicit Terms(const Node& product)
+      : first(product.is(kCodedMatMul) ? 4 : 2), end(product.input_count()) {
+    if (product.attrs().GetBool("branch")) branch = end -= 2;
     const bool multiplies =
         product.is(kMatMulMul) || product.attrs().GetBool("multiplies");
-    for (int i = first; i < product.input_count(); ++i) {
+    for (int i = first; i < end; ++i) {
       const bool is_whole = product.input(i).size() == product.output().size();
       (multiplies ? factor : (is_whole ? addend : bias)) = i;
     }
   }
 
+  int first;  // Of all but the branch.
+  int end;
   int bias = 0;
   int addend = 0;
   int factor = 0;
+  int branch = 0;  // Its u.
 };
 
 // The type of a product of these types under `attrs`, if `terms` suit it.
 absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
                                    const Attributes& attrs,
                                    const Values& terms);
+
+// Likewise for a node whose terms start at that input, and which may have a
+// branch.
+absl::StatusOr<Types> InferBranched(const Node& product, const TensorType& b,
+                                    int first_term);
+
+// In plain ops, `sum` combined with all that the product has besides.
+Value WithTerms(OpBuilder b, const Node& product, Value sum);
+
+// Whether a product's result may take the place of that input.
+bool OverwritesTerm(const Node& product, int output, int input);
 
 // Whether a product can take that input as a factor.
 inline bool IsFactor(const Node& product, int input) {

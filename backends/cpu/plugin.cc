@@ -17,6 +17,7 @@ void AddAll(Registry& registry) {
   AddAttentionNarrowing(registry);
   AddAttentionPacking(registry);
   AddBatchStatistics(registry);
+  AddBranchFolding(registry);
   AddChannelsLast(registry);
   AddCodedProducts(registry);
   AddFusion(registry);

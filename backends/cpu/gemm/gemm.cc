@@ -16,13 +16,17 @@ namespace {
 // In floats. It stays in the L3 cache from one pass to the next.
 constexpr int64_t kLargestCachedResult = 4 << 20;
 
+// Whether it can be computed in other ways than tile by tile.
+bool IsPlain(const Product& p) {
+  return !p.a.transposed && p.factor.data == nullptr && p.branch.steps == 0;
+}
+
 // As measured: with so few rows, packing b costs more than it saves, unless it
 // is small.
 bool IsBetterUnpacked(const Product& p) {
   constexpr int64_t kFew = 16;
   constexpr int64_t kMinTerms = 1 << 18;
-  return p.m <= kFew && !p.a.transposed && p.factor.data == nullptr &&
-         (p.m + 8) * p.k * p.n >= kMinTerms;
+  return p.m <= kFew && IsPlain(p) && (p.m + 8) * p.k * p.n >= kMinTerms;
 }
 
 // Writes the terms that the product is added to, or zeros.
@@ -92,8 +96,7 @@ void Gemm::Run(const Product& product, float* scratch,
   constexpr int64_t kFewRows = 3;  // As when a model generates text.
   if (product.m <= kFewRows && hooks.stored != nullptr &&
       hooks.stored->has_whole_columns() && hooks.source == nullptr &&
-      hooks.epilogue == nullptr && !product.a.transposed &&
-      product.factor.data == nullptr) {
+      hooks.epilogue == nullptr && IsPlain(product)) {
     return RunByColumns(product, *hooks.stored);
   }
   RunPasses(product, scratch, hooks);
@@ -173,6 +176,7 @@ void Gemm::RunPasses(const Product& product, float* scratch,
     own.first_term = first;
     RunPass(pass, scratch, own);
     pass.bias = nullptr;
+    pass.branch = {};
     pass.addend = {pass.c, pass.c_stride};
   }
 }

@@ -54,7 +54,7 @@ class Attention {
  public:
   Attention(const Node& node, int threads)
       : g_(node),
-        mask_(node, {g_.batches, g_.heads, g_.queries, g_.keys}),
+        mask_(node, g_.keys),
         block_rows_(BlockRows(g_.queries, g_.keys, mask_.has_band())),
         blocks_(CeilDiv(g_.queries, block_rows_)),
         stride_(ScoreStride(g_.keys)),

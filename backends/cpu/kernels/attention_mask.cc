@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/attention_mask.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 
@@ -12,30 +13,35 @@ namespace {
 
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-enum BandRow : uint8_t { kBefore, kWithin, kAfter, kBandRows };
+enum BandRow : uint8_t { kBefore, kWithin, kAfter };
 
 bool IsFarBelow(float term, float other) {
   return term - other <= -op::kHidingGap;
 }
 
+std::array<int64_t, 3> StridesOf(const Shape& mask) {
+  std::array<int64_t, 3> strides;
+  int64_t size = mask[3];
+  for (int axis = 2; axis >= 0; size *= mask[axis--]) {
+    strides[axis] = mask[axis] > 1 ? size : 0;
+  }
+  return strides;
+}
+
 }  // namespace
 
-AttentionMask::AttentionMask(const Node& node, const Shape& scores)
+AttentionMask::AttentionMask(const Node& node, int64_t keys)
     : band_(node.attrs().GetInts("band")),
-      shape_({scores[0], scores[1], has_band() ? int64_t{kBandRows} : scores[2],
-              scores[3]}),
-      offsets_(host::Strided::Broadcast(node.input(MaskInput(node)).shape(),
-                                        shape_)),
+      strides_(StridesOf(node.input(MaskInput(node)).shape())),
       trims_(node.attrs().GetBool(op::kTrims)),
       is_zero_(node.input(MaskInput(node)).scalar() == 0.0),
-      has_keys_(node.input(MaskInput(node)).dim(3) == scores[3]),
+      has_keys_(node.input(MaskInput(node)).dim(3) == keys),
       has_queries_(node.input(MaskInput(node)).dim(2) > 1) {}
 
 const float* AttentionMask::Row(const float* mask, const ScoreBlock& block,
                                 int64_t row) const {
-  return mask + offsets_.OffsetOf(
-                    ((block.batch * shape_[1] + block.head) * shape_[2] + row) *
-                    shape_[3]);
+  return mask + block.batch * strides_[0] + block.head * strides_[1] +
+         row * strides_[2];
 }
 
 void AttentionMask::Narrow(const float* mask, ScoreBlock& block) const {
@@ -111,8 +117,7 @@ Matrix AttentionMask::Terms(const float* mask, const ScoreBlock& block,
     }
     return {scores, stride};
   }
-  if (has_keys_)
-    return {Row(mask, block, block.first), has_queries_ ? shape_[3] : 0};
+  if (has_keys_) return {Row(mask, block, block.first), strides_[2]};
   for (int64_t row = 0; row < block.rows; ++row) {
     std::fill_n(scores + row * stride, block.keys, Term(mask, block, row, 0));
   }

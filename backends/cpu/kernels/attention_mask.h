@@ -3,10 +3,10 @@
 #ifndef BENDAY_BACKENDS_CPU_KERNELS_ATTENTION_MASK_H_
 #define BENDAY_BACKENDS_CPU_KERNELS_ATTENTION_MASK_H_
 
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/simd/matrix.h"
-#include "backends/host/strided.h"
 #include "core/ir/graph.h"
 
 namespace benday::cpu {
@@ -23,7 +23,7 @@ struct ScoreBlock {
 
 class AttentionMask {
  public:
-  AttentionMask(const Node& node, const Shape& scores);
+  AttentionMask(const Node& node, int64_t keys);
 
   bool has_band() const { return !band_.empty(); }
 
@@ -47,8 +47,8 @@ class AttentionMask {
   void DropLastKeys(const float* mask, ScoreBlock& block) const;
 
   Ints band_;
-  Shape shape_;  // That the mask broadcasts to.
-  host::Strided offsets_;
+  // From one batch, head and row to the next, or 0 where they share the terms.
+  std::array<int64_t, 3> strides_;
   bool trims_;
   bool is_zero_;
   bool has_keys_;

@@ -15,8 +15,13 @@ inline Factors FactorsOf(const Node& product) {
                                            : Factors::kExact;
 }
 
-// False if it has a factor of bf16 that this machine cannot take as it lies.
+// False if it has a factor of bf16 that this machine cannot take as it lies, or
+// a branch whose u is still to be rounded.
 inline bool CanMultiply(const Node& product) {
+  if (const int u = Terms(product).branch;
+      u > 0 && FactorsOf(product) == Factors::kRounded) {
+    return MultipliesPairs() && product.input(u).dtype() == DType::kBF16;
+  }
   const bool is_stored =
       product.attrs().Has("form") || product.is(kCodedMatMul);
   return MultipliesPairs() ||
@@ -28,11 +33,15 @@ inline bool CanMultiply(const Node& product) {
 class FactorLayout {
  public:
   FactorLayout(const Node& product, int input)
-      : first_{.transposed = product.attrs().GetBool(
-                   input == 0 ? "transpose_a" : "transpose_b"),
-               .paired = product.input(input).dtype() == DType::kBF16} {
-    if (product.input(input).rank() < 2) return;  // Codes.
-    first_.stride = first_.Floats(product.input(input).dim(-1));
+      : FactorLayout(product.input(input),
+                     product.attrs().GetBool(input == 0 ? "transpose_a"
+                                                        : "transpose_b")) {}
+
+  FactorLayout(Value factor, bool transposed)
+      : first_{.transposed = transposed,
+               .paired = factor.dtype() == DType::kBF16} {
+    if (factor.rank() < 2) return;  // Codes.
+    first_.stride = first_.Floats(factor.dim(-1));
   }
 
   bool transposed() const { return first_.transposed; }

@@ -61,6 +61,36 @@ struct Operands {
   const float* bias = nullptr;
   const float* addend = nullptr;
   const float* factor = nullptr;
+  Branch branch;
+};
+
+// Packs all of a branch's v, which is small, for the threads to share.
+class BranchPacker {
+ public:
+  BranchPacker(const Node& node, int input, host::ScratchLayout& layout)
+      : routines_(GetGemmRoutines(FactorsOf(node))),
+        input_(input),
+        rank_(node.input(input).dim(1)),
+        columns_(node.output().dim(-1)),
+        v_(node.input(input + 1), node.attrs().GetBool("transpose_branch")),
+        panels_(layout.Add<float>(routines_.Steps(rank_) *
+                                  RoundUp(columns_, routines_.panel_columns))) {
+  }
+
+  Branch Pack(const KernelArgs& args) const {
+    float* panels = panels_.In(args.scratch);
+    routines_.pack_b(v_.At(args.inputs[input_ + 1]), rank_, columns_, panels);
+    const int64_t steps = routines_.Steps(rank_);
+    return {args.in<float>(input_), panels, steps};
+  }
+
+ private:
+  GemmRoutines routines_;
+  int input_;
+  int64_t rank_;
+  int64_t columns_;
+  FactorLayout v_;
+  host::ScratchArray<float> panels_;
 };
 
 class BatchedGemm {
@@ -110,7 +140,8 @@ class BatchedGemm {
             .c_stride = g_.n,
             .bias = x.bias,
             .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
-            .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0)};
+            .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0),
+            .branch = x.branch.From(batch * g_.m, 0)};
   }
 
   host::MatMulGeometry g_;
@@ -128,14 +159,16 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   host::ScratchLayout layout;
   const BatchedGemm gemm(node, context.threads, layout);
   const Terms terms(node);
+  std::optional<BranchPacker> branch;
+  if (terms.branch > 0) branch.emplace(node, terms.branch, layout);
   const auto run = [=](const KernelArgs& args) {
     const auto if_given = [&](int i) {
       return i > 0 ? args.in<float>(i) : nullptr;
     };
-    gemm.Run(
-        {args.inputs[0], &args.inputs[1], args.out<float>(),
-         if_given(terms.bias), if_given(terms.addend), if_given(terms.factor)},
-        args.scratch);
+    gemm.Run({args.inputs[0], &args.inputs[1], args.out<float>(),
+              if_given(terms.bias), if_given(terms.addend),
+              if_given(terms.factor), branch ? branch->Pack(args) : Branch()},
+             args.scratch);
     return absl::OkStatus();
   };
   return {run, layout.bytes()};

@@ -21,24 +21,21 @@ absl::StatusOr<Types> Infer(const Node& node) {
       (node.attrs().GetBool("multiplies") && !TakesFactor(node))) {
     return Invalid("cannot multiply ", a.type().ToString(), " in this way");
   }
-  return InferProduct(a.type(), weight[0], node.attrs(),
-                      Part(node.inputs(), kFirstTerm));
+  return InferBranched(node, weight[0], kFirstTerm);
 }
 
 Value Decomposed(OpBuilder b, const Node& node) {
   Attributes attrs = node.attrs();
-  attrs.Erase("multiplies");
-  attrs.Erase("transpose_b");
-  attrs.Erase("rounds");
+  for (const char* flag :
+       {"multiplies", "transpose_b", "rounds", "branch", "transpose_branch"}) {
+    attrs.Erase(flag);
+  }
   const Value weight =
       b.Emit(op::kDequantize, Part(node.inputs(), 1, kFirstTerm), attrs);
-  Value y = b.MatMul(AsMultiplied(b, node, node.input()),
-                     AsMultiplied(b, node, weight), false,
-                     node.attrs().GetBool("transpose_b"));
-  for (const Value term : Part(node.inputs(), kFirstTerm)) {
-    y = node.attrs().GetBool("multiplies") ? b.Mul(y, term) : b.Add(y, term);
-  }
-  return y;
+  return WithTerms(b, node,
+                   b.MatMul(AsMultiplied(b, node, node.input()),
+                            AsMultiplied(b, node, weight), false,
+                            node.attrs().GetBool("transpose_b")));
 }
 
 Value Fold(OpBuilder b, const Node& product) {
@@ -48,7 +45,8 @@ Value Fold(OpBuilder b, const Node& product) {
     return {};
   }
   Attributes attrs = weight->attrs();
-  for (const char* flag : {"transpose_b", "rounds"}) {
+  for (const char* flag :
+       {"transpose_b", "rounds", "branch", "transpose_branch"}) {
     if (product.attrs().GetBool(flag)) attrs.Set(flag, 1);
   }
   if (product.is(kMatMulMul)) attrs.Set("multiplies", 1);
@@ -66,16 +64,15 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 }  // namespace
 
 void AddCodedProducts(Registry& registry) {
-  registry.AddOp({.key = std::string(kCodedMatMul),
-                  .inputs = {kFirstTerm, kFirstTerm + 2},
-                  .attributes = absl::StrCat(
-                      op::kDequantizeAttributes,
-                      " multiplies:int? transpose_b:int? rounds:int?"),
-                  .infer = Infer,
-                  .decompose = Decomposed,
-                  .may_overwrite = [](const Node&, int, int input) {
-                    return input >= kFirstTerm;
-                  }});
+  registry.AddOp(
+      {.key = std::string(kCodedMatMul),
+       .inputs = {kFirstTerm, kFirstTerm + 4},
+       .attributes = absl::StrCat(
+           op::kDequantizeAttributes,
+           " multiplies:int? transpose_b:int? rounds:int? ", kBranchAttributes),
+       .infer = Infer,
+       .decompose = Decomposed,
+       .may_overwrite = OverwritesTerm});
   registry.AddPass(
       {.name = "cpu_read_codes",
        .section = Section::kBackend,

@@ -2,8 +2,8 @@
 // that it follows, where it costs no pass over memory.
 
 #include <cstdint>
-#include <optional>
 #include <string>
+#include <string_view>
 
 #include "backends/cpu/forms.h"
 #include "backends/cpu/gemm/gemm.h"
@@ -13,7 +13,6 @@
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
 #include "ops/op_builder.h"
-#include "ops/regions.h"
 
 namespace benday::cpu {
 namespace {
@@ -37,13 +36,9 @@ Value PlainProduct(OpBuilder b, const Node& node) {
   if (const std::string form = node.attrs().GetString("form"); !form.empty()) {
     right = b.Emit(kUnpack, right, {{"form", form}});
   }
-  Attributes attrs = node.attrs();
-  attrs.Erase("form");
-  attrs.Erase("rounds");
-  return b.Emit(
-      op::kMatMul,
-      {AsMultiplied(b, node, node.input(0)), AsMultiplied(b, node, right)},
-      attrs);
+  return b.MatMul(
+      AsMultiplied(b, node, node.input(0)), AsMultiplied(b, node, right),
+      node.attrs().GetBool("transpose_a"), node.attrs().GetBool("transpose_b"));
 }
 
 absl::StatusOr<Types> Infer(const Node& node) {
@@ -53,16 +48,11 @@ absl::StatusOr<Types> Infer(const Node& node) {
     return Invalid("cannot multiply ", a.type().ToString(), " by ",
                    b.type().ToString());
   }
-  return InferProduct(a.type(), b.type(), node.attrs(),
-                      Part(node.inputs(), kFirstTerm));
+  return InferBranched(node, b.type(), kFirstTerm);
 }
 
 Value Decomposed(OpBuilder b, const Node& node) {
-  Value sum = PlainProduct(b, node);
-  for (int i = kFirstTerm; i < node.input_count(); ++i) {
-    sum = b.Add(sum, node.input(i));
-  }
-  return sum;
+  return WithTerms(b, node, PlainProduct(b, node));
 }
 
 absl::StatusOr<Types> InferMul(const Node& node) {
@@ -74,10 +64,6 @@ absl::StatusOr<Types> InferMul(const Node& node) {
   return product;
 }
 
-Value DecomposedMul(OpBuilder b, const Node& node) {
-  return b.Mul(PlainProduct(b, node), node.input(kFirstTerm));
-}
-
 // The sum of an input of `reader` and `term`, in the shape of the product
 // behind that input, or null. If the product's place is taken by another
 // product, as that of a low-rank branch is, the term goes to that one.
@@ -87,7 +73,7 @@ Value FoldInto(OpBuilder b, const Node& reader, int input, Value term,
   if (product == nullptr) {
     product = SourceOf(reader, input, kMatMulAdd, /*sole=*/true);
   }
-  if (product == nullptr) return {};
+  if (product == nullptr || Terms(*product).branch > 0) return {};
   const Value result = product->output();
   const bool whole = term.size() == result.size();
   if (!whole && !IsRow(term, result.dim(-1))) return {};
@@ -132,68 +118,22 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 
 }  // namespace
 
-// Terms are stated in one way: in the product's shape, or else as a vector.
-absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
-                                   const Attributes& attrs,
-                                   const Values& terms) {
-  const int a_inner = a.rank() - (attrs.GetBool("transpose_a") ? 2 : 1);
-  const int b_inner = b.rank() - (attrs.GetBool("transpose_b") ? 1 : 2);
-  std::optional<Shape> shape;
-  if (a.rank() >= 2 && b.rank() >= 2 && a.shape[a_inner] == b.shape[b_inner]) {
-    shape = BroadcastShapes({a.shape.begin(), a.shape.end() - 2},
-                            {b.shape.begin(), b.shape.end() - 2});
-  }
-  if (!shape)
-    return Invalid("cannot multiply ", a.ToString(), " by ", b.ToString());
-  shape->push_back(a.shape[(2 * a.rank()) - 3 - a_inner]);
-  shape->push_back(b.shape[(2 * b.rank()) - 3 - b_inner]);
-  const TensorType product = {DType::kF32, *shape};
-  const TensorType row = {DType::kF32, {shape->back()}};
-  int rows = 0;
-  int wholes = 0;
-  for (const Value term : terms) {
-    if (term.type() != product &&
-        (term.type() != row || attrs.GetBool("multiplies"))) {
-      return Invalid("cannot combine ", term.type().ToString(), " with ",
-                     product.ToString());
-    }
-    ++(term.size() == product.size() ? wholes : rows);
-  }
-  if (rows > 1 || wholes > 1) return Invalid("two terms have the same size");
-  return Types{product};
-}
-
-Value AsMultiplied(OpBuilder b, const Node& product, Value x) {
-  return b.Widen(product.attrs().GetBool("rounds") ? b.Cast(x, DType::kBF16)
-                                                   : x);
-}
-
-// A first pass over the result would overwrite the factor.
-bool TakesFactor(const Node& product) {
-  return !product.attrs().GetBool("transpose_a") &&
-         product.input(0).dim(-1) <= kMaxDepth;
-}
-
 void AddMatMulFolding(Registry& registry) {
-  const auto is_term = [](const Node&, int, int input) {
-    return input >= kFirstTerm;
-  };
-  registry.AddOp(
-      {.key = std::string(kMatMulMul),
-       .inputs = {kFirstTerm + 1},
-       .attributes =
-           "transpose_a:int? transpose_b:int? form:string? rounds:int?",
-       .infer = InferMul,
-       .decompose = DecomposedMul,
-       .may_overwrite = is_term});
+  constexpr std::string_view kAttributes =
+      "transpose_a:int? transpose_b:int? form:string? rounds:int?";
+  registry.AddOp({.key = std::string(kMatMulMul),
+                  .inputs = {kFirstTerm + 1},
+                  .attributes = std::string(kAttributes),
+                  .infer = InferMul,
+                  .decompose = Decomposed,
+                  .may_overwrite = OverwritesTerm});
   registry.AddOp(
       {.key = std::string(kMatMulAdd),
-       .inputs = {kFirstTerm, kFirstTerm + 2},
-       .attributes =
-           "transpose_a:int? transpose_b:int? form:string? rounds:int?",
+       .inputs = {kFirstTerm, kFirstTerm + 4},
+       .attributes = absl::StrCat(kAttributes, " ", kBranchAttributes),
        .infer = Infer,
        .decompose = Decomposed,
-       .may_overwrite = is_term});
+       .may_overwrite = OverwritesTerm});
   registry.AddPass(
       {.name = "cpu_fold_adds",
        .section = Section::kBackend,

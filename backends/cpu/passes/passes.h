@@ -38,6 +38,9 @@ void AddLateWidening(Registry& registry);
 // The pass that gives products the flag `rounds`.
 void AddRoundedProducts(Registry& registry);
 
+// The pass that gives products the flag `branch`.
+void AddBranchFolding(Registry& registry);
+
 // The passes that make the ops of attention_ops.h.
 void AddAttentionKeeping(Registry& registry);
 void AddAttentionNarrowing(Registry& registry);

@@ -28,15 +28,29 @@ struct Destination {
   Destination(const Product& product, int64_t row)
       : c(product.c + row * product.c_stride),
         addend(product.addend.From(row, 0).data),
-        factor(product.factor.From(row, 0).data) {}
+        factor(product.factor.From(row, 0).data),
+        branch(product.branch.From(row, 0).a) {}
 
   float* c;
   const float* addend;
   const float* factor;
+  const float* branch;  // The strip's rows of its a.
 };
 
+template <bool kPairs, int kRows, int kVectors>
+HWY_INLINE void AddBranch(const Branch& branch, const float* a, int64_t column,
+                          Sums<kRows, kVectors>& sums) {
+  const int64_t steps = branch.steps;
+  const float* b = branch.From(0, column).panels;
+#pragma GCC unroll 1
+  for (int64_t step = 0; step < steps; ++step, ++a, b += kTileColumns) {
+    AddTerm<kPairs, kRows, kVectors>([=](int i) { return a[i * steps]; }, b,
+                                     steps * kTileColumns, sums);
+  }
+}
+
 // `last` reaches the last vector of each row.
-template <int kRows, int kVectors, typename Last>
+template <bool kPairs, int kRows, int kVectors, typename Last>
 HWY_INLINE void StoreTile(Sums<kRows, kVectors> sums, const Product& product,
                           Destination to, int64_t column, Last last) {
   const auto for_each_sum = [&](const auto& body) HWY_ATTR
@@ -51,6 +65,7 @@ HWY_INLINE void StoreTile(Sums<kRows, kVectors> sums, const Product& product,
                last);
         }
       };
+  AddBranch<kPairs, kRows, kVectors>(product.branch, to.branch, column, sums);
   if (product.scale != 1) {
     for_each_sum([scale = Splat(product.scale)](Vec& sum, int, int64_t, auto)
                      HWY_ATTR { sum *= scale; });
@@ -137,12 +152,14 @@ HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
       return MultiplyEdge<kPairs, kRows, kVectors - 1>(product, a, b, to,
                                                        column, prefetcher);
     }
-    StoreTile<kRows, kVectors>(SumTile<kPairs, kRows, kVectors, Layout::kAny>(
-                                   product, a, b, 0, prefetcher),
-                               product, to, column, Partial{in_last});
+    StoreTile<kPairs, kRows, kVectors>(
+        SumTile<kPairs, kRows, kVectors, Layout::kAny>(product, a, b, 0,
+                                                       prefetcher),
+        product, to, column, Partial{in_last});
   } else {
-    StoreTile<kRows, 1>(SumNarrowTile<kPairs, kRows>(product, a, b, prefetcher),
-                        product, to, column, Partial{in_last});
+    StoreTile<kPairs, kRows, 1>(
+        SumNarrowTile<kPairs, kRows>(product, a, b, prefetcher), product, to,
+        column, Partial{in_last});
   }
 }
 
@@ -161,7 +178,7 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
       // them.
       for (; column + 2 * kTileColumns <= product.n;
            column += 2 * kTileColumns, b += 2 * spacing.panels) {
-        StoreTile<kRows, 2 * kTileVectors>(
+        StoreTile<kPairs, kRows, 2 * kTileVectors>(
             SumTile<kPairs, kRows, 2 * kTileVectors, kLayout>(
                 product, a, b, spacing.panels, prefetcher),
             product, to, column, Whole());
@@ -170,7 +187,7 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
     for (; column + kTileColumns <= product.n;
          column += kTileColumns, b += spacing.panels) {
       if (prefetches.claims) ClaimTile<kRows>(product, to, column);
-      StoreTile<kRows, kTileVectors>(
+      StoreTile<kPairs, kRows, kTileVectors>(
           SumTile<kPairs, kRows, kTileVectors, kLayout>(
               product, a, b, spacing.panels, prefetcher),
           product, to, column, Whole());

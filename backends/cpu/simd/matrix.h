@@ -56,7 +56,19 @@ struct Matrix {
   bool paired = false;
 };
 
-// c[m,n] = (scale * a[m,k] b[k,n] + bias + addend) * factor
+// A few more terms of each sum, whose factors lie elsewhere and are ready to be
+// multiplied. It is cut between panels only.
+struct Branch {
+  Branch From(int64_t row, int64_t column) const {
+    return {a + row * steps, panels + column * steps, steps};
+  }
+
+  const float* a = nullptr;  // Rows of `steps` floats.
+  const float* panels = nullptr;
+  int64_t steps = 0;
+};
+
+// c[m,n] = (scale * (a[m,k] b[k,n] + branch) + bias + addend) * factor
 struct Product {
   // The product that gives c from a row and column on.
   Product From(int64_t row, int64_t column) const {
@@ -70,7 +82,8 @@ struct Product {
             .scale = scale,
             .bias = bias != nullptr ? bias + column : nullptr,
             .addend = addend.From(row, column),
-            .factor = factor.From(row, column)};
+            .factor = factor.From(row, column),
+            .branch = branch.From(row, column)};
   }
 
   int64_t m = 0;
@@ -84,6 +97,7 @@ struct Product {
   const float* bias = nullptr;  // One row, or null.
   Matrix addend;                // Not transposed. May be c, or absent.
   Matrix factor;                // Likewise.
+  Branch branch;
 };
 
 // Memory that is needed next, in pieces. A product fetches them at an even pace

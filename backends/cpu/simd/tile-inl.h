@@ -95,6 +95,25 @@ HWY_INLINE void Accumulate(Vec x, Vec y, Vec& sum) {
 #endif
 }
 
+// Adds a row of b, times `a_of(i)`, to each row i.
+template <bool kPairs, int kRows, int kVectors, typename Column>
+HWY_INLINE void AddTerm(Column a_of, const float* b, int64_t panel_stride,
+                        Sums<kRows, kVectors>& sums) {
+  std::array<Vec, kVectors> row;
+#pragma GCC unroll 4
+  for (int j = 0; j < kVectors; ++j) {
+    row[j] = Whole::Load(b + j / kTileVectors * panel_stride +
+                         j % kTileVectors * kLanes);
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) {
+    const Vec factor = Splat(a_of(i));
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j)
+      Accumulate<kPairs>(factor, row[j], sums[i][j]);
+  }
+}
+
 // `aside.TakeTurn()` does other work, at an even pace, in the shadow of the
 // sums.
 template <bool kPairs, int kRows, int kVectors, Layout kLayout, typename Aside>
@@ -118,21 +137,11 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) sums[i][j] = Zero();
   }
+  const auto a_of = [&](int i) __attribute__((always_inline)) {
+    return kLayout == Layout::kScattered ? rows[i][term] : a[i * a_row_step];
+  };
   const auto add_term = [&]() HWY_ATTR __attribute__((always_inline)) {
-    std::array<Vec, kVectors> row;
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      row[j] = Whole::Load(b + j / kTileVectors * panel_stride +
-                           j % kTileVectors * kLanes);
-    }
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      const Vec factor = Splat(
-          kLayout == Layout::kScattered ? rows[i][term] : a[i * a_row_step]);
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        Accumulate<kPairs>(factor, row[j], sums[i][j]);
-    }
+    AddTerm<kPairs, kRows, kVectors>(a_of, b, panel_stride, sums);
     if constexpr (kLayout == Layout::kScattered) {
       ++term;
     } else {
