@@ -41,8 +41,8 @@ inline constexpr std::string_view kCodedMatMul = "cpu.coded_matmul";
 inline constexpr std::string_view kBranchAttributes =
     "branch:int? transpose_branch:int?";
 
-// Those three and matmul_update take the flag `rounds`. They then round both
-// factors to bf16, or take them as that if their last axis is even.
+// All three products and matmul_update take the flag `rounds`. They then round
+// their factors to bf16, or take them as that if their last axis is even.
 
 // onednn_matmul(a, b, term...) multiplies=0: likewise, for factors that are
 // both f32 or both bf16. onednn_conv(x, z) of="conv": that convolution or
@@ -67,7 +67,7 @@ struct Terms {
     }
   }
 
-  int first;  // Of all but the branch.
+  int first;  // The range of the inputs that are terms, without the branch.
   int end;
   int bias = 0;
   int addend = 0;

@@ -98,6 +98,9 @@ TEST(BranchFoldingTest, RoundsTheBranchAsItsLayer) {
         z = cpu.matmul_add(x, w, b) rounds=1
         return y, z })";
   for (const Ints& sizes : {Ints{19, 71, 203, 2}, {50, 2100, 90, 16}}) {
+    if (__builtin_cpu_supports("avx512bf16")) {
+      EXPECT_TRUE(Folds(Sized(text, sizes)));
+    }
     ExpectMatches(Sized(text, sizes));
   }
 }
