@@ -58,7 +58,10 @@ int64_t BlockSize() {
     constexpr int64_t kLargest = 2 << 20;
     const int64_t cache_bytes = std::clamp<int64_t>(
         sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
-    return cache_bytes / 4 / int64_t{sizeof(float)};
+    // Each block reads a again from the L3 cache, which is slow on Intel's
+    // servers: there, fewer blocks repay the crowding.
+    const int64_t parts = __builtin_cpu_is("intel") ? 2 : 4;
+    return cache_bytes / parts / int64_t{sizeof(float)};
   }();
   return size;
 }

@@ -73,7 +73,10 @@ Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
 // The terms of a weight's gradient are rows of both factors. Few long rows are
 // packed faster than many short pieces, each of which is on a page of its own.
 int64_t Gemm::PassDepth(const Product& product) const {
-  constexpr int64_t kShallowest = 256;
+  // A larger cache goes into depth, which saves passes over c.
+  constexpr int64_t kWideEnough = 320;
+  const int64_t shallowest = std::clamp<int64_t>(
+      RoundUp(BlockSize() / kWideEnough, kLineFloats), 256, kMaxDepth);
   constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
   const int64_t size = std::max<int64_t>(product.m * product.n, 1);
   const int64_t per_step = routines_.has_pairs ? 2 : 1;
@@ -81,7 +84,7 @@ int64_t Gemm::PassDepth(const Product& product) const {
     return per_step * kMaxDepth;
   return per_step *
          std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
-                    kShallowest, kMaxDepth);
+                    shallowest, kMaxDepth);
 }
 
 void Gemm::Run(const Product& product, float* scratch,
