@@ -53,11 +53,16 @@ def attention_flops(shapes, is_gradient):
     return (4 if is_gradient else 2) * 2 * queries * keys
 
 
+def shapes_in(types):
+    return [json.loads(shape) for shape in re.findall(r"\w+(\[[\d,]*\])", types)]
+
+
 def flops(step):
     """Of the products or the convolution in one call; 0 for any other op."""
-    shapes = [json.loads(shape) for shape in re.findall(r"\w+(\[[\d,]*\])", step["types"])]
+    shapes = shapes_in(step["types"])
     if "matmul" in step["op"]:  # These workloads have no batches of products.
-        return 2 * math.sqrt(math.prod(shapes[0] + shapes[1] + shapes[-1]))
+        product = shapes_in(step["types"].split("->")[1])[0]  # An update also gives a scalar.
+        return 2 * math.sqrt(math.prod(shapes[0] + shapes[1] + product))
     if "attention" in step["op"]:
         return attention_flops(shapes, step["op"].endswith("grad"))
     places = {"conv": (2, 1), "conv_input_grad": (0, 1), "conv_filter_grad": (1, 2)}
