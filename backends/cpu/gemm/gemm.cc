@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "backends/cpu/gemm/thin.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
@@ -68,7 +69,15 @@ Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
           BlockMultiplier::ScratchSize(
               m, routines_.Steps(k), n,
               transposed_a || factors == Factors::kRounded, has_epilogue),
-          kAlignment / sizeof(float))) {}
+          kAlignment / sizeof(float))) {
+  if (factors == Factors::kExact &&
+      ThinProduct::Suits(
+          {.m = m, .k = k, .n = n, .a = {.transposed = transposed_a}})) {
+    const int64_t size = ThinProduct(m, k, n, threads_).scratch_size();
+    part_scratch_size_ = std::max(
+        part_scratch_size_, RoundUp(CeilDiv(size, threads_), kLineFloats));
+  }
+}
 
 // The terms of a weight's gradient are rows of both factors. Few long rows are
 // packed faster than many short pieces, each of which is on a page of its own.
@@ -92,9 +101,14 @@ void Gemm::Run(const Product& product, float* scratch,
   if (routines_.factors == Factors::kRounded) {
     return RunPasses(product, scratch, hooks);
   }
-  if (!hooks.replaces_b() && hooks.epilogue == nullptr &&
-      IsBetterUnpacked(product)) {
-    return RunUnpacked(product, scratch);
+  if (!hooks.replaces_b() && hooks.epilogue == nullptr) {
+    if (IsBetterUnpacked(product)) return RunUnpacked(product, scratch);
+    if (ThinProduct::Suits(product)) {
+      const ThinProduct thin(product.m, product.k, product.n, threads_);
+      if (thin.scratch_size() <= scratch_size()) {
+        return thin.Run(routines_, product, scratch);
+      }
+    }
   }
   constexpr int64_t kFewRows = 3;  // As when a model generates text.
   if (product.m <= kFewRows && hooks.stored != nullptr &&

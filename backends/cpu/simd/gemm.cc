@@ -16,6 +16,7 @@
 #include "backends/cpu/simd/few_rows-inl.h"
 #include "backends/cpu/simd/packing-inl.h"
 #include "backends/cpu/simd/pairs-inl.h"
+#include "backends/cpu/simd/thin-inl.h"
 #include "backends/cpu/simd/tile-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
 
@@ -278,6 +279,7 @@ GemmRoutines MakeGemmRoutines(Factors factors) {
                            .multiply = Multiply</*kPairs=*/false>,
                            .multiply_scattered = MultiplyScattered,
                            .add_dots = AddAllDots,
+                           .multiply_thin = MultiplyThin,
                            .transpose = Transpose};
 #if HWY_TARGET == HWY_AVX3
   if (rounds && __builtin_cpu_supports("avx512bf16")) {

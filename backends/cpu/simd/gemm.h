@@ -13,6 +13,12 @@ namespace benday::cpu {
 // The rows of c that are computed together.
 inline constexpr int64_t kStripRows = 6;
 
+// The sums of a thin product have at most kThinRows rows, and room for whole
+// tiles with any instruction set.
+inline constexpr int64_t kThinRows = 32;
+inline constexpr int kThinTileRows = 4;
+inline constexpr int64_t kThinGrain = 48;  // Of the columns.
+
 // How far apart the parts of a product's factors lie.
 struct Spacing {
   int64_t strips;  // Of a.
@@ -69,6 +75,10 @@ struct GemmRoutines {
 
   // Adds scale * a b to c, for a few rows of a plain a and a transposed b.
   void (*add_dots)(const Product& product);
+
+  // sums[i][j] = the sum over p of thin[p][i] * wide[p][j]. They lie
+  // in blocks of kThinGrain columns, one after another.
+  void (*multiply_thin)(const Area& thin, const Area& wide, float* sums);
 
   // to[j][i] = from[i][j], for any elements of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows,

@@ -3,6 +3,7 @@
 #ifndef BENDAY_BACKENDS_CPU_SIMD_MATRIX_H_
 #define BENDAY_BACKENDS_CPU_SIMD_MATRIX_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -16,6 +17,13 @@ struct Area {
   Area Shares(int64_t begin, int64_t end, int64_t count) const {
     const int64_t first = rows * begin / count;
     return {data + first * stride, stride, rows * end / count - first, columns};
+  }
+
+  // At most `count` rows, from `first` on.
+  Area Rows(int64_t first, int64_t count) const {
+    first = std::min(first, rows);
+    return {data + first * stride, stride, std::min(count, rows - first),
+            columns};
   }
 
   const float* data = nullptr;
