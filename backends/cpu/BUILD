@@ -12,6 +12,7 @@ benday_plugin(
             "kernels/cases/*",
             "onednn/*",
             "simd/*",
+            "testing/*",
         ],
     ) + ["onednn/interface.h"],
     copts = [
@@ -76,7 +77,18 @@ benday_library(
     deps = [
         "//backends/host:kernel_support",
         "//core:api",
-        "//ops:vocabulary",
+        "//ops/composites:vocabulary",
+        "//third_party:highway",
+    ],
+)
+
+benday_library(
+    name = "matching",
+    testonly = True,
+    srcs = ["testing/matching.cc"],
+    hdrs = ["testing/matching.h"],
+    deps = [
+        "//core/testing",
         "//third_party:highway",
     ],
 )
@@ -87,10 +99,22 @@ benday_test(
     srcs = ["passes/branch_folding_test.cc"],
     deps = [
         ":cpu",
+        ":matching",
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",
-        "//third_party:highway",
+    ],
+)
+
+benday_test(
+    name = "gradient_sharing_test",
+    srcs = ["passes/gradient_sharing_test.cc"],
+    deps = [
+        ":cpu",
+        ":matching",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
     ],
 )
 
@@ -100,11 +124,11 @@ benday_test(
     srcs = ["kernels/kernels_test.cc"] + glob(["kernels/cases/*"]),
     deps = [
         ":cpu",
+        ":matching",
         "//backends/reference",
         "//ops:ir_ops",
         "//optimizers",
         "//patterns",
-        "//third_party:highway",
     ],
 )
 
@@ -113,10 +137,10 @@ benday_test(
     srcs = ["passes/loops_test.cc"],
     deps = [
         ":cpu",
+        ":matching",
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",
-        "//third_party:highway",
     ],
 )
 
@@ -150,10 +174,10 @@ benday_test(
     srcs = ["passes/weight_packing_test.cc"],
     deps = [
         ":cpu",
+        ":matching",
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",
         "//patterns/strategy:options",
-        "//third_party:highway",
     ],
 )

@@ -111,6 +111,13 @@ bool TakesFactor(const Node& product);
 inline constexpr std::string_view kGeluAndDerivative =
     "cpu.gelu_and_derivative";
 
+// For f32, with the inputs of the gradient, and of one shape for a gate:
+//   gate_and_grad(x, z, dy) -> dx, dz, y. Each may overwrite its input.
+//   cross_entropy_and_grad(x, labels, dlosses) -> dx, losses. May overwrite x.
+inline constexpr std::string_view kGateAndGrad = "cpu.gate_and_grad";
+inline constexpr std::string_view kCrossEntropyAndGrad =
+    "cpu.cross_entropy_and_grad";
+
 // matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
 // attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
 // is the product of two matrices and is never stored. With the flag `watched`

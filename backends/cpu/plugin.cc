@@ -24,6 +24,7 @@ void AddAll(Registry& registry) {
   AddFusion(registry);
   AddRepeating(registry);
   AddGeluDerivatives(registry);
+  AddGradientSharing(registry);
   AddKernelChoice(registry);
   AddLateWidening(registry);
   AddLoopChains(registry);

@@ -22,7 +22,10 @@ benday_pytest(
     ],
 )
 
-benday_pytest(name = "recurrent_test")
+benday_pytest(
+    name = "recurrent_test",
+    data = ["exporters.py"],
+)
 
 benday_pytest(
     name = "renamed_weights_test",

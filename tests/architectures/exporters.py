@@ -12,6 +12,7 @@ import torch
 
 
 def torchscript(network, inputs, **options):
+    options.setdefault("dynamic_axes", {name: [0] for name in inputs})
     file = io.BytesIO()
     torch.onnx.export(
         network,
@@ -20,7 +21,6 @@ def torchscript(network, inputs, **options):
         dynamo=False,
         input_names=list(inputs),
         output_names=["output"],
-        dynamic_axes={name: [0] for name in inputs},
         **options,
     )
     return onnx.load_from_string(file.getvalue())

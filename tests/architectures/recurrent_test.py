@@ -1,7 +1,6 @@
 """Recurrent layers whose rows are divided among threads have PyTorch's gradients."""
 
-import io
-
+import exporters
 import numpy as np
 import pytest
 import torch
@@ -36,17 +35,10 @@ def check(network, rows, chains, **options):
     lengths = torch.randint(1, STEPS, (rows,)).sort(descending=True).values
     lengths[0] = STEPS
     inputs = {"x": torch.randn(STEPS, rows, WIDTH), "lengths": lengths}
-    file = io.BytesIO()
-    torch.onnx.export(
-        network,
-        tuple(inputs.values()),
-        file,
-        dynamo=False,
-        input_names=list(inputs),
-        output_names=["loss"],
-        do_constant_folding=False,
+    model = exporters.torchscript(network, inputs, dynamic_axes=None, do_constant_folding=False)
+    trainer = benday.Trainer(
+        model.SerializeToString(), loss="output", optimizer=benday.optim.SGD(1), **options
     )
-    trainer = benday.Trainer(file.getvalue(), loss="loss", optimizer=benday.optim.SGD(1), **options)
     batch = {name: each.numpy() for name, each in inputs.items()}
     program = trainer._native.dump_ir(batch, "cpu_chain_loops")
     assert program.count(f"chains={chains}") == (program.count(" loop(") if chains > 1 else 0)

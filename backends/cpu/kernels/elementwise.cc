@@ -236,6 +236,20 @@ class LaneKernel {
   std::vector<int> read_in_place_;  // The slots of some of those.
 };
 
+Kernel PrepareGateAndGrad(const Node& node, const KernelContext& context) {
+  constexpr double kCyclesPerElement = 2.5;
+  const Split split(node.input().size(), kCyclesPerElement, context.threads);
+  return {
+      [split, run = GetLaneRoutines().gate_and_grad](const KernelArgs& args) {
+        split.Share([&](int, int64_t begin, int64_t end) {
+          const auto in = [&](int i) { return args.in<float>(i) + begin; };
+          const auto out = [&](int i) { return args.out<float>(i) + begin; };
+          run({in(0), in(1), in(2)}, {out(0), out(1), out(2)}, end - begin);
+        });
+        return absl::OkStatus();
+      }};
+}
+
 }  // namespace
 
 void AddElementwiseKernels(Registry& registry) {
@@ -246,6 +260,7 @@ void AddElementwiseKernels(Registry& registry) {
     AddKernel(registry, op, KernelOf<LaneKernel>,
               [lanes](const Node& node) { return RunsInLanes(lanes, node); });
   }
+  AddKernel(registry, kGateAndGrad, PrepareGateAndGrad);
 }
 
 }  // namespace benday::cpu

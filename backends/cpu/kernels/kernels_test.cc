@@ -2,15 +2,13 @@
 // shapes, on one and three threads, and on each instruction set that this
 // machine has.
 
-#include <cstdint>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/kernels/cases/cases.h"
+#include "backends/cpu/testing/matching.h"
 #include "core/testing/testing.h"
-#include "hwy/targets.h"
 
 namespace benday::cases {
 namespace {
@@ -27,30 +25,11 @@ Cases AllCases() {
 }
 
 // Without optional passes the kernel of each op runs, and nothing is folded.
-std::vector<RunOptions> Configurations() {
-  return {{.device = "cpu", .threads = 1, .required_passes_only = true},
-          {.device = "cpu", .threads = 3}};
-}
-
 void ExpectMatches(const Cases& cases, double tolerance) {
   for (const std::string& text : cases) {
-    const TensorMap inputs = RandomInputs(*Parse(text));
-    const auto expected = RunIr(text, inputs, {.required_passes_only = true});
-    ASSERT_TRUE(IsOk(expected)) << text;
-    for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-      hwy::DisableTargets(target - 1);  // Better targets have lower bits.
-      if ((hwy::SupportedTargets() & target) == 0) continue;
-      for (const RunOptions& options : Configurations()) {
-        const auto actual = RunIr(text, inputs, options);
-        ASSERT_TRUE(IsOk(actual)) << text;
-        for (size_t i = 0; i < actual->size(); ++i) {
-          EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], tolerance))
-              << "in result " << i << " on " << hwy::TargetName(target)
-              << " and " << options.threads << " threads of\n"
-              << text;
-        }
-      }
-    }
+    ExpectCpuMatches(
+        text, tolerance,
+        {{.threads = 1, .required_passes_only = true}, {.threads = 3}});
   }
 }
 

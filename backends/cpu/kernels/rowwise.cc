@@ -122,15 +122,18 @@ Kernel PrepareCrossEntropy(const Node& node, const KernelContext& context) {
 }
 
 Kernel PrepareCrossEntropyGrad(const Node& node, const KernelContext& context) {
-  return ForEachRow(node, context, [](const Row& row) {
+  const bool has_losses = node.is(kCrossEntropyAndGrad);
+  return ForEachRow(node, context, [has_losses](const Row& row) {
+    float* loss = has_losses ? row.args.out<float>(1) + row.index : nullptr;
     const int64_t label = LabelOf(row);
     if (label < 0) {
       std::fill_n(row.Out(), row.size, 0.0F);
+      if (has_losses) *loss = 0;
       return;
     }
     row.routines.cross_entropy_grad(row.In(0), label,
                                     row.args.in<float>(2)[row.index], row.Out(),
-                                    row.size);
+                                    row.size, loss);
   });
 }
 
@@ -285,6 +288,7 @@ void AddRowKernels(Registry& registry) {
   add(op::kRandom, PrepareRandom);
   add(op::kDropout, PrepareDropout);
   add(op::kDropoutRows, PrepareDropoutRows);
+  AddKernel(registry, kCrossEntropyAndGrad, PrepareCrossEntropyGrad);
   AddKernel(registry, kNarrowed, PrepareNarrowed);
 }
 

@@ -1,15 +1,14 @@
 // Layers with low-rank branches, against the reference backend on plain ops.
 
-#include <cstdint>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
+#include "backends/cpu/testing/matching.h"
 #include "core/ir/text.h"
 #include "core/testing/test_program.h"
 #include "core/testing/testing.h"
-#include "hwy/targets.h"
 
 namespace benday {
 namespace {
@@ -25,22 +24,8 @@ bool Folds(const std::string& text) {
   return absl::StrContains(PrintGraph(program.graph()), " branch=1");
 }
 
-// On each instruction set, since the width of a panel differs.
 void ExpectMatches(const std::string& text) {
-  const TensorMap inputs = RandomInputs(*Parse(text));
-  const auto expected = RunIr(text, inputs, {.required_passes_only = true});
-  ASSERT_TRUE(IsOk(expected)) << text;
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::DisableTargets(target - 1);
-    if ((hwy::SupportedTargets() & target) == 0) continue;
-    const auto actual = RunIr(text, inputs, {.device = "cpu", .threads = 3});
-    ASSERT_TRUE(IsOk(actual)) << text;
-    for (size_t i = 0; i < actual->size(); ++i) {
-      EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], 2e-4))
-          << "on " << hwy::TargetName(target) << " of " << text;
-    }
-  }
-  hwy::DisableTargets(0);
+  ExpectCpuMatches(text, 2e-4, {{.threads = 3}});
 }
 
 constexpr char kLayer[] = R"(

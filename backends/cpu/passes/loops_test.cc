@@ -6,10 +6,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
+#include "backends/cpu/testing/matching.h"
 #include "core/ir/text.h"
 #include "core/testing/test_program.h"
 #include "core/testing/testing.h"
-#include "hwy/targets.h"
 
 namespace benday {
 namespace {
@@ -47,23 +47,8 @@ std::string Compiled(const std::string& text) {
 }
 
 void ExpectMatches(const std::string& text) {
-  const TensorMap inputs = RandomInputs(*Parse(text));
-  const auto expected = RunIr(text, inputs, {.required_passes_only = true});
-  ASSERT_TRUE(IsOk(expected)) << text;
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::DisableTargets(target - 1);
-    if ((hwy::SupportedTargets() & target) == 0) continue;
-    for (const int threads : {1, 2, 3}) {
-      const auto actual =
-          RunIr(text, inputs, {.device = "cpu", .threads = threads});
-      ASSERT_TRUE(IsOk(actual)) << text;
-      for (size_t i = 0; i < actual->size(); ++i) {
-        EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], 2e-5))
-            << "on " << hwy::TargetName(target) << " of " << text;
-      }
-    }
-  }
-  hwy::DisableTargets(0);
+  ExpectCpuMatches(text, 2e-5,
+                   {{.threads = 1}, {.threads = 2}, {.threads = 3}});
 }
 
 TEST(LoopsTest, ACellMatchesInEveryShape) {

@@ -56,6 +56,7 @@ void AddBlankStacks(Registry& registry);
 void AddCodedProducts(Registry& registry);
 void AddFusion(Registry& registry);
 void AddGeluDerivatives(Registry& registry);
+void AddGradientSharing(Registry& registry);
 void AddKernelChoice(Registry& registry);
 void AddMatMulFolding(Registry& registry);
 void AddRowNarrowing(Registry& registry);

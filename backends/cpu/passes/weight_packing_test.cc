@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "backends/cpu/testing/matching.h"
 #include "core/ir/text.h"
 #include "core/testing/test_program.h"
 #include "core/testing/testing.h"
-#include "hwy/targets.h"
 #include "patterns/strategy/strategy.h"
 
 namespace benday {
@@ -21,34 +22,16 @@ std::string Compiled(const std::string& text,
   return PrintGraph(program.graph());
 }
 
-// On each instruction set, since the width of a panel differs.
 void ExpectMatches(const std::string& text, double tolerance) {
-  const std::string plain = absl::StrReplaceAll(text, {{"form=FORM", ""}});
-  const TensorMap inputs = RandomInputs(*Parse(plain));
-  const auto expected = RunIr(plain, inputs, {.required_passes_only = true});
-  ASSERT_TRUE(IsOk(expected)) << text;
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::DisableTargets(target - 1);
-    if ((hwy::SupportedTargets() & target) == 0) continue;
-    const bool is_matrix = !absl::StrContains(text, "conv(");
-    for (const char* form : {"_", "\"\"", is_matrix ? "panels" : "tap_panels",
-                             is_matrix ? "transposed_panels" : "_"}) {
-      const std::string formed = absl::StrReplaceAll(text, {{"FORM", form}});
-      for (const RunOptions& options :
-           {RunOptions{.device = "cpu", .threads = 3},
-            RunOptions{
-                .device = "cpu", .threads = 1, .required_passes_only = true}}) {
-        const auto actual = RunIr(formed, inputs, options);
-        ASSERT_TRUE(IsOk(actual)) << formed;
-        for (size_t i = 0; i < actual->size(); ++i) {
-          EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], tolerance))
-              << "in result " << i << " on " << hwy::TargetName(target)
-              << " of " << formed;
-        }
-      }
-    }
+  const bool is_matrix = !absl::StrContains(text, "conv(");
+  std::vector<std::string> formed;
+  for (const char* form : {"_", "\"\"", is_matrix ? "panels" : "tap_panels",
+                           is_matrix ? "transposed_panels" : "_"}) {
+    formed.push_back(absl::StrReplaceAll(text, {{"FORM", form}}));
   }
-  hwy::DisableTargets(0);
+  ExpectCpuMatches(
+      absl::StrReplaceAll(text, {{"form=FORM", ""}}), tolerance,
+      {{.threads = 3}, {.threads = 1, .required_passes_only = true}}, formed);
 }
 
 std::string Products(const char* type, int64_t m, int64_t k, int64_t n) {

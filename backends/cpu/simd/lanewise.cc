@@ -10,7 +10,7 @@
 #include "backends/cpu/simd/targets.h"
 #include "core/base/dtype.h"
 #include "core/base/tensor.h"
-#include "ops/vocabulary.h"
+#include "ops/composites/vocabulary.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/lanewise.cc"
@@ -131,6 +131,27 @@ void GeluAndDerivative(const float* x, bool by_tanh, float* y,
                        float* derivative, int64_t count) {
   by_tanh ? MapWithDerivative<TanhGelu, TanhGeluGrad>(x, y, derivative, count)
           : MapWithDerivative<Gelu, GeluGrad>(x, y, derivative, count);
+}
+
+Vec Gate(Vec x, Vec z) { return x * Sigmoid(x) * z; }
+
+void GateAndGrad(std::array<const float*, 3> operands,
+                 std::array<float*, 3> results, int64_t count) {
+  const auto& [gates, values, dy] = operands;
+  // The sigmoids come first, since all the rest would not fit the registers.
+  MapVectors(
+      count,
+      [=](int64_t i, auto part)
+          HWY_ATTR { return Sigmoid(part.Load(gates + i)); },
+      [=](int64_t i, auto part, Vec open) HWY_ATTR {
+        const Vec x = part.Load(gates + i);
+        const Vec z = part.Load(values + i);
+        const Vec passed = part.Load(dy + i) * open;
+        part.Store(passed * z * hn::MulAdd(x, Splat(1) - open, Splat(1)),
+                   results[0] + i);
+        part.Store(passed * x, results[1] + i);
+        part.Store(x * open * z, results[2] + i);
+      });
 }
 
 // Squares and cubes are most of the powers in models.
@@ -261,6 +282,7 @@ constexpr LaneOp kOps[] = {
     {op::kGelu, Map<Gelu>, kDear},
     {op::kGeluGrad, Map<TanhGeluGrad>, kDear, "tanh"},
     {op::kGeluGrad, Map<GeluGrad>, kDear},
+    {op::kGate, Map<Gate>, kDear},
 };
 
 }  // namespace
@@ -272,6 +294,7 @@ LaneRoutines MakeLaneRoutines() {
           .round_to_f16 = RoundToHalf<DType::kF16>,
           .round_to_bf16 = RoundToHalf<DType::kBF16>,
           .gelu_and_derivative = GeluAndDerivative,
+          .gate_and_grad = GateAndGrad,
           .fill = Fill,
           .widen = Widen,
           .narrow = Narrow};

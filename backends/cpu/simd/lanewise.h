@@ -3,6 +3,7 @@
 #ifndef BENDAY_BACKENDS_CPU_SIMD_LANEWISE_H_
 #define BENDAY_BACKENDS_CPU_SIMD_LANEWISE_H_
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -40,6 +41,10 @@ struct LaneRoutines {
   // Either result may be `x`.
   void (*gelu_and_derivative)(const float* x, bool by_tanh, float* y,
                               float* derivative, int64_t count);
+
+  // x, z and dy give dx, dz and y. Each result may be any operand.
+  void (*gate_and_grad)(std::array<const float*, 3> operands,
+                        std::array<float*, 3> results, int64_t count);
 
   void (*fill)(float value, float* out, int64_t count);
 

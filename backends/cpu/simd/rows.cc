@@ -15,6 +15,7 @@
 // Must follow foreach_target.h.
 #include "backends/cpu/simd/math-inl.h"
 #include "backends/cpu/simd/vector-inl.h"
+#include "hwy/cache_control.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace benday::cpu::HWY_NAMESPACE {
@@ -237,9 +238,10 @@ float CrossEntropy(const float* x, int64_t label, int64_t size) {
 }
 
 void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
-                      int64_t size) {
+                      int64_t size, float* loss) {
   const float largest = ReduceRow<QuickMaxOf>(x, size);
   if (size <= kLanes) {
+    if (loss != nullptr) *loss = CrossEntropy(x, label, size);
     // Reading back a partial store would stall.
     const Partial part{size};
     const Vec powers = hn::IfThenElseZero(
@@ -249,8 +251,18 @@ void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
     return part.Store(
         (powers / hn::SumOfLanes(kTag, powers) - target) * Splat(dloss), dx);
   }
-  Exponentiate(x, largest, dx, size);
+  const float labelled = x[label] - largest;
+  // The exponentials leave memory idle, so they fetch the row that follows.
+  MapVectors(
+      size,
+      [=](int64_t i, auto part) HWY_ATTR {
+        hwy::Prefetch(x + size + i);
+        return ExpOfNegative(part.Load(x + i) - Splat(largest));
+      },
+      [=](int64_t i, auto part, Vec power)
+          HWY_ATTR { part.Store(power, dx + i); });
   const float sum = ReduceRow<SumOf>(dx, size);
+  if (loss != nullptr) *loss = std::log(sum) - labelled;
   const float at_label = (dx[label] / sum - 1) * dloss;
   Scale(dx, dloss / sum, size);
   dx[label] = at_label;
@@ -314,6 +326,7 @@ void RmsNorm(const float* x, const float* scale, float epsilon, float* y,
              int64_t size) {
   const float inverse = InverseRms(x, epsilon, size);
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    hwy::Prefetch(x + size + i);  // Or reading and writing would take turns.
     part.Store(part.Load(x + i) * Splat(inverse) * part.Load(scale + i), y + i);
   });
 }

@@ -50,10 +50,10 @@ struct RowRoutines {
                        RowBlock block);
   void (*log_softmax)(const float* x, float* y, int64_t size);
 
-  // The label is in range.
+  // The label is in range. `loss` may be null.
   float (*cross_entropy)(const float* x, int64_t label, int64_t size);
   void (*cross_entropy_grad)(const float* x, int64_t label, float dloss,
-                             float* dx, int64_t size);
+                             float* dx, int64_t size, float* loss);
 
   Moments (*layer_norm)(const float* x, const float* scale, const float* bias,
                         float epsilon, float* y, int64_t size);

@@ -122,6 +122,12 @@ Cases Rows() {
     Expand(cases, GraphOf(parameters, node), Matrices());
   }
   Expand(cases,
+         GraphOf(parameters, R"(e = exp(x) t = tanh(dy)
+      a, b, c = cpu.gate_and_grad(e, t, t)
+      dx, losses = cpu.cross_entropy_and_grad(x, l, d))",
+                 "a, b, c, dx, losses"),
+         {{1, 1}, {3, 2}, {7, 19}, {131, 1030}});
+  Expand(cases,
          GraphOf(parameters, R"(y, m, i = layer_norm(x, g, g) epsilon=0.01
       dx, dg, db = layer_norm_grad(x, g, m, i, dy))",
                  "y, m, i, dx, dg, db"),
