@@ -94,6 +94,19 @@ benday_library(
 )
 
 benday_test(
+    name = "attention_trimming_test",
+    size = "medium",
+    srcs = ["passes/attention_trimming_test.cc"],
+    deps = [
+        ":cpu",
+        ":matching",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
+    ],
+)
+
+benday_test(
     name = "branch_folding_test",
     size = "medium",
     srcs = ["passes/branch_folding_test.cc"],

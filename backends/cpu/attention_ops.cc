@@ -77,6 +77,9 @@ absl::StatusOr<Types> Infer(const Node& node) {
   }
   Types expected = IsAttentionGrad(node) ? forward : Types();
   expected.insert(expected.begin(), TensorType{DType::kI64});
+  if (node.attrs().GetBool("reads") && !IsAttentionGrad(node)) {
+    expected.push_back({DType::kI64, node.inputs().back().shape()});
+  }
   if (rest != expected) {
     return Invalid("takes a key after its mask and, as a gradient, one input ",
                    "like each output of attention");
@@ -109,7 +112,9 @@ Values Decomposed(OpBuilder b, const Node& node) {
   for (int i = 0; i < kAttentionParts; ++i) inputs[i] = b.Widen(inputs[i]);
   Attributes attrs = node.attrs();
   attrs.Erase("keeps");
+  attrs.Erase("reads");
   if (!IsAttentionGrad(node)) {
+    if (node.attrs().GetBool("reads")) inputs.pop_back();
     Values outputs = b.Emit(op::kAttention, inputs, attrs);
     if (keeps) outputs.push_back(b.Full(KeptType(node), 0));
     return outputs;
@@ -138,7 +143,8 @@ void AddAttentionOps(Registry& registry) {
          .attributes =
              "scale:float ratio:float? stream:int? "
              "offset:int? zero_masked_rows:int? "
-             "hides:int? trims:int? keeps:int? band:ints? rounds:int?",
+             "hides:int? trims:int? keeps:int? band:ints? rounds:int? "
+             "reads:int?",
          .infer = Infer,
          .decompose = Decomposed});
   }

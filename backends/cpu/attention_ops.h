@@ -1,12 +1,14 @@
 // The cpu backend's own forms of attention and its gradient:
 //
-//   attention(qkv..., mask, key) -> y [, kept]
+//   attention(qkv..., mask, key [, tokens]) -> y [, kept]
 //   attention_grad(qkv..., mask, key, dy [, kept]) -> dqkv...
 //
 // They have attention's attributes. `qkv` is three f32 tensors, or the one of
 // [B,S,3,H,D] in which a projection leaves them side by side. With keeps=1,
 // `kept` carries the probabilities to the gradient; nothing else may read it.
 // With rounds=1, `qkv` may be bf16 if its widths are even. Results are f32.
+// With reads=1, only the rows of y that a gather of its B * S tokens would read
+// are set. A gradient that trims must then have zeros for the others.
 
 #ifndef BENDAY_BACKENDS_CPU_ATTENTION_OPS_H_
 #define BENDAY_BACKENDS_CPU_ATTENTION_OPS_H_

@@ -16,6 +16,7 @@ void AddAll(Registry& registry) {
   AddAttentionKeeping(registry);
   AddAttentionNarrowing(registry);
   AddAttentionPacking(registry);
+  AddAttentionTrimming(registry);
   AddBatchStatistics(registry);
   AddBlankStacks(registry);
   AddBranchFolding(registry);

@@ -25,6 +25,10 @@ namespace {
 constexpr int64_t kSizes = 32;
 constexpr int64_t kFinestGrain = 8;
 
+// So many multiplications repay twice the programs. Only one set gets those,
+// since each combination of sizes is compiled.
+constexpr double kWorkForMoreSizes = 0x1p33;
+
 // With fewer multiplications, more programs cost more than they save.
 constexpr double kLeastWork = 1 << 23;
 
@@ -123,8 +127,12 @@ absl::StatusOr<Region> MakeCounter(const Registry& registry, const Graph& probe,
   const Values flags = builder.Inline(probe, counter->parameters());
   for (size_t i = 0; i < sets.size(); ++i) {
     const Value rows = b.IntScalar(sets[i].rows);
+    const bool is_fine =
+        &sets[i] == &*std::ranges::max_element(sets, {}, WorkOf) &&
+        WorkOf(sets[i]) >= kWorkForMoreSizes;
+    const int64_t sizes = is_fine ? 2 * kSizes : kSizes;
     const Value grain =
-        b.IntScalar(RoundUp(CeilDiv(sets[i].rows, kSizes), kFinestGrain));
+        b.IntScalar(RoundUp(CeilDiv(sets[i].rows, sizes), kFinestGrain));
     const Value live = b.Max(b.Total(b.Cast(flags.Get(i), DType::kI64)), 1);
     const Value slots = b.Mul(b.Add(b.Div(b.Sub(live, 1), grain), 1), grain);
     const Value pays = b.LessEqual(slots, b.IntScalar(MostSlots(sets[i])));

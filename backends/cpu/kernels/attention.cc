@@ -76,11 +76,13 @@ class Attention {
         reuses_(block_rows_ > kFewQueries && blocks_ * g_.k.group > 1),
         score_panels_(AddPanels(g_.k, !(g_.is_gradient && g_.keeps))),
         weighed_panels_(AddPanels(g_.is_gradient ? g_.k : g_.v, true)),
-        d_score_panels_(AddPanels(g_.v, g_.is_gradient)) {}
+        d_score_panels_(AddPanels(g_.v, g_.is_gradient)),
+        lengths_(layout_.Add<int64_t>(g_.tokens_read > 0 ? g_.batches : 0)) {}
 
   int64_t scratch_bytes() const { return layout_.bytes(); }
 
   void Run(const KernelArgs& args) const {
+    if (g_.tokens_read > 0) FindLengths(args);
     // The blocks of a head add to the same dk and dv, so one thread has them.
     const int64_t blocks_per_task = g_.is_gradient ? blocks_ : 1;
     const int64_t last = g_.batches * g_.heads * blocks_ - 1;
@@ -193,14 +195,34 @@ class Attention {
            g_.keys;
   }
 
-  // Drops the keys that no query sees, and the last queries if they have no
-  // gradient. What the block then leaves unwritten is zero.
+  // Of each sequence, up to the last query that is read. The gradient always
+  // takes the first.
+  void FindLengths(const KernelArgs& args) const {
+    int64_t* lengths = lengths_.In(args.scratch);
+    std::fill_n(lengths, g_.batches, 1);
+    const int64_t all = g_.batches * g_.queries;
+    for (int64_t token :
+         absl::MakeSpan(args.in<int64_t>(g_.key + 1), g_.tokens_read)) {
+      if (token < 0) token += all;
+      if (token < 0 || token >= all) continue;
+      int64_t& length = lengths[token / g_.queries];
+      length = std::max(length, token % g_.queries + 1);
+    }
+  }
+
+  // Drops the keys that no query sees, and the last queries if they are not
+  // read or have no gradient. The gradients that the block leaves out are zero.
   void Trim(Block& block) const {
     mask_.Narrow(MaskOf(block), block);
     if (reuses_) {  // Packed keys start at a panel.
       const int64_t extra = block.start % gemm_.panel_columns();
       block.start -= extra;
       block.keys += extra;
+    }
+    if (g_.tokens_read > 0) {
+      const int64_t length =
+          lengths_.In(block.worker.args.scratch)[block.batch];
+      block.rows = std::clamp<int64_t>(length - block.first, 0, block.rows);
     }
     if (!g_.is_gradient) return;
     const auto clear = [&](const HeadPlace& place, int64_t begin, int64_t end) {
@@ -421,6 +443,7 @@ class Attention {
   Floats score_panels_;
   Floats weighed_panels_;
   Floats d_score_panels_;
+  host::ScratchArray<int64_t> lengths_;
 };
 
 }  // namespace

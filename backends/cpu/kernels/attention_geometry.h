@@ -33,6 +33,9 @@ struct AttentionGeometry {
         keys(node.input(packed ? 0 : 1).dim(1)),
         mask(MaskInput(node)),
         key(mask + 1),
+        tokens_read(node.attrs().GetBool("reads") && !is_gradient
+                        ? node.input(key + 1).size()
+                        : 0),
         q(PartOf(node, 0)),
         k(PartOf(node, 1)),
         v(PartOf(node, 2)),
@@ -67,6 +70,7 @@ struct AttentionGeometry {
   int64_t keys;
   int mask;  // Inputs.
   int key;
+  int64_t tokens_read;  // In the input after the key, or 0 if all are read.
 
   HeadPlace q;  // Also of its gradient, among the outputs.
   HeadPlace k;

@@ -49,6 +49,7 @@ void AddBranchFolding(Registry& registry);
 void AddAttentionKeeping(Registry& registry);
 void AddAttentionNarrowing(Registry& registry);
 void AddAttentionPacking(Registry& registry);
+void AddAttentionTrimming(Registry& registry);
 
 // Each adds an op of ops.h, and the passes that make it.
 void AddBatchStatistics(Registry& registry);
