@@ -89,8 +89,14 @@ int64_t Gemm::PassDepth(const Product& product) const {
   constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
   const int64_t size = std::max<int64_t>(product.m * product.n, 1);
   const int64_t per_step = routines_.has_pairs ? 2 : 1;
-  if (!product.a.transposed || size > kLargestCachedResult)
-    return per_step * kMaxDepth;
+  if (size > kLargestCachedResult) return per_step * kMaxDepth;
+  if (!product.a.transposed) {
+    if (product.k <= per_step * kMaxDepth) return per_step * kMaxDepth;
+    // Each block reads all of a, so narrower ones cost more than passes do.
+    constexpr int64_t kNarrowest = 64;
+    return per_step *
+           std::clamp(BlockSize() / kNarrowest, kMaxDepth / 2, kMaxDepth);
+  }
   return per_step *
          std::clamp(RoundUp(kTermsWorthAPass * threads_ / size, kLineFloats),
                     shallowest, kMaxDepth);
