@@ -152,12 +152,16 @@ void SumsAndProducts(const float* x, const float* z, RowBlock block,
   }
 }
 
-// Writes y = exp(x - shift).
+// Writes y = exp(x - shift). That leaves memory idle, so it can fetch the row
+// that follows.
+template <bool kFetches = false>
 void Exponentiate(const float* x, float shift, float* y, int64_t size) {
   MapVectors(
       size,
-      [=](int64_t i, auto part)
-          HWY_ATTR { return ExpOfNegative(part.Load(x + i) - Splat(shift)); },
+      [=](int64_t i, auto part) HWY_ATTR {
+        if constexpr (kFetches) hwy::Prefetch(x + size + i);
+        return ExpOfNegative(part.Load(x + i) - Splat(shift));
+      },
       [=](int64_t i, auto part, Vec power)
           HWY_ATTR { part.Store(power, y + i); });
 }
@@ -252,15 +256,7 @@ void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
         (powers / hn::SumOfLanes(kTag, powers) - target) * Splat(dloss), dx);
   }
   const float labelled = x[label] - largest;
-  // The exponentials leave memory idle, so they fetch the row that follows.
-  MapVectors(
-      size,
-      [=](int64_t i, auto part) HWY_ATTR {
-        hwy::Prefetch(x + size + i);
-        return ExpOfNegative(part.Load(x + i) - Splat(largest));
-      },
-      [=](int64_t i, auto part, Vec power)
-          HWY_ATTR { part.Store(power, dx + i); });
+  Exponentiate</*kFetches=*/true>(x, largest, dx, size);
   const float sum = ReduceRow<SumOf>(dx, size);
   if (loss != nullptr) *loss = std::log(sum) - labelled;
   const float at_label = (dx[label] / sum - 1) * dloss;
