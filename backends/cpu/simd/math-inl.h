@@ -43,9 +43,9 @@ HWY_INLINE Vec AtMost(Vec x, float limit) {
   return hn::IfThenElse(x > Splat(limit), Splat(limit), x);
 }
 
-// exp(x) = fraction * 2^exponent, for |x| < 128.
+// exp(x) = (1 + excess) * 2^exponent, for |x| < 128.
 struct ExpParts {
-  Vec fraction;
+  Vec excess;
   IntVec exponent;
 };
 
@@ -59,9 +59,12 @@ HWY_INLINE ExpParts SplitExp(Vec x) {
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   const Vec r =
       hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x));
-  // |r| <= ln(2) / 2
-  return {Polynomial(r, 0.00138145173F, 0.00836874172F, 0.0416683927F,
-                     0.166665211F, 0.49999994F, 1.0F, 1.0F),
+  // |r| <= ln(2) / 2. The terms go in pairs, which shortens the chain.
+  const Vec square = r * r;
+  const Vec high = hn::MulAdd(square, Splat(0.00138145173F),
+                              Polynomial(r, 0.00836874172F, 0.0416683927F));
+  const Vec low = Polynomial(r, 0.166665211F, 0.49999994F);
+  return {hn::MulAdd(hn::MulAdd(high, square, low), square, r),
           hn::BitCast(IntTag(), shifted) - hn::BitCast(IntTag(), shift)};
 }
 
@@ -77,16 +80,17 @@ HWY_INLINE Vec Exp(Vec x) {
   const ExpParts parts =
       SplitExp(hn::IfThenZeroElse(underflows, AtMost(x, 89)));
   const IntVec half = hn::ShiftRight<1>(parts.exponent);
-  return hn::IfThenZeroElse(underflows, parts.fraction * PowerOfTwo(half) *
-                                            PowerOfTwo(parts.exponent - half));
+  const Vec power = hn::IfThenZeroElse(underflows, PowerOfTwo(half));
+  return hn::MulAdd(parts.excess, power, power) *
+         PowerOfTwo(parts.exponent - half);
 }
 
 // For x <= 0. Gives zero in place of results below 2e-38.
 HWY_INLINE Vec ExpOfNegative(Vec x) {
   const auto underflows = x < Splat(-87);
   const ExpParts parts = SplitExp(hn::IfThenZeroElse(underflows, x));
-  return hn::IfThenZeroElse(underflows,
-                            parts.fraction * PowerOfTwo(parts.exponent));
+  const Vec power = hn::IfThenZeroElse(underflows, PowerOfTwo(parts.exponent));
+  return hn::MulAdd(parts.excess, power, power);
 }
 
 HWY_INLINE Vec Log(Vec x) {
@@ -99,7 +103,7 @@ HWY_INLINE Vec Log(Vec x) {
 }
 
 HWY_INLINE Vec Sigmoid(Vec x) {
-  const Vec small = ExpOfNegative(hn::Neg(hn::Abs(x)));
+  const Vec small = ExpOfNegative(hn::Or(x, hn::SignBit(kTag)));
   return hn::IfThenElse(x < Zero(), small, Splat(1)) / (Splat(1) + small);
 }
 
