@@ -50,6 +50,16 @@ bool PacksA(const Product& product, Factors factors) {
              : a.transposed && !IsCompact(a, product.k);
 }
 
+// As many strips as have a modest share of what a block prefetches.
+int64_t RunStrips(const Blocking& blocking, int64_t steps,
+                  const ProductHooks& hooks) {
+  constexpr int64_t kBurstFloats = 32 << 10;
+  const int64_t floats = blocking.width * steps;
+  if (!hooks.later.empty()) return kGroupStrips;
+  if (floats <= kBurstFloats) return blocking.strips;
+  return std::max(kGroupStrips, blocking.strips * kBurstFloats / floats);
+}
+
 }  // namespace
 
 int64_t BlockSize() {
@@ -123,6 +133,7 @@ BlockMultiplier::BlockMultiplier(const GemmRoutines& routines,
       prefetches_((product.m + product.n) * product.k + product.m * product.n >
                   2 * BlockSize()),
       strip_stride_(StripStride(steps_, product.a.transposed)),
+      run_strips_(RunStrips(blocking, steps_, hooks)),
       b_panels_(scratch),
       epilogue_rows_(b_panels_ + blocking.width * steps_),
       a_strips_(epilogue_rows_ +
@@ -140,12 +151,21 @@ void BlockMultiplier::Compute(int64_t begin, int64_t end) {
     const int64_t last = std::min(end - first, CeilDiv(part_.m, kStripRows));
     const int64_t whole = part_.m / kStripRows;
     for (int64_t strip = begin - first; strip < last;) {
-      const int64_t stop = std::min(
-          {last, RoundUp(strip + 1, kGroupStrips), std::max(whole, strip + 1)});
+      const int64_t stop =
+          std::min({last, EndOfRun(strip), std::max(whole, strip + 1)});
       ComputeStrips(std::exchange(strip, stop), stop);
     }
     begin = first + blocking_.strips;
   }
+}
+
+// Planning a run leaves the multipliers idle, so runs are long unless scratch
+// or their burst of prefetches limits them.
+int64_t BlockMultiplier::EndOfRun(int64_t strip) const {
+  if (packs_a_ || block_is_pending_ || hooks_.epilogue != nullptr) {
+    return RoundUp(strip + 1, kGroupStrips);
+  }
+  return strip + run_strips_;
 }
 
 Product BlockMultiplier::PartOf(int64_t band, int64_t block) const {

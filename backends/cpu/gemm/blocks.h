@@ -109,7 +109,8 @@ class BlockMultiplier {
   float* PackedStrip(int64_t strip) const;
   void PackGroup(int64_t group);
 
-  // These take strips of one group.
+  // These take a run of strips, which is within one group if a is packed.
+  int64_t EndOfRun(int64_t strip) const;
   void ComputeStrips(int64_t begin, int64_t end);
   void PrefetchA(int64_t begin, int64_t end, Prefetches& prefetches) const;
   Prefetches PlanPrefetches(int64_t begin, int64_t end) const;
@@ -125,6 +126,7 @@ class BlockMultiplier {
   bool packs_b_;
   bool prefetches_;
   int64_t strip_stride_;
+  int64_t run_strips_;
   float* b_panels_;
   float* epilogue_rows_;
   float* a_strips_;

@@ -75,6 +75,13 @@ HWY_INLINE std::array<Vec, 4> LoadColumns(const float* from, int64_t stride) {
           hn::InterleaveUpper(kTag, even_high, odd_high)};
 }
 
+HWY_INLINE void TransposeQuads(const float* from, int64_t from_stride,
+                               float* to, int64_t to_stride) {
+  const auto four = LoadColumns(from, from_stride);
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) Whole::Store(four[i], to + i * to_stride);
+}
+
 inline HWY_NOINLINE void TransposeEdge(const float* from, int64_t from_stride,
                                        int64_t rows, int64_t columns, float* to,
                                        int64_t to_stride) {
@@ -117,7 +124,23 @@ inline HWY_NOINLINE void TransposeDensely(const float* from,
 
 inline void Transpose(const float* from, int64_t from_stride, int64_t rows,
                       int64_t columns, float* to, int64_t to_stride) {
-  for (int64_t i = 0; i < rows; i += kLanes) {
+  int64_t first = 0;
+  // Narrow vectors take several turns, so that each line is written at once.
+  for (; kLanes < kLineFloats && columns % kLineFloats == 0 &&
+         first + kLineFloats <= rows;
+       first += kLineFloats) {
+    for (int64_t j = 0; j < columns; j += kLineFloats) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kLineFloats; i += kLanes) {
+#pragma GCC unroll 4
+        for (int64_t quad = j; quad < j + kLineFloats; quad += 4) {
+          TransposeQuads(from + (first + i) * from_stride + quad, from_stride,
+                         to + quad * to_stride + first + i, to_stride);
+        }
+      }
+    }
+  }
+  for (int64_t i = first; i < rows; i += kLanes) {
     for (int64_t j = 0; j < columns; j += kLanes) {
       const float* source = from + i * from_stride + j;
       float* target = to + j * to_stride + i;
@@ -133,11 +156,8 @@ inline void Transpose(const float* from, int64_t from_stride, int64_t rows,
       }
 #pragma GCC unroll 4
       for (int64_t quad = 0; quad < kLanes; quad += 4) {
-        const auto four = LoadColumns(source + quad, from_stride);
-#pragma GCC unroll 4
-        for (int k = 0; k < 4; ++k) {
-          Whole::Store(four[k], target + (quad + k) * to_stride);
-        }
+        TransposeQuads(source + quad, from_stride, target + quad * to_stride,
+                       to_stride);
       }
     }
   }
