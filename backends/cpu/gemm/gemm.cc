@@ -168,13 +168,9 @@ void Gemm::AddStoredRows(const Product& product) const {
   constexpr int64_t kRowsAtOnce = 16;
   for (int64_t first = 0; first < product.k; first += kRowsAtOnce) {
     for (int64_t row = 0; row < product.m; row += kStripRows) {
-      Product strip = product.From(row, 0);
+      Product strip = product.From(row, 0).WithTerms(first, kRowsAtOnce);
       strip.m = std::min(strip.m, kStripRows);
-      strip.k = std::min(kRowsAtOnce, product.k - first);
-      strip.a = strip.a.From(0, first);
-      strip.b = strip.b.From(first, 0);
-      strip.bias = nullptr;
-      strip.addend = {strip.c, strip.c_stride};
+      strip.AddToC();
       routines_.multiply(strip, {0, panel_columns()}, Prefetches());
     }
   }
@@ -188,19 +184,14 @@ void Gemm::RunPasses(const Product& product, float* scratch,
   }
   const int64_t depth =
       RoundUp(CeilDiv(product.k, CeilDiv(product.k, most)), kLineFloats);
-  Product pass = product;
   for (int64_t first = 0; first < product.k; first += depth) {
-    pass.k = std::min(depth, product.k - first);
-    pass.a = product.a.From(0, first);
-    pass.b = product.b.From(first, 0);
+    Product pass = product.WithTerms(first, depth);
+    if (first > 0) pass.AddToC();
     ProductHooks own = first + depth < product.k ? ProductHooks() : hooks;
     own.stored = hooks.stored;
     own.panels = hooks.panels;
     own.first_term = first;
     RunPass(pass, scratch, own);
-    pass.bias = nullptr;
-    pass.branch = {};
-    pass.addend = {pass.c, pass.c_stride};
   }
 }
 

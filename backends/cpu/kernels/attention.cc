@@ -17,6 +17,7 @@
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/rows.h"
+#include "backends/cpu/simd/scores.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/random.h"
 #include "backends/host/scratch.h"
@@ -34,11 +35,16 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 constexpr int64_t kFewQueries = 16;
 
 // As many queries as keep their scores in the L2 cache, but enough to repay
-// reading the keys. The fewer they are, the closer they follow a band.
-int64_t BlockRows(int64_t queries, int64_t keys, bool has_band) {
+// reading the keys. Each follows the end of a band, so more of them cost
+// nothing there, but all start at the first one's first key.
+int64_t BlockRows(int64_t queries, int64_t keys, const AttentionMask& mask) {
   constexpr int64_t kScores = 32 << 10;
   constexpr int64_t kFewest = 48;
-  const int64_t most = has_band ? kFewest : std::max(kScores / keys, kFewest);
+  constexpr int64_t kKeysPerRow = 8;
+  int64_t most = std::max(kScores / keys, kFewest);
+  if (mask.has_band()) {
+    most = std::clamp(mask.BandWidth() / kKeysPerRow, kFewest, 2 * kFewest);
+  }
   const int64_t rows = CeilDiv(queries, CeilDiv(queries, most));
   return std::min(RoundUp(rows, kStripRows), queries);
 }
@@ -55,7 +61,7 @@ class Attention {
   Attention(const Node& node, int threads)
       : g_(node),
         mask_(node, g_.keys),
-        block_rows_(BlockRows(g_.queries, g_.keys, mask_.has_band())),
+        block_rows_(BlockRows(g_.queries, g_.keys, mask_)),
         blocks_(CeilDiv(g_.queries, block_rows_)),
         stride_(ScoreStride(g_.keys)),
         scale_(static_cast<float>(node.attrs().GetFloat("scale"))),
@@ -218,6 +224,7 @@ class Attention {
       const int64_t extra = block.start % gemm_.panel_columns();
       block.start -= extra;
       block.keys += extra;
+      block.reach += extra;
     }
     if (g_.tokens_read > 0) {
       const int64_t length =
@@ -283,20 +290,27 @@ class Attention {
     return block.worker.Own(probabilities_);
   }
 
+  ScoreRows RowsOf(const Block& block) const {
+    return {block.rows, block.keys, stride_, block.reach};
+  }
+
   void ComputeScores(const Block& block, Areas later) const {
     float* scores = Scores(block);
-    MultiplyByKeyRows(
-        block,
-        {.m = block.rows,
-         .k = g_.q.width,
-         .n = block.keys,
-         .a = In(block, g_.q),
-         .b = In(block, g_.k).Transposed(),
-         .c = scores,
-         .c_stride = stride_,
-         .scale = scale_,
-         .addend = mask_.Terms(MaskOf(block), block, scores, stride_)},
-        block.worker.for_scores, later);
+    const Matrix terms = mask_.Terms(MaskOf(block), block, scores, stride_);
+    const bool is_row = terms.stride == 0;
+    MultiplyByKeyRows(block,
+                      {.m = block.rows,
+                       .k = g_.q.width,
+                       .n = block.keys,
+                       .a = In(block, g_.q),
+                       .b = In(block, g_.k).Transposed(),
+                       .c = scores,
+                       .c_stride = stride_,
+                       .scale = scale_,
+                       .bias = is_row ? terms.data : nullptr,
+                       .addend = is_row ? Matrix() : terms,
+                       .staircase = {.end_column = block.reach}},
+                      block.worker.for_scores, later);
   }
 
   // A softmax and its gradient spread anything that is not finite over its
@@ -324,13 +338,12 @@ class Attention {
     float* scores = Scores(block);
     float* p =
         g_.keeps ? block.worker.args.out<float>(1) + KeptOffset(block) : scores;
-    const RowBlock all = {block.rows, block.keys, stride_};
     ComputeScores(block, later);
-    rows_.softmax(scores, p, all, zero_masked_rows_);
+    scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
     if (hides_ && IsSpoilt(block, p)) {
       ComputeScores(block, {});
       FillHidden(block, kHidden, scores);
-      rows_.softmax(scores, p, all, zero_masked_rows_);
+      scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
     }
     for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
       float* first = p + row * stride_;
@@ -364,7 +377,8 @@ class Attention {
                        .b = In(block, input),
                        .c = Out(block, output),
                        .c_stride = output.stride,
-                       .scale = scale},
+                       .scale = scale,
+                       .staircase = {.end_term = block.reach}},
                       block.worker.to_weigh, later);
   }
 
@@ -382,7 +396,8 @@ class Attention {
               .c = sum,
               .c_stride = output.stride,
               .scale = scale,
-              .addend = {block.first > 0 ? sum : nullptr, output.stride}},
+              .addend = {block.first > 0 ? sum : nullptr, output.stride},
+              .staircase = {.first_term = 1 - block.reach}},
              later);
   }
 
@@ -403,12 +418,12 @@ class Attention {
                        .a = In(block, g_.y),
                        .b = In(block, g_.v).Transposed(),
                        .c = d_scores,
-                       .c_stride = stride_},
+                       .c_stride = stride_,
+                       .staircase = {.end_column = block.reach}},
                       block.worker.for_d_scores,
                       {Kept(block), ColdOut(block, g_.dv)});
     Drop(block, d_scores, d_scores);
-    rows_.softmax_grad(p, d_scores, d_scores,
-                       {block.rows, block.keys, stride_});
+    scores_.softmax_grad(p, d_scores, RowsOf(block));
     if (hides_ && IsSpoilt(block, d_scores)) FillHidden(block, 0, d_scores);
     AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.dv,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
@@ -421,6 +436,7 @@ class Attention {
   }
 
   RowRoutines rows_ = GetRowRoutines();
+  ScoreRoutines scores_ = GetScoreRoutines();
   AttentionGeometry g_;
   AttentionMask mask_;
   int64_t block_rows_;

@@ -54,13 +54,14 @@ void AttentionMask::NarrowToBand(const float* mask, ScoreBlock& block) const {
   const int64_t start = std::max<int64_t>(block.first + band_[0], 0);
   const int64_t end = std::min(block.first + block.rows + band_[1], block.keys);
   if (end <= start) return;
+  const int64_t first_end = std::max(block.first + band_[1] + 1, start);
   const float* before = Row(mask, block, kBefore);
   const float* within = Row(mask, block, kWithin);
   const float* after = Row(mask, block, kAfter);
   float outside = kHidden;
   for (int64_t key = 0; key < start; ++key)
     outside = std::max(outside, before[key]);
-  for (int64_t key = end; key < block.keys; ++key)
+  for (int64_t key = first_end; key < block.keys; ++key)
     outside = std::max(outside, after[key]);
   int64_t seen = -1;
   int64_t key = start;
@@ -73,6 +74,7 @@ void AttentionMask::NarrowToBand(const float* mask, ScoreBlock& block) const {
   }
   block.start = start;
   block.keys = end - start;
+  if (first_end > start) block.reach = first_end - start;
 }
 
 // Comparing with the first key spares a search for the highest.
@@ -106,8 +108,13 @@ Matrix AttentionMask::Terms(const float* mask, const ScoreBlock& block,
     const float* before = Row(mask, block, kBefore) + block.start;
     const float* within = Row(mask, block, kWithin) + block.start;
     const float* after = Row(mask, block, kAfter) + block.start;
+    const int64_t own_key = block.first - block.start;  // Of the first row.
+    if (own_key + block.rows - 1 + band_[0] <= 0 &&
+        std::min(block.reach, block.keys) <= own_key + band_[1] + 1) {
+      return {within, 0};
+    }
     for (int64_t row = 0; row < block.rows; ++row) {
-      const int64_t own = block.first + row - block.start;
+      const int64_t own = own_key + row;
       const int64_t low = std::clamp<int64_t>(own + band_[0], 0, block.keys);
       const int64_t high =
           std::clamp<int64_t>(own + band_[1] + 1, 0, block.keys);

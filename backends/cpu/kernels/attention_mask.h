@@ -19,6 +19,9 @@ struct ScoreBlock {
   int64_t rows;
   int64_t start;  // Key.
   int64_t keys;
+
+  // Row i sees none but the first i + reach of those keys.
+  int64_t reach = Staircase::kFar;
 };
 
 class AttentionMask {
@@ -26,11 +29,14 @@ class AttentionMask {
   AttentionMask(const Node& node, int64_t keys);
 
   bool has_band() const { return !band_.empty(); }
+  int64_t BandWidth() const { return band_[1] - band_[0] + 1; }
 
-  // Leaves out the keys at either end that no query of the block sees.
+  // Leaves out the keys at either end that no query of the block sees, and sets
+  // its reach.
   void Narrow(const float* mask, ScoreBlock& block) const;
 
-  // What to add to the scores, which may have to be spread out in `scores`.
+  // What to add to the scores within reach, which may have to be spread out in
+  // `scores`.
   Matrix Terms(const float* mask, const ScoreBlock& block, float* scores,
                int64_t stride) const;
 

@@ -90,14 +90,13 @@ Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
 
 Kernel PrepareSoftmax(const Node& node, const KernelContext& context) {
   return ForEachRow(node, context, [](const Row& row) {
-    row.routines.softmax(row.In(0), row.Out(), {1, row.size},
-                         /*zero_if_masked=*/false);
+    row.routines.softmax(row.In(0), row.Out(), row.size);
   });
 }
 
 Kernel PrepareSoftmaxGrad(const Node& node, const KernelContext& context) {
   return ForEachRow(node, context, [](const Row& row) {
-    row.routines.softmax_grad(row.In(0), row.In(1), row.Out(), {1, row.size});
+    row.routines.softmax_grad(row.In(0), row.In(1), row.Out(), row.size);
   });
 }
 

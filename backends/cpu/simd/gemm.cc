@@ -107,9 +107,10 @@ HWY_INLINE void ClaimTile(const Product& product, Destination to,
 // One vector a row gives too few sums to hide the latency of adding to them, as
 // in the products of a low-rank branch. So each half of the terms has its own.
 template <bool kPairs, int kRows>
-HWY_INLINE Sums<kRows, 1> SumNarrowTile(const Product& product, const float* a,
-                                        const float* b,
+HWY_INLINE Sums<kRows, 1> SumNarrowTile(const Product& product, TileTerms terms,
                                         Prefetcher& prefetcher) {
+  const float* a = terms.a;
+  const float* b = terms.b;
   const int64_t row_step = product.a.transposed ? 1 : product.a.stride;
   const int64_t a_step = product.a.transposed ? product.a.stride : 1;
   const int64_t b_step = product.b.stride;
@@ -126,7 +127,7 @@ HWY_INLINE Sums<kRows, 1> SumNarrowTile(const Product& product, const float* a,
         a += a_step;
         b += b_step;
       };
-  int64_t left = product.k;
+  int64_t left = terms.steps;
   for (; left >= kTermsPerTurn; left -= kTermsPerTurn) {
     prefetcher.TakeTurn();
 #pragma GCC unroll 2
@@ -144,24 +145,38 @@ HWY_INLINE Sums<kRows, 1> SumNarrowTile(const Product& product, const float* a,
 
 // The columns after the last whole tile, which take kVectors or fewer.
 template <bool kPairs, int kRows, int kVectors>
-HWY_NOINLINE void MultiplyEdge(const Product& product, const float* a,
-                               const float* b, Destination to, int64_t column,
+HWY_NOINLINE void MultiplyEdge(const Product& product, TileTerms terms,
+                               Destination to, int64_t column, int64_t end,
                                Prefetcher prefetcher) {
-  const int64_t in_last = product.n - column - (kVectors - 1) * kLanes;
+  const int64_t in_last = end - column - (kVectors - 1) * kLanes;
   if constexpr (kVectors > 1) {
     if (in_last <= 0) {
-      return MultiplyEdge<kPairs, kRows, kVectors - 1>(product, a, b, to,
-                                                       column, prefetcher);
+      return MultiplyEdge<kPairs, kRows, kVectors - 1>(product, terms, to,
+                                                       column, end, prefetcher);
     }
     StoreTile<kPairs, kRows, kVectors>(
-        SumTile<kPairs, kRows, kVectors, Layout::kAny>(product, a, b, 0,
+        SumTile<kPairs, kRows, kVectors, Layout::kAny>(product, terms, 0,
                                                        prefetcher),
         product, to, column, Partial{in_last});
   } else {
     StoreTile<kPairs, kRows, 1>(
-        SumNarrowTile<kPairs, kRows>(product, a, b, prefetcher), product, to,
+        SumNarrowTile<kPairs, kRows>(product, terms, prefetcher), product, to,
         column, Partial{in_last});
   }
+}
+
+// Of the first tile of the strip at `row`, as far as the staircase needs them.
+template <bool kPairs, int kRows>
+HWY_INLINE TileTerms StripTerms(const Product& product, const float* a,
+                                int64_t row) {
+  constexpr int kShift = kPairs ? 1 : 0;  // From terms to steps.
+  const Staircase& stairs = product.staircase;
+  const int64_t first =
+      std::clamp<int64_t>((row + stairs.first_term) >> kShift, 0, product.k);
+  const int64_t end = std::clamp(
+      (row + kRows - 1 + stairs.end_term + kShift) >> kShift, first, product.k);
+  return {a + first * (product.a.transposed ? product.a.stride : 1),
+          product.b.data + first * product.b.stride, end - first};
 }
 
 template <bool kPairs, int kRows, Layout kLayout>
@@ -172,29 +187,31 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
   for (int64_t row = 0; row < product.m; row += kRows, a += spacing.strips) {
     prefetcher.Start(prefetches.strips, product, row);
     const Destination to(product, row);
-    const float* b = product.b.data;
+    TileTerms terms = StripTerms<kPairs, kRows>(product, a, row);
+    const int64_t wanted = row + kRows - 1 + product.staircase.end_column;
+    const int64_t end = std::min(product.n, (wanted + kLanes - 1) & -kLanes);
     int64_t column = 0;
     if constexpr (kRows * kTileVectors <= 4) {
       // One panel would give too few sums to hide the latency of adding to
       // them.
-      for (; column + 2 * kTileColumns <= product.n;
-           column += 2 * kTileColumns, b += 2 * spacing.panels) {
+      for (; column + 2 * kTileColumns <= end;
+           column += 2 * kTileColumns, terms.b += 2 * spacing.panels) {
         StoreTile<kPairs, kRows, 2 * kTileVectors>(
             SumTile<kPairs, kRows, 2 * kTileVectors, kLayout>(
-                product, a, b, spacing.panels, prefetcher),
+                product, terms, spacing.panels, prefetcher),
             product, to, column, Whole());
       }
     }
-    for (; column + kTileColumns <= product.n;
-         column += kTileColumns, b += spacing.panels) {
+    for (; column + kTileColumns <= end;
+         column += kTileColumns, terms.b += spacing.panels) {
       if (prefetches.claims) ClaimTile<kRows>(product, to, column);
       StoreTile<kPairs, kRows, kTileVectors>(
           SumTile<kPairs, kRows, kTileVectors, kLayout>(
-              product, a, b, spacing.panels, prefetcher),
+              product, terms, spacing.panels, prefetcher),
           product, to, column, Whole());
     }
-    if (column < product.n) {
-      MultiplyEdge<kPairs, kRows, kTileVectors>(product, a, b, to, column,
+    if (column < end) {
+      MultiplyEdge<kPairs, kRows, kTileVectors>(product, terms, to, column, end,
                                                 prefetcher);
     }
   }
@@ -207,9 +224,10 @@ void MultiplyScattered(const ScatteredStrip& strip,
   for (int64_t column = 0; column < strip.n; column += kTileColumns) {
     auto sums =
         SumTile</*kPairs=*/false, kStripRows, kTileVectors, Layout::kScattered>(
-            {.k = strip.k}, nullptr,
-            strip.panels + column / kTileColumns * strip.panel_step, 0,
-            prefetcher, rows);
+            {},
+            {nullptr, strip.panels + column / kTileColumns * strip.panel_step,
+             strip.k},
+            0, prefetcher, rows);
 #pragma GCC unroll 6
     for (int i = 0; i < kStripRows; ++i) {
       float* c = strip.c[i] + column;

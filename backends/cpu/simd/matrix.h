@@ -76,6 +76,22 @@ struct Branch {
   int64_t steps = 0;
 };
 
+// What a product may leave out, as under a causal mask. Row i of c is wanted
+// only before column i + end_column, and row i of a is zero but for the terms
+// from i + first_term to before i + end_term.
+struct Staircase {
+  static constexpr int64_t kFar = int64_t{1} << 60;
+
+  Staircase From(int64_t row, int64_t term, int64_t column) const {
+    return {end_column + row - column, first_term + row - term,
+            end_term + row - term};
+  }
+
+  int64_t end_column = kFar;
+  int64_t first_term = -kFar;
+  int64_t end_term = kFar;
+};
+
 // c[m,n] = (scale * (a[m,k] b[k,n] + branch) + bias + addend) * factor
 struct Product {
   // The product that gives c from a row and column on.
@@ -91,7 +107,25 @@ struct Product {
             .bias = bias != nullptr ? bias + column : nullptr,
             .addend = addend.From(row, column),
             .factor = factor.From(row, column),
-            .branch = branch.From(row, column)};
+            .branch = branch.From(row, column),
+            .staircase = staircase.From(row, 0, column)};
+  }
+
+  // With at most `count` of the terms, from `first` on.
+  Product WithTerms(int64_t first, int64_t count) const {
+    Product part = *this;
+    part.k = std::min(count, k - first);
+    part.a = a.From(0, first);
+    part.b = b.From(first, 0);
+    part.staircase = staircase.From(0, first, 0);
+    return part;
+  }
+
+  // Makes it add to what an earlier part of its terms left in c.
+  void AddToC() {
+    bias = nullptr;
+    addend = {c, c_stride};
+    branch = {};
   }
 
   int64_t m = 0;
@@ -106,6 +140,7 @@ struct Product {
   Matrix addend;                // Not transposed. May be c, or absent.
   Matrix factor;                // Likewise.
   Branch branch;
+  Staircase staircase;
 };
 
 // Memory that is needed next, in pieces. A product fetches them at an even pace

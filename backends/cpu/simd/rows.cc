@@ -178,54 +178,16 @@ void Scale(float* y, float factor, int64_t size) {
   });
 }
 
-// Calls `apply(offset, summarise(offset))` for each row. Short rows go several
-// at a time, so that none waits for the long latency of its own summary.
-template <typename Summarise, typename Apply>
-HWY_INLINE void ForEachSummary(RowBlock block, const Summarise& summarise,
-                               const Apply& apply) {
-  std::array<float, 8> summaries;
-  const int64_t at_once = block.size <= 512 ? std::ssize(summaries) : 1;
-  for (int64_t first = 0; first < block.rows; first += at_once) {
-    const int64_t rows = std::min(at_once, block.rows - first);
-    for (int64_t i = 0; i < rows; ++i) {
-      summaries[i] = summarise((first + i) * block.stride);
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      apply((first + i) * block.stride, summaries[i]);
-    }
-  }
+void Softmax(const float* x, float* y, int64_t size) {
+  Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), y, size);
+  Scale(y, 1 / ReduceRow<SumOf>(y, size), size);
 }
 
-void Softmax(const float* x, float* y, RowBlock block, bool zero_if_masked) {
-  const int64_t size = block.size;
-  ForEachSummary(
-      block,
-      [=](int64_t at) HWY_ATTR { return ReduceRow<QuickMaxOf>(x + at, size); },
-      [=](int64_t at, float largest) HWY_ATTR {
-        const bool masked = zero_if_masked && largest == -kInfinity;
-        Exponentiate(x + at, masked ? 0 : largest, y + at, size);
-      });
-  ForEachSummary(
-      block,
-      [=](int64_t at) HWY_ATTR {
-        const float sum = ReduceRow<SumOf>(y + at, size);
-        return sum != 0 ? 1 / sum : 1;
-      },
-      [=](int64_t at, float factor) HWY_ATTR { Scale(y + at, factor, size); });
-}
-
-void SoftmaxGrad(const float* y, const float* dy, float* dx, RowBlock block) {
-  const int64_t size = block.size;
-  ForEachSummary(
-      block,
-      [=](int64_t at)
-          HWY_ATTR { return ReduceTerms<SumOf, true>(y + at, dy + at, size); },
-      [=](int64_t at, float mean) HWY_ATTR {
-        ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
-          const Vec centred = part.Load(dy + at + i) - Splat(mean);
-          part.Store(part.Load(y + at + i) * centred, dx + at + i);
-        });
-      });
+void SoftmaxGrad(const float* y, const float* dy, float* dx, int64_t size) {
+  const float mean = ReduceTerms<SumOf, true>(y, dy, size);
+  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
+    part.Store(part.Load(y + i) * (part.Load(dy + i) - Splat(mean)), dx + i);
+  });
 }
 
 void LogSoftmax(const float* x, float* y, int64_t size) {

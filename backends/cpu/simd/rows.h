@@ -43,11 +43,9 @@ struct RowRoutines {
   void (*sums_and_products)(const float* x, const float* z, RowBlock block,
                             float* sums, float* products);
 
-  // With `zero_if_masked`, a row of -inf gives zeros rather than NaN.
-  void (*softmax)(const float* x, float* y, RowBlock block,
-                  bool zero_if_masked);
+  void (*softmax)(const float* x, float* y, int64_t size);
   void (*softmax_grad)(const float* y, const float* dy, float* dx,
-                       RowBlock block);
+                       int64_t size);
   void (*log_softmax)(const float* x, float* y, int64_t size);
 
   // The label is in range. `loss` may be null.

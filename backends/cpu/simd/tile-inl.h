@@ -114,12 +114,21 @@ HWY_INLINE void AddTerm(Column a_of, const float* b, int64_t panel_stride,
   }
 }
 
+// The factors of a tile's sums, from their first step on.
+struct TileTerms {
+  const float* a;
+  const float* b;
+  int64_t steps;
+};
+
 // `aside.TakeTurn()` does other work, at an even pace, in the shadow of the
 // sums.
 template <bool kPairs, int kRows, int kVectors, Layout kLayout, typename Aside>
-HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
-                                         const float* b, int64_t panel_stride,
-                                         Aside& aside, const Rows& rows = {}) {
+HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, TileTerms terms,
+                                         int64_t panel_stride, Aside& aside,
+                                         const Rows& rows = {}) {
+  const float* a = terms.a;
+  const float* b = terms.b;
   const bool a_transposed = kLayout == Layout::kAny
                                 ? strip.a.transposed
                                 : kLayout == Layout::kBothPacked;
@@ -149,7 +158,7 @@ HWY_INLINE Sums<kRows, kVectors> SumTile(const Product& strip, const float* a,
     }
     b += b_step;
   };
-  int64_t left = strip.k;
+  int64_t left = terms.steps;
   for (; left >= kTermsPerTurn; left -= kTermsPerTurn) {
     aside.TakeTurn();
     if constexpr (kLayout == Layout::kAny) {

@@ -286,7 +286,7 @@ HWY_FLATTEN void UpdateOnProduct(const UpdateRun& run, const Product& product,
       updater.StartTile(row * run.stride + column);
       updater.EndTile(
           SumTile<kPairs, kStripRows, kTileVectors, Layout::kBothPacked>(
-              product, a, b, 0, updater));
+              product, {a, b, product.k}, 0, updater));
     }
   }
   updater.Finish();

@@ -72,6 +72,25 @@ Cases Attention() {
                                      {110, 170, 41, 60, 9, 150}});
     }
   }
+  // Bands that each query follows on its own, in one pass and in several. The
+  // keys after them are hidden far enough for some queries only.
+  Expand(cases,
+         GraphOf("q: f32[1,$0,2,$2], k: f32[1,$1,1,$2], v: f32[1,$1,1,$2], "
+                 "near: f32[1,1,1,$1]",
+                 R"(j = iota() size=$1 seen = less(j, i64[1,1,1,1]{$5})
+        far = select(seen, near, f32[]{-inf})
+        m = concat(far, near, far) axis=2
+        y = attention(q, k, v, m, i64[]{3}) scale=0.3 band=[$3,$4] zero_masked_rows=1
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, q) scale=0.3 band=[$3,$4] zero_masked_rows=1)",
+                 "y, dq, dk, dv"),
+         {{7, 7, 3, -7, 0, 0},
+          {15, 15, 3, -15, -2, 0},
+          {203, 203, 19, -203, 0, 0},
+          {203, 203, 3, -203, 0, 60},
+          {203, 190, 3, -20, 5, 0},
+          {14, 700, 70, -14, 686, 0},
+          {101, 1131, 3, -101, 1030, 0},
+          {101, 1131, 3, -101, 530, 0}});
   // Padding, and a causal mask, of queries whose second half has no gradient.
   for (const char* hidden : {"less(ends, j)", "less(i, j)"}) {
     Expand(cases,
