@@ -144,7 +144,7 @@ void AddAttentionOps(Registry& registry) {
              "scale:float ratio:float? stream:int? "
              "offset:int? zero_masked_rows:int? "
              "hides:int? trims:int? keeps:int? band:ints? rounds:int? "
-             "reads:int?",
+             "reads:int? fills:string?",
          .infer = Infer,
          .decompose = Decomposed});
   }

@@ -15,7 +15,8 @@ namespace {
 
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
-    "zero_masked_rows:int? trims:int? band:ints? narrow:int? rounds:int?";
+    "fills:string? zero_masked_rows:int? trims:int? band:ints? narrow:int? "
+    "rounds:int?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
@@ -77,6 +78,7 @@ class Formulas {
         k_(Enter(node.input(1))),
         v_(Enter(node.input(2))),
         mask_(WholeMask()),
+        replaced_(Replaced()),
         p_(Probabilities()) {}
 
   Value Output() const { return Leave(Product(Drop(p_), v_)); }
@@ -93,7 +95,8 @@ class Formulas {
   }
 
   Value MaskGradient(Value dy) const {
-    const Value scores = ScoreGradient(dy);
+    const Value scores =
+        node_.attrs().Has(op::kFills) ? SumGradient(dy) : ScoreGradient(dy);
     if (!node_.attrs().Has("band")) return scores;
     const auto [before, after] = Outside();
     const auto sum = [&](Value within) {
@@ -104,9 +107,14 @@ class Formulas {
   }
 
  private:
-  Value ScoreGradient(Value dy) const {
+  // Of what the softmax takes.
+  Value SumGradient(Value dy) const {
     Value dp = Drop(Product(Enter(dy), v_, false, true));
-    return FillHidden(b_.Emit(op::kSoftmaxGrad, {p_, dp}), 0);
+    return b_.Emit(op::kSoftmaxGrad, {p_, dp});
+  }
+
+  Value ScoreGradient(Value dy) const {
+    return UnlessReplaced(SumGradient(dy));
   }
 
   Value Product(Value x, Value z, bool transpose_x = false,
@@ -155,9 +163,21 @@ class Formulas {
     return b_.Cast(b_.MoveAxis(x, 1, 2), node_.input().dtype());
   }
 
-  Value FillHidden(Value x, double filler) const {
-    if (!node_.attrs().GetBool("hides")) return x;
-    return b_.Select(b_.Equal(mask_, kHidden), filler, x);
+  // Where the mask takes the place of the scores, or null.
+  Value Replaced() const {
+    const std::string fills = node_.attrs().GetString(op::kFills);
+    if (fills == op::kFillsOutside) {
+      const auto [before, after] = Outside();
+      return b_.Or(before, after);
+    }
+    if (fills == op::kFillsLowest) {
+      return b_.LessEqual(mask_, std::numeric_limits<float>::lowest());
+    }
+    return node_.attrs().GetBool("hides") ? b_.Equal(mask_, kHidden) : Value();
+  }
+
+  Value UnlessReplaced(Value x) const {
+    return replaced_ ? b_.Select(replaced_, 0, x) : x;
   }
 
   Value Probabilities() const {
@@ -165,8 +185,8 @@ class Formulas {
     const Value product = IsNarrow()
                               ? Product(b_.Mul(q_, scale_), k_, false, true)
                               : b_.Mul(Product(q_, k_, false, true), scale_);
-    const Value scores = b_.Add(product, Widen(mask_));
-    Value p = b_.Emit(op::kSoftmax, FillHidden(scores, kHidden));
+    Value p =
+        b_.Emit(op::kSoftmax, b_.Add(UnlessReplaced(product), Widen(mask_)));
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;
     return b_.Select(b_.Equal(p, p), p, 0);
   }
@@ -183,7 +203,7 @@ class Formulas {
   OpBuilder b_;
   const Node& node_;
   double scale_;
-  Value q_, k_, v_, mask_, p_;
+  Value q_, k_, v_, mask_, replaced_, p_;
 };
 
 Value Attention(OpBuilder b, const Node& node) {

@@ -3,6 +3,8 @@
 #ifndef BENDAY_OPS_COMPOSITES_VOCABULARY_H_
 #define BENDAY_OPS_COMPOSITES_VOCABULARY_H_
 
+#include <string>
+
 #include "core/base/status.h"
 #include "core/ir/graph.h"
 #include "ops/vocabulary.h"  // IWYU pragma: export
@@ -32,9 +34,30 @@ inline constexpr Key kGateGrad = "gate_grad";
 // of x. It holds the logits of R rows at a time. Only x may need a gradient.
 inline constexpr Key kLinearCrossEntropy = "linear_cross_entropy";
 
+// An attribute of attention and its gradient in f32, for a model that selects a
+// finite filler. It says which terms of the mask replace their scores, and so
+// stop their gradients even in a row that sees nothing else. They must be low
+// enough to swallow any score that is added to them.
+inline constexpr char kFills[] = "fills";
+inline constexpr char kFillsLowest[] = "lowest";  // The lowest float, and -inf.
+inline constexpr char kFillsOutside[] = "outside";  // Of the band.
+inline constexpr double kHighestFiller = -1e35;
+
+inline absl::Status CheckFills(const Attributes& attrs, Value mask) {
+  const std::string fills = attrs.GetString(kFills);
+  const bool is_known =
+      fills == kFillsLowest || (fills == kFillsOutside && attrs.Has("band"));
+  if (fills.empty() || (is_known && mask.dtype() == DType::kF32)) {
+    return absl::OkStatus();
+  }
+  return Invalid(
+      "fills are for f32, and are the lowest terms or those outside a band");
+}
+
 // What the mask of an attention with these `scores` must broadcast to.
 inline absl::StatusOr<Shape> MaskShape(const Attributes& attrs, Value mask,
                                        Shape scores) {
+  ABSL_RETURN_IF_ERROR(CheckFills(attrs, mask));
   if (!attrs.Has("band")) return scores;
   const Ints band = attrs.GetInts("band");
   if (band.size() != 2 || band[0] < -scores[2] || band[0] > band[1] ||

@@ -10,6 +10,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -184,7 +185,56 @@ class Square {
   std::map<int, Rows> known_;
 };
 
+// The one value of a row that is a constant, in whatever shape.
+std::optional<double> Uniform(Value row) {
+  const Node* node = row.producer();
+  return node != nullptr && (node->is(op::kReshape) || node->is(op::kBroadcast))
+             ? Uniform(node->input())
+             : row.scalar();
+}
+
+Value WholeRow(OpBuilder b, Value mask, Rows::const_iterator row) {
+  return b.Broadcast(row->second, {mask.dim(0), mask.dim(1), 1, mask.dim(3)});
+}
+
+// Where nothing is before the band or after it, any row will do.
+BandedMask AroundRow(OpBuilder b, Value mask, const Rows& rows,
+                     Rows::const_iterator within) {
+  const auto next = std::next(within);
+  const auto after = next == rows.end() ? rows.begin() : next;
+  const auto before = within == rows.begin() ? after : std::prev(within);
+  return {b.Concat({WholeRow(b, mask, before), WholeRow(b, mask, within),
+                    WholeRow(b, mask, after)},
+                   2),
+          {within->first, next == rows.end() ? mask.dim(3) : next->first - 1}};
+}
+
 }  // namespace
+
+std::optional<BandedMask> MaskForBand(OpBuilder b, Value mask, Value condition,
+                                      bool within) {
+  if (condition.dim(-2) <= 1 || condition.dim(-1) <= 1) return std::nullopt;
+  Square square(b, mask);
+  const Rows sides = square.RowsOf(condition);
+  const Rows rows = square.RowsOf(mask);
+  const auto is = [](bool value) {
+    return [value](const auto& side) {
+      return Uniform(side.second) == (value ? 1.0 : 0.0);
+    };
+  };
+  const auto band = std::ranges::find_if(sides, is(within));
+  if (band == sides.end() ||
+      std::ranges::count_if(sides, is(!within)) + 1 != std::ssize(sides) ||
+      !std::ranges::equal(std::views::keys(sides), std::views::keys(rows))) {
+    return std::nullopt;
+  }
+  const auto row = rows.find(band->first);
+  // It has one row for each side.
+  if (std::distance(rows.begin(), row) > 1 ||
+      std::distance(row, rows.end()) > 2)
+    return std::nullopt;
+  return AroundRow(b, mask, rows, row);
+}
 
 Value Band(OpBuilder b, const Node& attention) {
   Values inputs = attention.inputs();
@@ -196,21 +246,15 @@ Value Band(OpBuilder b, const Node& attention) {
     return {};
   }
   const Rows rows = Square(b, mask).RowsOf(mask);
-  const auto whole = [&](auto row) {
-    return b.Broadcast(row->second, {mask.dim(0), mask.dim(1), 1, mask.dim(3)});
-  };
   if (rows.empty()) {  // The kernel can still find the keys that it hides.
     attrs.Set(op::kTrims, 1);
   } else if (rows.size() == 1) {
-    mask = whole(rows.begin());
+    mask = WholeRow(b, mask, rows.begin());
   } else {
-    // Without a window nothing is before the band, and any row will do there.
-    const auto after = std::prev(rows.end());
-    const auto within = std::prev(after);
-    attrs.Set("band", Ints{within->first, after->first - 1});
-    mask = b.Concat({whole(within == rows.begin() ? after : rows.begin()),
-                     whole(within), whole(after)},
-                    2);
+    const BandedMask banded =
+        AroundRow(b, mask, rows, std::prev(rows.end(), 2));
+    attrs.Set("band", banded.band);
+    mask = banded.rows;
   }
   return b.Emit(op::kAttention, inputs, attrs);
 }

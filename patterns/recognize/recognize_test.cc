@@ -110,6 +110,41 @@ TEST(AttentionTest, HidesWhatTheModelSelects) {
       "y = attention(q, k, v, h, i64[]{0}) scale=1 hides=1 trims=1 return y"));
 }
 
+TEST(AttentionTest, TakesTheLowestFloatAsAFiller) {
+  EXPECT_TRUE(Becomes(
+      absl::StrCat(kHeads, ", c: bool[2,1,1,6]"),
+      absl::StrCat(kSplitHeads, R"(s = matmul(qt, kt)
+      h = select(c, f32[]{-3.4028235e38}, s) w = softmax(h))",
+                   kMergeHeads),
+      "h = select(c, f32[]{-3.4028235e38}, f32[]{0}) "
+      R"(y = attention(q, k, v, h, i64[]{0}) scale=1 fills="lowest" return y)"));
+}
+
+// No term could then say whether its score still has a gradient.
+TEST(AttentionTest, LeavesFillersThatAreHighOrAmongAddedTerms) {
+  for (const char* hide :
+       {"a = select(c, f32[]{-10000}, s)",
+        "h = select(c, f32[]{-3.4028235e38}, s) a = add(h, m)"}) {
+    const std::string nodes = absl::StrCat(
+        "s = matmul(x, x) ", hide, " p = softmax(a) y = matmul(p, x) return y");
+    EXPECT_TRUE(Becomes("x: f32[4,4], c: bool[4,4], m: f32[4]", nodes, nodes));
+  }
+}
+
+TEST(AttentionTest, FindsHeadsAmongTheBatch) {
+  EXPECT_TRUE(Becomes(
+      kHeads,
+      R"(qt = transpose(q) perm=[0,2,1,3] qs = reshape(qt) shape=[6,5,4]
+      kt = transpose(k) perm=[0,2,1,3] ks = reshape(kt) shape=[6,6,4]
+      vt = transpose(v) perm=[0,2,1,3] vs = reshape(vt) shape=[6,6,7]
+      s = matmul(qs, ks) transpose_b=1 h = reshape(s) shape=[2,3,5,6]
+      a = add(h, m) as = reshape(a) shape=[6,5,6] p = softmax(as)
+      w = dropout(p, key) ratio=0.25 stream=3
+      os = matmul(w, vs) o = reshape(os) shape=[2,3,5,7]
+      y = transpose(o) perm=[0,2,1,3] return y)",
+      "y = attention(q, k, v, m, key) scale=1 ratio=0.25 stream=3 return y"));
+}
+
 TEST(AttentionTest, KeepsTheResultsOfOtherRanksAndMasks) {
   EXPECT_TRUE(MatchesReference(R"(
     graph(q: f32[3,2,4], k: f32[1,5,4], v: f32[6,5], m: f32[3,1,5]) {

@@ -26,6 +26,17 @@ Value SharedHeads(OpBuilder b, const Node& attention);
 Value Band(OpBuilder b, const Node& attention);
 Value OutputLayer(OpBuilder b, const Node& loss);
 
+// A mask as attention's three rows, and the diagonals of its band.
+struct BandedMask {
+  Value rows;
+  Ints band;
+};
+
+// For the band on which `condition` has the value `within`, if it is one, and
+// if `mask` changes with the query only at its edges.
+std::optional<BandedMask> MaskForBand(OpBuilder b, Value mask, Value condition,
+                                      bool within);
+
 // A node's output as its input number `input` times a constant.
 struct Scaling {
   int input;

@@ -59,6 +59,51 @@ class TimeFirst(nn.Module):
         return x.transpose(0, 1)
 
 
+LOWEST = torch.finfo(torch.float32).min
+
+
+def filled(scores, mask):
+    """As in the published exports of DistilBERT."""
+    scores = scores.unflatten(0, (ROWS, 2))
+    return scores.masked_fill((mask == 0)[:, None, None].expand_as(scores), LOWEST).flatten(0, 1)
+
+
+def added(scores, mask):
+    """As in those of BART, whose heads are otherwise among the batch."""
+    terms = (1 - mask[:, None, None].float()) * LOWEST
+    return (scores.unflatten(0, (ROWS, 2)) + terms).flatten(0, 1)
+
+
+def filled_and_added(scores, mask):
+    """As in those of GPT-2."""
+    causal = torch.tensor(np.tri(LENGTH, dtype=bool))
+    return added(torch.where(causal, scores, LOWEST), mask)
+
+
+class Handwritten(nn.Module):
+    def __init__(self, hide):
+        super().__init__()
+        self.words, self.hide = nn.Embedding(WORDS, WIDTH), hide
+        self.mix = nn.ModuleList(nn.Linear(WIDTH, 3 * WIDTH) for _ in range(2))
+        self.up = nn.ModuleList(nn.Linear(WIDTH, 4 * WIDTH) for _ in range(2))
+        self.down = nn.ModuleList(nn.Linear(4 * WIDTH, WIDTH) for _ in range(2))
+
+    def forward(self, ids, mask):
+        x = self.words(ids)
+        for mix, up, down in zip(self.mix, self.up, self.down, strict=True):
+            parts = mix(x).chunk(3, -1)
+            q, k, v = (each.unflatten(-1, (2, -1)).transpose(1, 2).flatten(0, 1) for each in parts)
+            weights = self.hide(q @ k.transpose(1, 2) / 8, mask).softmax(-1)
+            x = x + (weights @ v).unflatten(0, (ROWS, 2)).transpose(1, 2).flatten(2)
+            x = x + down(up(x).tanh())
+        return x
+
+
+def decoder(kind, **changes):
+    config = transformers.AutoConfig.for_model(kind, **SIZES, use_cache=False, **changes)
+    return Wrapped(transformers.AutoModel.from_config(config))
+
+
 def bert(**changes):
     config = transformers.BertConfig(**SIZES | NO_DROPOUT | changes)
     return Wrapped(transformers.BertModel(config, add_pooling_layer=False))
@@ -68,9 +113,12 @@ BODIES = {
     "sdpa": bert,
     "eager": lambda: bert(attn_implementation="eager"),
     "dropout": lambda: bert(hidden_dropout_prob=0.2, attention_probs_dropout_prob=0.2),
-    "llama": lambda: Wrapped(
-        transformers.LlamaModel(transformers.LlamaConfig(**SIZES, use_cache=False))
-    ),
+    "llama": lambda: decoder("llama"),
+    "bloom": lambda: decoder("bloom"),
+    "neo": lambda: decoder("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=13),
+    "filled": lambda: Handwritten(filled),
+    "added": lambda: Handwritten(added),
+    "filled and added": lambda: Handwritten(filled_and_added),
     "time first": TimeFirst,
 }
 
@@ -181,6 +229,12 @@ def packs(trainer, batch):
         ("llama", "next"),
         ("llama", "last"),
         ("time first", "mean"),
+        ("bloom", "next"),
+        ("neo", "next"),
+        ("filled", "first"),
+        ("filled", "tokens"),
+        ("added", "tokens"),
+        ("filled and added", "next"),
     ],
 )
 def test_results_are_pytorchs(body, reader):

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <utility>
 
 #include "absl/types/span.h"
@@ -28,8 +27,6 @@
 
 namespace benday::cpu {
 namespace {
-
-constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // So few read the keys and values where they lie.
 constexpr int64_t kFewQueries = 16;
@@ -68,7 +65,6 @@ class Attention {
         ratio_(node.attrs().GetFloat("ratio")),
         stream_(node.attrs().GetInt("stream")),
         offset_(node.attrs().GetInt("offset")),
-        hides_(node.attrs().GetBool("hides")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         trims_(node.attrs().GetBool(op::kTrims)),
         gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
@@ -322,27 +318,29 @@ class Attention {
     return false;
   }
 
-  void FillHidden(const Block& block, float value, float* rows) const {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      for (int64_t key = 0; key < block.keys; ++key) {
-        if (mask_.Term(MaskOf(block), block, row, key) == kHidden) {
-          rows[row * stride_ + key] = value;
-        }
+  void StopGradients(const Block& block, float* d_scores) const {
+    for (int64_t row = 0; mask_.replaces() && row < block.rows; ++row) {
+      float* first = d_scores + row * stride_;
+      if (!std::isfinite(*first) ||
+          mask_.MayWeighFillers(MaskOf(block), block, row)) {
+        mask_.StopGradients(MaskOf(block), block, row, first);
       }
     }
   }
 
-  // Before dropout. Adding -inf hides a score as well, unless that is NaN or
-  // +inf, so the sum is tried first.
+  // Before dropout. Adding a term replaces a score as well, unless that is NaN
+  // or +inf, so the sum is tried first.
   const float* Probabilities(const Block& block, Areas later) const {
     float* scores = Scores(block);
     float* p =
         g_.keeps ? block.worker.args.out<float>(1) + KeptOffset(block) : scores;
     ComputeScores(block, later);
     scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
-    if (hides_ && IsSpoilt(block, p)) {
+    if (mask_.replaces() && IsSpoilt(block, p)) {
       ComputeScores(block, {});
-      FillHidden(block, kHidden, scores);
+      for (int64_t row = 0; row < block.rows; ++row) {
+        mask_.Replace(MaskOf(block), block, row, scores + row * stride_);
+      }
       scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
     }
     for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
@@ -424,7 +422,7 @@ class Attention {
                       {Kept(block), ColdOut(block, g_.dv)});
     Drop(block, d_scores, d_scores);
     scores_.softmax_grad(p, d_scores, RowsOf(block));
-    if (hides_ && IsSpoilt(block, d_scores)) FillHidden(block, 0, d_scores);
+    StopGradients(block, d_scores);
     AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.dv,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
     WeighKeyRows(block, d_scores, scale_, g_.k, g_.q,
@@ -446,7 +444,6 @@ class Attention {
   double ratio_;
   int64_t stream_;
   int64_t offset_;
-  bool hides_;
   bool zero_masked_rows_;
   bool trims_;
   Gemm gemm_;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backends/cpu/attention_ops.h"
+#include "ops/composites/vocabulary.h"
 #include "patterns/padding/vocabulary.h"
 
 namespace benday::cpu {
@@ -34,6 +35,9 @@ AttentionMask::AttentionMask(const Node& node, int64_t keys)
     : band_(node.attrs().GetInts("band")),
       strides_(StridesOf(node.input(MaskInput(node)).shape())),
       trims_(node.attrs().GetBool(op::kTrims)),
+      hides_(node.attrs().GetBool("hides")),
+      fills_lowest_(node.attrs().GetString(op::kFills) == op::kFillsLowest),
+      fills_outside_(node.attrs().GetString(op::kFills) == op::kFillsOutside),
       is_zero_(node.input(MaskInput(node)).scalar() == 0.0),
       has_keys_(node.input(MaskInput(node)).dim(3) == keys),
       has_queries_(node.input(MaskInput(node)).dim(2) > 1) {}
@@ -129,6 +133,45 @@ Matrix AttentionMask::Terms(const float* mask, const ScoreBlock& block,
     std::fill_n(scores + row * stride, block.keys, Term(mask, block, row, 0));
   }
   return {scores, stride};
+}
+
+void AttentionMask::Replace(const float* mask, const ScoreBlock& block,
+                            int64_t row, float* scores) const {
+  for (int64_t key = 0; key < block.keys; ++key) {
+    if (IsReplaced(mask, block, row, key)) {
+      scores[key] = Term(mask, block, row, key);
+    }
+  }
+}
+
+void AttentionMask::StopGradients(const float* mask, const ScoreBlock& block,
+                                  int64_t row, float* gradients) const {
+  for (int64_t key = 0; key < block.keys; ++key) {
+    if (IsReplaced(mask, block, row, key)) gradients[key] = 0;
+  }
+}
+
+// Most rows see their first key, their last or their own.
+bool AttentionMask::MayWeighFillers(const float* mask, const ScoreBlock& block,
+                                    int64_t row) const {
+  if (!fills_lowest_ && !fills_outside_) return false;
+  const int64_t last = std::min(row + block.reach, block.keys) - 1;
+  const int64_t own =
+      std::clamp<int64_t>(block.first + row - block.start, 0, last);
+  return std::ranges::none_of(
+      std::array{int64_t{0}, last, own}, [&](int64_t key) {
+        return Term(mask, block, row, key) > op::kHighestFiller / 2;
+      });
+}
+
+bool AttentionMask::IsReplaced(const float* mask, const ScoreBlock& block,
+                               int64_t row, int64_t key) const {
+  if (fills_outside_) {
+    const int64_t diagonal = block.start + key - block.first - row;
+    return diagonal < band_[0] || diagonal > band_[1];
+  }
+  return Term(mask, block, row, key) <=
+         (fills_lowest_ ? std::numeric_limits<float>::lowest() : kHidden);
 }
 
 float AttentionMask::Term(const float* mask, const ScoreBlock& block,

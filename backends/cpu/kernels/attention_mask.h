@@ -40,11 +40,27 @@ class AttentionMask {
   Matrix Terms(const float* mask, const ScoreBlock& block, float* scores,
                int64_t stride) const;
 
+  // Whether any terms take the place of their scores.
+  bool replaces() const { return hides_ || fills_lowest_ || fills_outside_; }
+
+  // Each takes the scores of one row, or their gradients, and changes those
+  // that the mask replaces.
+  void Replace(const float* mask, const ScoreBlock& block, int64_t row,
+               float* scores) const;
+  void StopGradients(const float* mask, const ScoreBlock& block, int64_t row,
+                     float* gradients) const;
+
+  // False if the replaced scores of the row surely have no probability.
+  bool MayWeighFillers(const float* mask, const ScoreBlock& block,
+                       int64_t row) const;
+
+ private:
   // For a key that is counted from the block's first.
   float Term(const float* mask, const ScoreBlock& block, int64_t row,
              int64_t key) const;
+  bool IsReplaced(const float* mask, const ScoreBlock& block, int64_t row,
+                  int64_t key) const;
 
- private:
   // Of a query or, with a band, one of the three.
   const float* Row(const float* mask, const ScoreBlock& block,
                    int64_t row) const;
@@ -56,6 +72,9 @@ class AttentionMask {
   // From one batch, head and row to the next, or 0 where they share the terms.
   std::array<int64_t, 3> strides_;
   bool trims_;
+  bool hides_;
+  bool fills_lowest_;
+  bool fills_outside_;
   bool is_zero_;
   bool has_keys_;
   bool has_queries_;

@@ -91,6 +91,22 @@ Cases Attention() {
           {14, 700, 70, -14, 686, 0},
           {101, 1131, 3, -101, 1030, 0},
           {101, 1131, 3, -101, 530, 0}});
+  // Fillers, in rows that see other keys and in rows that do not. A last key
+  // that is hidden from all may be infinite, which could only spoil dq.
+  for (const char* fills : {R"(fills="lowest")", R"(fills="outside")",
+                            R"(fills="lowest" trims=1)"}) {
+    Expand(cases,
+           GraphOf("q: f32[2,$0,2,5], raw: f32[2,$1,2,5], v: f32[2,$1,2,5]",
+                   absl::StrFormat(R"(j = iota() size=$1
+        t = reshape(j) shape=[$1,1,1] wild = less(i64[]{$4}, t) k = select(wild, f32[]{inf}, raw)
+        pad = less(j, i64[2,1,1,1]{0,$3}) near = select(pad, f32[]{-3.4028235e38}, f32[]{0})
+        far = add(near, f32[]{-3.4028235e38}) m = concat(far, near, far) axis=2
+        y = attention(q, k, v, m, i64[]{3}) scale=0.4 band=[$2,0] %s
+        dq, dk, dv = attention_grad(q, k, v, m, i64[]{3}, q) scale=0.4 band=[$2,0] %s)",
+                                   fills, fills),
+                   "y, dk, dv"),
+           {{9, 9, -9, 4, 99}, {101, 101, -30, 55, 999}, {9, 10, -9, 4, 8}});
+  }
   // Padding, and a causal mask, of queries whose second half has no gradient.
   for (const char* hidden : {"less(ends, j)", "less(i, j)"}) {
     Expand(cases,
