@@ -170,9 +170,7 @@ class Formulas {
       const auto [before, after] = Outside();
       return b_.Or(before, after);
     }
-    if (fills == op::kFillsLowest) {
-      return b_.LessEqual(mask_, std::numeric_limits<float>::lowest());
-    }
+    if (fills == op::kFillsNonzero) return b_.Not(b_.Equal(mask_, 0));
     return node_.attrs().GetBool("hides") ? b_.Equal(mask_, kHidden) : Value();
   }
 

@@ -34,30 +34,30 @@ inline constexpr Key kGateGrad = "gate_grad";
 // of x. It holds the logits of R rows at a time. Only x may need a gradient.
 inline constexpr Key kLinearCrossEntropy = "linear_cross_entropy";
 
-// An attribute of attention and its gradient in f32, for a model that selects a
-// finite filler. It says which terms of the mask replace their scores, and so
-// stop their gradients even in a row that sees nothing else. They must be low
-// enough to swallow any score that is added to them.
+// An attribute of attention and its gradient, for a model that selects a finite
+// filler. It says which terms of the mask replace their scores, and so stop
+// their gradients even in a row that sees nothing else. They must be so low
+// that other rows give them no probability, whether or not a score is added.
 inline constexpr char kFills[] = "fills";
-inline constexpr char kFillsLowest[] = "lowest";  // The lowest float, and -inf.
+inline constexpr char kFillsNonzero[] = "nonzero";
 inline constexpr char kFillsOutside[] = "outside";  // Of the band.
-inline constexpr double kHighestFiller = -1e35;
 
-inline absl::Status CheckFills(const Attributes& attrs, Value mask) {
+// Outside a band, fillers are far below this, since anything may be added.
+inline constexpr double kAboveFillers = -1e30;
+
+inline absl::Status CheckFills(const Attributes& attrs) {
   const std::string fills = attrs.GetString(kFills);
-  const bool is_known =
-      fills == kFillsLowest || (fills == kFillsOutside && attrs.Has("band"));
-  if (fills.empty() || (is_known && mask.dtype() == DType::kF32)) {
+  if (fills.empty() || fills == kFillsNonzero ||
+      (fills == kFillsOutside && attrs.Has("band"))) {
     return absl::OkStatus();
   }
-  return Invalid(
-      "fills are for f32, and are the lowest terms or those outside a band");
+  return Invalid("fills are the nonzero terms, or those outside a band");
 }
 
 // What the mask of an attention with these `scores` must broadcast to.
 inline absl::StatusOr<Shape> MaskShape(const Attributes& attrs, Value mask,
                                        Shape scores) {
-  ABSL_RETURN_IF_ERROR(CheckFills(attrs, mask));
+  ABSL_RETURN_IF_ERROR(CheckFills(attrs));
   if (!attrs.Has("band")) return scores;
   const Ints band = attrs.GetInts("band");
   if (band.size() != 2 || band[0] < -scores[2] || band[0] > band[1] ||

@@ -13,6 +13,7 @@
 #include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
+#include "patterns/padding/vocabulary.h"
 #include "patterns/recognize/rules.h"
 
 namespace benday::recognize {
@@ -125,8 +126,7 @@ class Scores {
       return Scale(scaling->factor);
     }
     if (node.is(op::kAdd)) Add(stack_.Of(node.input(1 - step.input), node));
-    if (node.is(op::kSelect)) Select(node, step.input);
-    return true;
+    return !node.is(op::kSelect) || Select(node, step.input);
   }
 
   double scale() const { return scale_; }
@@ -139,13 +139,12 @@ class Scores {
       attrs.Set("hides", 1);
       return mask_;
     }
-    if (dtype_ != DType::kF32 || !(highest <= op::kHighestFiller)) return {};
-    if (!adds_ && highest <= std::numeric_limits<float>::lowest()) {
-      attrs.Set(op::kFills, op::kFillsLowest);
+    if (!adds_ && highest <= -op::kHidingGap) {
+      attrs.Set(op::kFills, op::kFillsNonzero);
       return mask_;
     }
     // Only their places can tell the fillers from what is added.
-    if (fills_.size() > 1) return {};
+    if (fills_.size() > 1 || highest > 2 * op::kAboveFillers) return {};
     const std::optional<BandedMask> banded =
         MaskForBand(b_, mask_, fills_[0].condition, fills_[0].keeps_if);
     if (!banded) return {};
@@ -175,7 +174,7 @@ class Scores {
     adds_ = true;
   }
 
-  void Select(const Node& select, int kept) {
+  bool Select(const Node& select, int kept) {
     const double filler = select.input(3 - kept).scalar().value_or(0);
     Values choice(3);
     choice[0] = stack_.Of(select.input(0), select);
@@ -183,6 +182,7 @@ class Scores {
     choice[3 - kept] = b_.Scalar(dtype_, filler);
     mask_ = b_.Emit(op::kSelect, choice);
     fills_.push_back({choice[0], kept == 1, filler});
+    return filler < 0;
   }
 
   OpBuilder b_;

@@ -65,7 +65,8 @@ class Square {
 
   Rows Follow(Value x, int depth) {
     const Node* node = x.producer();
-    if (node == nullptr) return OfConstant(x);
+    if (node == nullptr) return OfConstant(x, x, 0);
+    if (node->is(op::kSlice)) return OfSlice(*node);
     if (node->is(op::kBroadcast)) return RowsOf(node->input(), depth);
     if (KeepsSquare(*node)) {
       Rows rows = RowsOf(node->input(), depth);
@@ -105,17 +106,33 @@ class Square {
     return rows;
   }
 
-  Rows OfConstant(Value x) const {
-    const Tensor* square = x.constant();
-    if (square == nullptr || !square->has_data() || !IsOneSquare(x) ||
+  // Models cut their mask out of one for the longest sequence.
+  Rows OfSlice(const Node& slice) const {
+    const Ints starts = slice.attrs().GetInts("starts");
+    const Ints steps = slice.attrs().GetInts("steps");
+    if (steps.end()[-2] != 1 || steps.back() != 1) return {};
+    const Value whole = slice.input();
+    return OfConstant(slice.output(), whole,
+                      starts.end()[-2] * whole.dim(-1) + starts.back());
+  }
+
+  // For an `x` that lies in `whole` from the element `corner` on.
+  Rows OfConstant(Value x, Value whole, int64_t corner) const {
+    const Tensor* square = whole.constant();
+    if (square == nullptr || !square->has_data() || !IsOneSquare(whole) ||
         x.dim(-1) != keys_)
       return {};
-    const std::vector<double> elements = square->ToDoubles();
-    for (int64_t i = keys_; i < x.size(); ++i) {
-      if (i % keys_ > 0 && elements[i] != elements[i - keys_ - 1]) return {};
+    const int64_t stride = whole.dim(-1);
+    const int64_t width = ByteWidth(x.dtype());
+    const auto* bytes = static_cast<const std::byte*>(square->data());
+    for (int64_t query = 1; query < queries_; ++query) {
+      const std::byte* row = bytes + (corner + query * stride) * width;
+      if (!std::equal(row + width, row + keys_ * width, row - stride * width))
+        return {};
     }
     const auto on = [&](int64_t diagonal) {
-      return elements[diagonal < 0 ? -diagonal * keys_ : diagonal];
+      return square->DoubleAt(corner +
+                              (diagonal < 0 ? -diagonal * stride : diagonal));
     };
     Rows rows;
     for (int64_t d = lowest(); d < keys_ && rows.size() <= kMostRows; ++d) {
@@ -185,12 +202,16 @@ class Square {
   std::map<int, Rows> known_;
 };
 
-// The one value of a row that is a constant, in whatever shape.
-std::optional<double> Uniform(Value row) {
+// Whether a row is a constant that counts as `truth`, in any shape and type.
+bool IsAll(Value row, bool truth) {
   const Node* node = row.producer();
-  return node != nullptr && (node->is(op::kReshape) || node->is(op::kBroadcast))
-             ? Uniform(node->input())
-             : row.scalar();
+  if (node != nullptr &&
+      (node->is(op::kReshape) || node->is(op::kBroadcast) ||
+       (node->is(op::kCast) && row.dtype() == DType::kBool))) {
+    return IsAll(node->input(), truth);
+  }
+  const std::optional<double> value = row.scalar();
+  return value && (*value != 0) == truth;
 }
 
 Value WholeRow(OpBuilder b, Value mask, Rows::const_iterator row) {
@@ -218,9 +239,7 @@ std::optional<BandedMask> MaskForBand(OpBuilder b, Value mask, Value condition,
   const Rows sides = square.RowsOf(condition);
   const Rows rows = square.RowsOf(mask);
   const auto is = [](bool value) {
-    return [value](const auto& side) {
-      return Uniform(side.second) == (value ? 1.0 : 0.0);
-    };
+    return [value](const auto& side) { return IsAll(side.second, value); };
   };
   const auto band = std::ranges::find_if(sides, is(within));
   if (band == sides.end() ||

@@ -110,20 +110,20 @@ TEST(AttentionTest, HidesWhatTheModelSelects) {
       "y = attention(q, k, v, h, i64[]{0}) scale=1 hides=1 trims=1 return y"));
 }
 
-TEST(AttentionTest, TakesTheLowestFloatAsAFiller) {
+TEST(AttentionTest, TakesALowFiller) {
   EXPECT_TRUE(Becomes(
       absl::StrCat(kHeads, ", c: bool[2,1,1,6]"),
       absl::StrCat(kSplitHeads, R"(s = matmul(qt, kt)
-      h = select(c, f32[]{-3.4028235e38}, s) w = softmax(h))",
+      h = select(c, f32[]{-1e9}, s) w = softmax(h))",
                    kMergeHeads),
-      "h = select(c, f32[]{-3.4028235e38}, f32[]{0}) "
-      R"(y = attention(q, k, v, h, i64[]{0}) scale=1 fills="lowest" return y)"));
+      "h = select(c, f32[]{-1e9}, f32[]{0}) "
+      R"(y = attention(q, k, v, h, i64[]{0}) scale=1 fills="nonzero" return y)"));
 }
 
 // No term could then say whether its score still has a gradient.
 TEST(AttentionTest, LeavesFillersThatAreHighOrAmongAddedTerms) {
   for (const char* hide :
-       {"a = select(c, f32[]{-10000}, s)",
+       {"a = select(c, f32[]{-100}, s)",
         "h = select(c, f32[]{-3.4028235e38}, s) a = add(h, m)"}) {
     const std::string nodes = absl::StrCat(
         "s = matmul(x, x) ", hide, " p = softmax(a) y = matmul(p, x) return y");

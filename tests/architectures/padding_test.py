@@ -62,10 +62,10 @@ class TimeFirst(nn.Module):
 LOWEST = torch.finfo(torch.float32).min
 
 
-def filled(scores, mask):
+def filled(scores, mask, filler=LOWEST):
     """As in the published exports of DistilBERT."""
     scores = scores.unflatten(0, (ROWS, 2))
-    return scores.masked_fill((mask == 0)[:, None, None].expand_as(scores), LOWEST).flatten(0, 1)
+    return scores.masked_fill((mask == 0)[:, None, None].expand_as(scores), filler).flatten(0, 1)
 
 
 def added(scores, mask):
@@ -117,6 +117,7 @@ BODIES = {
     "bloom": lambda: decoder("bloom"),
     "neo": lambda: decoder("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=13),
     "filled": lambda: Handwritten(filled),
+    "filled high": lambda: Handwritten(functools.partial(filled, filler=-1e4)),
     "added": lambda: Handwritten(added),
     "filled and added": lambda: Handwritten(filled_and_added),
     "time first": TimeFirst,
@@ -233,6 +234,7 @@ def packs(trainer, batch):
         ("neo", "next"),
         ("filled", "first"),
         ("filled", "tokens"),
+        ("filled high", "tokens"),
         ("added", "tokens"),
         ("filled and added", "next"),
     ],

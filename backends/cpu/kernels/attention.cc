@@ -328,19 +328,26 @@ class Attention {
     }
   }
 
-  // Before dropout. Adding a term replaces a score as well, unless that is NaN
-  // or +inf, so the sum is tried first.
+  void ReplaceScores(const Block& block, bool in_all_rows) const {
+    for (int64_t row = 0; mask_.replaces() && row < block.rows; ++row) {
+      if (in_all_rows || mask_.MayWeighFillers(MaskOf(block), block, row)) {
+        mask_.Replace(MaskOf(block), block, row, Scores(block) + row * stride_);
+      }
+    }
+  }
+
+  // Before dropout. In most rows, adding a term hides a score as well as
+  // replacing it would, unless that is NaN or +inf. So the sum is tried first.
   const float* Probabilities(const Block& block, Areas later) const {
     float* scores = Scores(block);
     float* p =
         g_.keeps ? block.worker.args.out<float>(1) + KeptOffset(block) : scores;
     ComputeScores(block, later);
+    ReplaceScores(block, /*in_all_rows=*/false);
     scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
     if (mask_.replaces() && IsSpoilt(block, p)) {
       ComputeScores(block, {});
-      for (int64_t row = 0; row < block.rows; ++row) {
-        mask_.Replace(MaskOf(block), block, row, scores + row * stride_);
-      }
+      ReplaceScores(block, /*in_all_rows=*/true);
       scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
     }
     for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {

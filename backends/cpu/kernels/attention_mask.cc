@@ -36,7 +36,7 @@ AttentionMask::AttentionMask(const Node& node, int64_t keys)
       strides_(StridesOf(node.input(MaskInput(node)).shape())),
       trims_(node.attrs().GetBool(op::kTrims)),
       hides_(node.attrs().GetBool("hides")),
-      fills_lowest_(node.attrs().GetString(op::kFills) == op::kFillsLowest),
+      fills_nonzero_(node.attrs().GetString(op::kFills) == op::kFillsNonzero),
       fills_outside_(node.attrs().GetString(op::kFills) == op::kFillsOutside),
       is_zero_(node.input(MaskInput(node)).scalar() == 0.0),
       has_keys_(node.input(MaskInput(node)).dim(3) == keys),
@@ -154,13 +154,14 @@ void AttentionMask::StopGradients(const float* mask, const ScoreBlock& block,
 // Most rows see their first key, their last or their own.
 bool AttentionMask::MayWeighFillers(const float* mask, const ScoreBlock& block,
                                     int64_t row) const {
-  if (!fills_lowest_ && !fills_outside_) return false;
+  if (!fills_nonzero_ && !fills_outside_) return false;
   const int64_t last = std::min(row + block.reach, block.keys) - 1;
   const int64_t own =
       std::clamp<int64_t>(block.first + row - block.start, 0, last);
   return std::ranges::none_of(
       std::array{int64_t{0}, last, own}, [&](int64_t key) {
-        return Term(mask, block, row, key) > op::kHighestFiller / 2;
+        const float term = Term(mask, block, row, key);
+        return fills_nonzero_ ? term == 0 : term > op::kAboveFillers;
       });
 }
 
@@ -170,8 +171,8 @@ bool AttentionMask::IsReplaced(const float* mask, const ScoreBlock& block,
     const int64_t diagonal = block.start + key - block.first - row;
     return diagonal < band_[0] || diagonal > band_[1];
   }
-  return Term(mask, block, row, key) <=
-         (fills_lowest_ ? std::numeric_limits<float>::lowest() : kHidden);
+  const float term = Term(mask, block, row, key);
+  return fills_nonzero_ ? term != 0 : term == kHidden;
 }
 
 float AttentionMask::Term(const float* mask, const ScoreBlock& block,

@@ -41,7 +41,7 @@ class AttentionMask {
                int64_t stride) const;
 
   // Whether any terms take the place of their scores.
-  bool replaces() const { return hides_ || fills_lowest_ || fills_outside_; }
+  bool replaces() const { return hides_ || fills_nonzero_ || fills_outside_; }
 
   // Each takes the scores of one row, or their gradients, and changes those
   // that the mask replaces.
@@ -73,7 +73,7 @@ class AttentionMask {
   std::array<int64_t, 3> strides_;
   bool trims_;
   bool hides_;
-  bool fills_lowest_;
+  bool fills_nonzero_;
   bool fills_outside_;
   bool is_zero_;
   bool has_keys_;

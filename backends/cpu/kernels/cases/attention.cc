@@ -93,8 +93,8 @@ Cases Attention() {
           {101, 1131, 3, -101, 530, 0}});
   // Fillers, in rows that see other keys and in rows that do not. A last key
   // that is hidden from all may be infinite, which could only spoil dq.
-  for (const char* fills : {R"(fills="lowest")", R"(fills="outside")",
-                            R"(fills="lowest" trims=1)"}) {
+  for (const char* fills : {R"(fills="nonzero")", R"(fills="outside")",
+                            R"(fills="nonzero" trims=1)"}) {
     Expand(cases,
            GraphOf("q: f32[2,$0,2,5], raw: f32[2,$1,2,5], v: f32[2,$1,2,5]",
                    absl::StrFormat(R"(j = iota() size=$1
