@@ -39,6 +39,11 @@ inline const Node* SourceOf(const Node& node, int input, std::string_view op,
   return nullptr;
 }
 
+inline Value WithoutBroadcast(Value value) {
+  const Node* node = value.producer();
+  return node != nullptr && node->is(op::kBroadcast) ? node->input() : value;
+}
+
 inline Value BeforeReshapes(Value value) {
   while (value.producer() != nullptr && value.producer()->is(op::kReshape)) {
     value = value.producer()->input();

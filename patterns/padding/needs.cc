@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,27 +14,10 @@
 #include "core/ir/op.h"
 #include "ops/composites/vocabulary.h"
 #include "patterns/matchers.h"
-#include "patterns/padding/vocabulary.h"
+#include "patterns/padding/visible_keys.h"
 
 namespace benday::padding {
 namespace {
-
-Value WithoutBroadcast(Value value) {
-  const Node* node = value.producer();
-  return node != nullptr && node->is(op::kBroadcast) ? node->input() : value;
-}
-
-// Such as a bias for relative positions, which is part of the scores.
-bool IsLookedUp(Value value) {
-  while (const Node* node = value.producer()) {
-    if (!node->def().rearranges && !node->is(op::kGather) &&
-        !node->is(op::kBroadcast)) {
-      return false;
-    }
-    value = node->input();
-  }
-  return value.variable() != nullptr;
-}
 
 class Walk {
  public:
@@ -89,7 +71,7 @@ class Walk {
     if (def.elementwise) return probe_.Unbroadcast(Chosen(node, i, out), shape);
     if (node.is(op::kMatMul)) return OfFactor(node, i, out);
     if (node.is(op::kAttention) && i < 3) {
-      return i == 0 ? WholeRows(out) : VisibleKeys(node);
+      return i == 0 ? WholeRows(out) : VisibleKeys(probe_, node, out);
     }
     if (node.is(op::kConcat)) return OfPart(node, i, out);
     if (i > 0) return std::nullopt;
@@ -176,51 +158,6 @@ class Walk {
     return probe_.Unbroadcast(
         WholeRows(probe_.Transpose(weighted, SwapLastTwo(rank))),
         node.input(1).shape());
-  }
-
-  // The part of attention's mask that inputs decide, or null.
-  Value KnownPart(Value mask) const {
-    mask = WithoutBroadcast(mask);
-    if (probe_.Varies(mask)) return mask;
-    const Node* sum = mask.producer();
-    for (int i = 0; sum != nullptr && sum->is(op::kAdd) && i < 2; ++i) {
-      if (IsLookedUp(sum->input(i)) && probe_.Varies(sum->input(1 - i))) {
-        return WithoutBroadcast(sum->input(1 - i));
-      }
-    }
-    return {};
-  }
-
-  // A term that every query has in its row of a banded mask, or else -inf.
-  Value SeenByAll(Value mask, const Ints& band, int64_t queries) const {
-    if (band[0] > 1 - queries || band[1] < 0) {
-      return b_.Scalar(mask.dtype(), -std::numeric_limits<double>::infinity());
-    }
-    return b_.Slice(mask, {0, 0, 1, 0}, {mask.dim(0), mask.dim(1), 1, 1});
-  }
-
-  // Those that any query sees. A row that hides all keys alike hides none.
-  std::optional<Elements> VisibleKeys(const Node& attention) {
-    const Value mask = KnownPart(attention.input(3));
-    const Ints band = attention.attrs().GetInts("band");
-    if (!mask || mask.dim(-1) == 1) return std::nullopt;
-    const Shape view = {mask.dim(-4), mask.dim(-1), 1, 1};
-    Elements keys = probe_.Map(
-        AllOf(view), view, absl::StrCat("keys", mask.id(), ShapeToString(band)),
-        [&](Value) {
-          const Value x = WithRank(b_, b_.Widen(probe_.Copy(mask)), 4);
-          // The floor keeps -inf from seeming as high as the rest of its row.
-          const Value highest = b_.Max(
-              band.empty() ? b_.ReduceMax(x, {3})
-                           : SeenByAll(x, band, attention.input().dim(1)),
-              x.dtype() == DType::kF32 ? std::numeric_limits<float>::lowest()
-                                       : std::numeric_limits<double>::lowest());
-          const Value nearest = b_.ReduceMax(b_.Sub(x, highest), {1, 2});
-          return b_.Reshape(b_.Not(b_.LessEqual(nearest, -op::kHidingGap)),
-                            view);
-        });
-    probe_.MarkAsKeys(keys);
-    return keys;
   }
 
   Elements OfPart(const Node& concat, int i, const Elements& out) {

@@ -219,6 +219,11 @@ Value Probe::AnyOf(const Terms& terms) {
   return any;
 }
 
+void Probe::MarkAsClosed(const Elements& made, const std::string& name) {
+  for (const int term : made.terms)
+    mapped_.emplace(std::pair(term, name), term);
+}
+
 void Probe::MarkAsKeys(const Elements& keys) {
   for (const int term : keys.terms) terms_[term].is_of_keys = true;
 }

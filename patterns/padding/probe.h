@@ -62,6 +62,9 @@ class Probe {
   // A vector of flags.
   Value AnyOf(const Terms& terms);
 
+  // Says that the map of that name adds nothing to these, which it made.
+  void MarkAsClosed(const Elements& made, const std::string& name);
+
   // Marks the terms that attention's masks give. Those made of them inherit it.
   void MarkAsKeys(const Elements& keys);
   bool IsOfKeys(int term) const { return terms_[term].is_of_keys; }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
@@ -104,6 +105,45 @@ Value MergeTransposes(OpBuilder b, const Node& outer) {
                      Pick(PermutationOf(*inner), PermutationOf(outer)));
 }
 
+// For each axis of `from`, those of `to` that it is split into. Empty if the
+// reshape joins any.
+std::vector<Ints> SplitsOf(const Shape& from, const Shape& to) {
+  std::vector<Ints> splits(from.size());
+  size_t next = 0;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    int64_t size = 1;
+    while (next < to.size() && (size < from[axis] || to[next] == 1)) {
+      size *= to[next];
+      splits[axis].push_back(static_cast<int64_t>(next++));
+    }
+    if (size != from[axis]) return {};
+  }
+  return splits;
+}
+
+// As where PyTorch's MultiheadAttention takes its heads out of the batch.
+Value MergeTransposesAcrossSplit(OpBuilder b, const Node& outer) {
+  const Node* reshape = SoleProducer(outer, 0, op::kReshape);
+  const Node* inner =
+      reshape != nullptr ? SoleProducer(*reshape, 0, op::kTranspose) : nullptr;
+  if (inner == nullptr || outer.output().size() == 0) return {};
+  const Shape& split = reshape->output().shape();
+  const std::vector<Ints> splits = SplitsOf(inner->output().shape(), split);
+  if (splits.empty()) return {};
+  const Ints first = PermutationOf(*inner);
+  Shape shape;
+  Ints places(split.size());  // In `shape`.
+  for (const int64_t source : AllAxes(inner->input().rank())) {
+    for (const int64_t axis :
+         splits[std::ranges::find(first, source) - first.begin()]) {
+      places[axis] = std::ssize(shape);
+      shape.push_back(split[axis]);
+    }
+  }
+  return b.Transpose(b.Reshape(inner->input(), shape),
+                     Pick(places, PermutationOf(outer)));
+}
+
 // A transpose that keeps the order of the long axes moves no element.
 Value TransposeToReshape(OpBuilder b, const Node& node) {
   const Shape& shape = node.output().shape();
@@ -159,6 +199,7 @@ void AddLayoutRules(Rules& rules) {
                              {op::kReshape, SqueezeBeforeTranspose},
                              {op::kReshape, RestackBeforeTranspose},
                              {op::kTranspose, MergeTransposes},
+                             {op::kTranspose, MergeTransposesAcrossSplit},
                              {op::kTranspose, TransposeToReshape},
                              {op::kTranspose, TransposeBeforeBroadcast},
                              {op::kCast, TransposeAfterCast},

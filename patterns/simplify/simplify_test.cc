@@ -130,6 +130,16 @@ TEST(LayoutTest, CancelsTransposesAcrossAxesOfSizeOne) {
                       "y = reshape(x) shape=[2,3] return y"));
 }
 
+TEST(LayoutTest, MergesTransposesAcrossASplitButNotAJoin) {
+  EXPECT_TRUE(Becomes("x: f32[5,6,4]", R"(t = transpose(x) perm=[1,0,2]
+      r = reshape(t) shape=[2,3,5,4] y = transpose(r) perm=[0,2,1,3] return y)",
+                      R"(r = reshape(x) shape=[5,2,3,4]
+      y = transpose(r) perm=[1,0,2,3] return y)"));
+  const char* joined = R"(t = transpose(x) perm=[1,0,2]
+      r = reshape(t) shape=[3,10,4] y = transpose(r) perm=[2,1,0] return y)";
+  EXPECT_TRUE(Becomes("x: f32[5,6,4]", joined, joined));
+}
+
 TEST(LayoutTest, FoldsTransposesIntoAProduct) {
   EXPECT_TRUE(Becomes("a: f32[2,3,4,5], b: f32[6,7,5]", R"(
       t = transpose(b) perm=[0,2,1] r = reshape(t) shape=[2,3,5,7]

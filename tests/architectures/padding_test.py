@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 import warnings
 
 import numpy as np
@@ -99,8 +100,28 @@ class Handwritten(nn.Module):
         return x
 
 
-def decoder(kind, **changes):
-    config = transformers.AutoConfig.for_model(kind, **SIZES, use_cache=False, **changes)
+class TorchEncoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(WORDS, WIDTH)
+        layer = nn.TransformerEncoderLayer(WIDTH, 2, 4 * WIDTH, dropout=0, batch_first=True)
+        self.layers = nn.TransformerEncoder(layer, 2)
+
+    def forward(self, ids, mask):
+        return self.layers(self.words(ids), src_key_padding_mask=(1 - mask) * LOWEST)
+
+
+def t5():
+    config = transformers.T5Config(**SIZES, d_ff=4 * WIDTH, dropout_rate=0)
+    return Wrapped(transformers.T5EncoderModel(config))
+
+
+def windowed(kind, **changes):
+    return automatic(kind, attn_implementation="eager", num_hidden_layers=4, **changes)
+
+
+def automatic(kind, **changes):
+    config = transformers.AutoConfig.for_model(kind, **SIZES | changes, use_cache=False)
     return Wrapped(transformers.AutoModel.from_config(config))
 
 
@@ -113,9 +134,13 @@ BODIES = {
     "sdpa": bert,
     "eager": lambda: bert(attn_implementation="eager"),
     "dropout": lambda: bert(hidden_dropout_prob=0.2, attention_probs_dropout_prob=0.2),
-    "llama": lambda: decoder("llama"),
-    "bloom": lambda: decoder("bloom"),
-    "neo": lambda: decoder("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=13),
+    "llama": lambda: automatic("llama"),
+    "bloom": lambda: automatic("bloom"),
+    "neo": lambda: automatic("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=13),
+    "torch": TorchEncoder,
+    "t5": t5,
+    "mistral": lambda: windowed("mistral", sliding_window=3, num_key_value_heads=1),
+    "modernbert": lambda: windowed("modernbert", local_attention=4, pad_token_id=0),
     "filled": lambda: Handwritten(filled),
     "filled high": lambda: Handwritten(functools.partial(filled, filler=-1e4)),
     "added": lambda: Handwritten(added),
@@ -232,6 +257,11 @@ def packs(trainer, batch):
         ("time first", "mean"),
         ("bloom", "next"),
         ("neo", "next"),
+        ("torch", "mean"),
+        ("t5", "mean"),
+        ("mistral", "next"),
+        ("modernbert", "mean"),
+        ("modernbert", "tokens"),
         ("filled", "first"),
         ("filled", "tokens"),
         ("filled high", "tokens"),
@@ -248,6 +278,16 @@ def test_results_are_pytorchs(body, reader):
         assert_same(trainer, batch, *truth(exported(body, reader)[0], batch))
         if has_unseen_padding:
             assert packs(trainer, batch) == (reader != "everything")
+
+
+@pytest.mark.parametrize(
+    "body", ["torch", "t5", "mistral", "modernbert", "neo", "bloom", "filled", "filled and added"]
+)
+def test_packing_reaches_the_first_layer(body):
+    random = np.random.default_rng(3)
+    batch = batch_of(random, np.arange(LENGTH) < np.full((ROWS, 1), 5), "mean")
+    text = trainer_of(body, "mean")._native.dump_ir(batch, "skip_padding")
+    assert re.search(r"= matmul\(.* : f32\[(\d+),", text)[1] == str(5 * ROWS)
 
 
 @pytest.mark.parametrize("options", [{"accumulate": 2}, {"replicas": 2}], ids=str)
