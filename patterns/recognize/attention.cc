@@ -32,9 +32,9 @@ bool Restacks(const Node& node) {
 }
 
 // `user`, or the restacking that makes its first input.
-const Node& BeforeRestacking(const Node& user) {
-  const Node* reshape = SoleProducer(user, 0, op::kReshape);
-  return reshape != nullptr && Restacks(*reshape) ? *reshape : user;
+const Node* BeforeRestacking(const Node* user) {
+  const Node* reshape = SoleProducer(*user, 0, op::kReshape);
+  return reshape != nullptr && Restacks(*reshape) ? reshape : user;
 }
 
 // A node between the product and the softmax, and its input with the scores.
@@ -219,10 +219,10 @@ Value Attention(OpBuilder b, const Node& matmul) {
   if (y.rank() > 4 || y.size() == 0 || matmul.attrs().GetBool("transpose_a")) {
     return {};
   }
-  const Node& weigher = BeforeRestacking(matmul);
+  const Node& weigher = *BeforeRestacking(&matmul);
   const Node* dropout = SoleProducer(weigher, 0, op::kDropout);
   const Node& reader =
-      dropout != nullptr ? BeforeRestacking(*dropout) : weigher;
+      dropout != nullptr ? *BeforeRestacking(dropout) : weigher;
   const Node* guard = SoleProducer(reader, 0, op::kSelect);
   const Node* softmax = guard != nullptr
                             ? SoftmaxBehindNanGuard(*guard)
