@@ -138,6 +138,7 @@ benday_test(
     deps = [
         ":cpu",
         ":matching",
+        ":simd",
         "//backends/reference",
         "//ops:ir_ops",
         "//optimizers",

@@ -2,11 +2,15 @@
 // shapes, on one and three threads, and on each instruction set that this
 // machine has.
 
+#include <cstdint>
+#include <map>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "backends/cpu/kernels/cases/cases.h"
+#include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/testing/matching.h"
 #include "core/testing/testing.h"
 
@@ -31,6 +35,16 @@ void ExpectMatches(const Cases& cases, double tolerance) {
         text, tolerance,
         {{.threads = 1, .required_passes_only = true}, {.threads = 3}});
   }
+}
+
+TEST(CpuKernelsTest, EachInstructionSetRunsItsOwnCode) {
+  const std::map<std::string_view, int64_t> widths = {
+      {"AVX3", 64}, {"AVX2", 16}, {"SSE2", 8}};
+  std::string_view last;
+  ForEachInstructionSet([&](std::string_view name) {
+    EXPECT_EQ(cpu::GetGemmRoutines().panel_columns, widths.at(last = name));
+  });
+  EXPECT_EQ(last, "SSE2");
 }
 
 TEST(CpuKernelsTest, Elementwise) { ExpectMatches(Elementwise(), 2e-6); }

@@ -2,12 +2,25 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "hwy/targets.h"
 
 namespace benday {
+
+void ForEachInstructionSet(absl::FunctionRef<void(std::string_view)> body) {
+  // DisableTargets() would not do: asking which targets are left chooses the
+  // best of all again.
+  const int64_t supported = hwy::SupportedTargets();
+  const absl::Cleanup restore = [] { hwy::SetSupportedTargetsForTest(0); };
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
+    if ((supported & target) == 0) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    body(hwy::TargetName(target));
+  }
+}
 
 void ExpectCpuMatches(const std::string& text, double tolerance,
                       const std::vector<RunOptions>& runs,
@@ -16,10 +29,7 @@ void ExpectCpuMatches(const std::string& text, double tolerance,
   const auto expected = RunIr(text, inputs, {.required_passes_only = true});
   ASSERT_TRUE(IsOk(expected)) << text;
   if (variants.empty()) variants.push_back(text);
-  const absl::Cleanup allow_all = [] { hwy::DisableTargets(0); };
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    hwy::DisableTargets(target - 1);  // Better targets have lower bits.
-    if ((hwy::SupportedTargets() & target) == 0) continue;
+  ForEachInstructionSet([&](std::string_view name) {
     for (const std::string& variant : variants) {
       for (RunOptions options : runs) {
         options.device = "cpu";
@@ -27,13 +37,13 @@ void ExpectCpuMatches(const std::string& text, double tolerance,
         ASSERT_TRUE(IsOk(actual)) << variant;
         for (size_t i = 0; i < actual->size(); ++i) {
           EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], tolerance))
-              << "in result " << i << " on " << hwy::TargetName(target)
+              << "in result " << i << " on " << name
               << " and " << options.threads << " threads of\n"
               << variant;
         }
       }
     }
-  }
+  });
 }
 
 }  // namespace benday
