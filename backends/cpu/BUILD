@@ -36,6 +36,7 @@ benday_plugin(
         "//patterns:cut",
         "//patterns:matchers",
         "//patterns/padding:vocabulary",
+        "//patterns/precision:options",
     ],
 )
 
@@ -155,6 +156,19 @@ benday_test(
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",
+    ],
+)
+
+benday_test(
+    name = "output_layers_test",
+    srcs = ["passes/output_layers_test.cc"],
+    deps = [
+        ":cpu",
+        ":matching",
+        "//backends/reference",
+        "//ops:ir_ops",
+        "//patterns",
+        "//patterns/precision:options",
     ],
 )
 

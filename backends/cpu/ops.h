@@ -118,6 +118,13 @@ inline constexpr std::string_view kGateAndGrad = "cpu.gate_and_grad";
 inline constexpr std::string_view kCrossEntropyAndGrad =
     "cpu.cross_entropy_and_grad";
 
+// linear_cross_entropy, for f32, of a weight as it is stored:
+//   stored_output_layer(x, w, labels), with `form` as in matmul_add.
+//   coded_output_layer(x, codes, scales, zeros, labels), as in coded_matmul.
+inline constexpr std::string_view kStoredOutputLayer =
+    "cpu.stored_output_layer";
+inline constexpr std::string_view kCodedOutputLayer = "cpu.coded_output_layer";
+
 // matmul_update(a, b, w, state..., scalars...) update="KEY", with matmul's
 // attributes: that update of optimizers/vocabulary.h, for f32, whose gradient
 // is the product of two matrices and is never stored. With the flag `watched`

@@ -31,6 +31,7 @@ void AddAll(Registry& registry) {
   AddLoopChains(registry);
   AddLoopPacking(registry);
   AddMatMulFolding(registry);
+  AddOutputLayers(registry);
   AddRoundedProducts(registry);
   AddRowNarrowing(registry);
   AddSumFolding(registry);
@@ -42,6 +43,7 @@ void AddAll(Registry& registry) {
   AddElementwiseKernels(registry);
   AddMatMulKernels(registry);
   AddMovementKernels(registry);
+  AddOutputLayerKernels(registry);
   AddPoolingKernels(registry);
   AddReductionKernels(registry);
   AddRowKernels(registry);

@@ -31,7 +31,7 @@ inline constexpr Key kGateGrad = "gate_grad";
 // linear_cross_entropy(x: [N,K], w, labels: i64[N]) transpose_b=0 rows=R
 //     -> losses: [N], slopes: [N,K]
 // The cross_entropy of matmul(x, w), and the gradient of each loss by its row
-// of x. It holds the logits of R rows at a time. Only x may need a gradient.
+// of x. It holds the logits of R rows at most. Only x may need a gradient.
 inline constexpr Key kLinearCrossEntropy = "linear_cross_entropy";
 
 // An attribute of attention and its gradient, for a model that selects a finite

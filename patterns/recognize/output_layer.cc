@@ -12,6 +12,9 @@
 namespace benday::recognize {
 namespace {
 
+// Fewer stay in the caches as they are.
+constexpr int64_t kFewestLogits = 4 << 20;
+
 // Each slice reads the whole weight twice, so they should be few.
 constexpr int64_t kMostLogits = 32 << 20;
 constexpr int64_t kFewestRows = 128;
@@ -28,7 +31,7 @@ bool IsFrozen(Value x) {
 
 Value OutputLayer(OpBuilder b, const Node& loss) {
   const Value logits = loss.input();
-  if (logits.size() <= kMostLogits) return {};
+  if (logits.size() < kFewestLogits) return {};
   const Node* reader = &loss;
   while (const Node* view = SoleProducer(*reader, 0, op::kReshape))
     reader = view;

@@ -24,12 +24,6 @@ PassDef Pass(const char* name, const char* what,
           .summary = absl::StrCat("Puts ", what, " back together")};
 }
 
-absl::StatusOr<bool> SliceLogits(Program& program, const PassContext& context) {
-  return Decompose(context.registry, *program.graph, [](const Node& node) {
-    return node.is(op::kLinearCrossEntropy);
-  });
-}
-
 void AddPasses(Registry& registry) {
   registry.AddPass(Pass("recognize_attention",
                         "attention, with its groups and bands,",
@@ -57,11 +51,6 @@ void AddPasses(Registry& registry) {
   loss.section = Section::kForward;
   loss.backend = "cpu";
   registry.AddPass(std::move(loss));
-  registry.AddPass({.name = "slice_logits",
-                    .section = Section::kDistribute,
-                    .run = SliceLogits,
-                    .backend = "cpu",
-                    .summary = "Computes those logits a few rows at a time"});
 }
 
 }  // namespace

@@ -64,6 +64,8 @@ def flops(step):
     if "matmul" in step["op"]:  # These workloads have no batches of products.
         product = shapes_in(step["types"].split("->")[1])[0]  # An update also gives a scalar.
         return 2 * math.sqrt(math.prod(shapes[0] + shapes[1] + product))
+    if step["op"].endswith(("linear_cross_entropy", "stored_output_layer")):
+        return 4 * shapes[0][0] * math.prod(shapes[1])
     if "attention" in step["op"]:
         return attention_flops(shapes, step["op"].endswith("grad"))
     places = {"conv": (2, 1), "conv_input_grad": (0, 1), "conv_filter_grad": (1, 2)}

@@ -112,15 +112,14 @@ def test_memory_grows_linearly(tmp_path):
     assert long < 8.5 * short
 
 
-def test_many_logits_are_never_held_at_once(tmp_path):
-    words, model = (
-        100_000,
-        network(vocab_size=100_000, num_hidden_layers=1, tie_word_embeddings=True),
-    )
+@pytest.mark.parametrize("tied", [True, False])
+def test_many_logits_are_never_held_at_once(tmp_path, tied):
+    words = 100_000
+    model = network(vocab_size=words, num_hidden_layers=1, tie_word_embeddings=tied)
     trainer, batch = (
         trainer_of(loaded(model, tmp_path), lora=lora()),
         batch_of(200, 190, words=words),
     )
     assert "linear_cross_entropy" in ops_of(trainer, batch, "recognize_output_layer")
-    assert trainer.plan(batch).arena_bytes < 0.6 * 4 * words * np.sum(batch["labels"] >= 0)
+    assert trainer.plan(batch).arena_bytes < 0.1 * 4 * words * np.sum(batch["labels"] >= 0)
     assert_trains_like(trainer, with_peft(model), batch)

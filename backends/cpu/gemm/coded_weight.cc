@@ -60,6 +60,8 @@ void CodedWeight::Widen(int64_t row, int64_t rows, int64_t column,
 
 void CodedWeight::ReadColumn(int64_t column, int64_t term, int64_t depth,
                              float* to) const {
+  // NOLINTNEXTLINE(*-suspicious-call-argument): a term is a row.
+  if (!transposed_) return Widen(term, depth, column, 1, to, 1);
   for (int64_t done = 0; done < depth; done += kLongestRun) {
     // NOLINTNEXTLINE(*-suspicious-call-argument): the factor is the transpose.
     Widen(column, 1, term + done, std::min(kLongestRun, depth - done),

@@ -56,6 +56,18 @@ const float* FloatMatrix::PanelsOf(const MatrixBlock& block) const {
   return static_cast<const float*>(Address(block.term, block.column));
 }
 
+void FloatMatrix::ReadColumn(int64_t column, int64_t term, int64_t depth,
+                             float* to) const {
+  for (const int64_t end = term + depth; term < end;) {
+    const int64_t in_one_run =
+        in_panels_ ? RoundUp(term + 1, panel_columns_) : end;
+    const int64_t count = by_columns_ ? std::min(in_one_run, end) - term : 1;
+    widen_(dtype_, Address(term, column), to, count);
+    term += count;
+    to += count;
+  }
+}
+
 std::optional<Matrix> FloatMatrix::AsOperand(const MatrixBlock& block) const {
   const auto* from =
       static_cast<const float*>(Address(block.term, block.column));

@@ -27,9 +27,7 @@ class FloatMatrix final : public StoredMatrix {
   const float* PanelsOf(const MatrixBlock& block) const override;
   bool has_whole_columns() const override { return by_columns_ && !in_panels_; }
   void ReadColumn(int64_t column, int64_t term, int64_t depth,
-                  float* to) const override {
-    widen_(dtype_, Address(term, column), to, depth);
-  }
+                  float* to) const override;
   void Pack(const GemmRoutines& routines, const MatrixBlock& block,
             float* panels) const override;
   Area Shares(const MatrixBlock& block, int64_t begin, int64_t end,

@@ -85,14 +85,21 @@ TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
   // The passes make the first four from the cases above, the next four in
   // weight_packing_test.cc and loops_test.cc, oneDNN's in precision_test.py,
-  // and the last in side_by_side_test.py.
-  std::set<std::string> covered = {
-      "cpu/cpu.fused",         "cpu/cpu.matmul_add",
-      "cpu/cpu.coded_matmul",  "cpu/cpu.paired_filter_grad",
-      "cpu/cpu.packed_conv",   "cpu/cpu.unpack",
-      "cpu/cpu.pack",          "cpu/cpu.blank",
-      "cpu/cpu.onednn_matmul", "cpu/cpu.onednn_conv",
-      "cpu/all_reduce"};
+  // and all_reduce in side_by_side_test.py. output_layers_test.cc has the rest.
+  std::set<std::string> covered = {"cpu/cpu.fused",
+                                   "cpu/cpu.matmul_add",
+                                   "cpu/cpu.coded_matmul",
+                                   "cpu/cpu.paired_filter_grad",
+                                   "cpu/cpu.packed_conv",
+                                   "cpu/cpu.unpack",
+                                   "cpu/cpu.pack",
+                                   "cpu/cpu.blank",
+                                   "cpu/cpu.onednn_matmul",
+                                   "cpu/cpu.onednn_conv",
+                                   "cpu/all_reduce",
+                                   "cpu/linear_cross_entropy",
+                                   "cpu/cpu.stored_output_layer",
+                                   "cpu/cpu.coded_output_layer"};
   for (const std::string& text : AllCases()) {
     const auto graph = Parse(text);
     for (const Node* node : graph->nodes()) {

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "backends/cpu/gemm/coded_weight.h"
-#include "backends/cpu/gemm/float_matrix.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/factors.h"
 #include "backends/cpu/kernels/halves.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/stored_factor.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/geometry.h"
 #include "backends/host/scratch.h"
@@ -103,22 +103,15 @@ class BatchedGemm {
         gemm_(g_.m, g_.k, g_.n, g_.transpose_a,
               split_.parts() == 1 ? threads : 1, FactorsOf(node)),
         scratch_(layout.Add<float>(gemm_.scratch_size(), split_.parts())) {
-    if (node.is(kCodedMatMul)) {
-      codes_ =
-          std::make_shared<CodedMatrix>(node.attrs(), Part(node.inputs(), 1));
-      coded_.emplace(*codes_, g_.transpose_b);
-    } else if (node.attrs().Has("form")) {
-      floats_.emplace(g_.k, g_.n, node.input(1).dtype(),
-                      node.attrs().GetString("form"), g_.transpose_b);
+    if (node.is(kCodedMatMul) || node.attrs().Has("form")) {
+      stored_.emplace(node, g_.k, g_.n, g_.transpose_b);
     }
   }
 
   void Run(const Operands& operands, void* scratch) const {
-    std::optional<FloatMatrix> floats;
-    std::optional<CodedWeight> coded;
+    std::optional<StoredFactor::Placed> placed;
     ProductHooks hooks;
-    if (floats_) hooks.stored = &floats.emplace(floats_->At(*operands.b));
-    if (coded_) hooks.stored = &coded.emplace(coded_->At(operands.b));
+    if (stored_) hooks.stored = placed.emplace(*stored_, operands.b).matrix();
     split_.Share([&](int part, int64_t begin, int64_t end) {
       for (int64_t batch = begin; batch < end; ++batch) {
         gemm_.Run(ProductAt(operands, batch), scratch_.In(scratch, part),
@@ -133,7 +126,7 @@ class BatchedGemm {
             .k = g_.k,
             .n = g_.n,
             .a = a_.At(x.a, g_.a_matrix.OffsetOf(batch) * g_.m * g_.k),
-            .b = floats_ || coded_
+            .b = stored_
                      ? Matrix()
                      : b_.At(*x.b, g_.b_matrix.OffsetOf(batch) * g_.k * g_.n),
             .c = x.c + batch * g_.m * g_.n,
@@ -150,9 +143,7 @@ class BatchedGemm {
   Split split_;
   Gemm gemm_;
   host::ScratchArray<float> scratch_;
-  std::optional<FloatMatrix> floats_;
-  std::shared_ptr<const CodedMatrix> codes_;
-  std::optional<CodedWeight> coded_;
+  std::optional<StoredFactor> stored_;
 };
 
 Kernel Prepare(const Node& node, const KernelContext& context) {

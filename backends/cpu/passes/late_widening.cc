@@ -6,6 +6,7 @@
 
 #include "backends/cpu/passes/passes.h"
 #include "core/ir/builder.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/convolution/vocabulary.h"
 #include "ops/quantized/vocabulary.h"
 
@@ -16,9 +17,15 @@ bool Converts(const Node* node) {
   return node != nullptr && (node->is(op::kReshape) || node->is(op::kCast));
 }
 
+bool Multiplies(const Node& node) {
+  return node.is(op::kMatMul) || node.is(op::kLinearCrossEntropy) ||
+         node.is(op::kConv) || node.is(op::kConvInputGrad) ||
+         node.is(op::kConvFilterGrad);
+}
+
 // Where the conversions that give `factor` start to be worth sharing. That is
 // `factor` itself if all are.
-Value SharedSourceOf(Value factor) {
+Value SharedSourceOf(const Node& reader, Value factor) {
   Value source = factor;
   while (Converts(source.producer())) source = source.producer()->input();
   const Node* producer = source.producer();
@@ -26,7 +33,12 @@ Value SharedSourceOf(Value factor) {
     return producer->input();
   const Value narrow = NarrowSourceOf(factor);
   if (!narrow) return factor;
-  return source.is(VariableKind::kFrozen) ? source : narrow;
+  // The backward product of a matrix that trains comes just before its update,
+  // which has to fetch the weight anyway.
+  const bool rounds_again =
+      source.is(VariableKind::kFrozen) ||
+      (reader.is(op::kMatMul) && source.is(VariableKind::kWeight));
+  return rounds_again ? source : narrow;
 }
 
 Value CopyFrom(Builder& b, Value source, Value x) {
@@ -50,13 +62,10 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
   Builder b(context.registry, graph);
   bool changed = false;
   for (Node* node : graph.nodes()) {
-    if (!node->is(op::kMatMul) && !node->is(op::kConv) &&
-        !node->is(op::kConvInputGrad) && !node->is(op::kConvFilterGrad)) {
-      continue;
-    }
+    if (!Multiplies(*node)) continue;
     for (const int input : {0, 1}) {
       const Value factor = node->input(input);
-      const Value source = SharedSourceOf(factor);
+      const Value source = SharedSourceOf(*node, factor);
       if (source == factor) continue;
       b.InsertBefore(node);
       b.set_origin(node->origin());

@@ -4,6 +4,8 @@
 #define BENDAY_BACKENDS_CPU_PASSES_PASSES_H_
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "backends/cpu/ops.h"  // IWYU pragma: export
 #include "core/plugin/registry.h"
@@ -22,6 +24,15 @@ inline Value NarrowSourceOf(Value factor) {
                       cast->input().dtype() == DType::kBF16;
   return widens ? cast->input() : Value();
 }
+
+// A right factor as it lies in memory.
+struct Stored {
+  Value weight;
+  std::string form;
+};
+
+// Absent for plain floats, and for what a step computes.
+std::optional<Stored> StoredBehind(Value factor);
 
 // Whether oneDNN is to take both factors from there.
 bool MultipliesNarrow(const Backend& backend, const Node& product);
@@ -60,6 +71,7 @@ void AddGeluDerivatives(Registry& registry);
 void AddGradientSharing(Registry& registry);
 void AddKernelChoice(Registry& registry);
 void AddMatMulFolding(Registry& registry);
+void AddOutputLayers(Registry& registry);
 void AddRowNarrowing(Registry& registry);
 void AddSumFolding(Registry& registry);
 void AddUpdateFolding(Registry& registry);

@@ -19,6 +19,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/passes/passes.h"
 #include "core/ir/rewrite.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/convolution/window.h"
 #include "ops/op_builder.h"
 
@@ -47,7 +48,8 @@ std::string_view FormFor(const Use& use, Value seen, Value weight) {
   if (use.user == nullptr || use.index != 1 || use.user->output().size() == 0)
     return {};
   const Node& node = *use.user;
-  if (node.is(op::kMatMul) && IsSameMatrix(seen, weight)) {
+  if ((node.is(op::kMatMul) || node.is(op::kLinearCrossEntropy)) &&
+      IsSameMatrix(seen, weight)) {
     return node.attrs().GetBool("transpose_b") ? kTransposedPanels : kPanels;
   }
   return node.is(op::kConv) && seen == weight && TakesPackedFilters(node)
@@ -126,30 +128,6 @@ absl::StatusOr<bool> PackWeights(Program& program, const PassContext& context) {
   return changed;
 }
 
-// A right factor as it lies in memory.
-struct Stored {
-  Value weight;
-  std::string form;
-};
-
-// Absent for plain floats, and for what a step computes.
-std::optional<Stored> StoredBehind(Value factor) {
-  Value source = factor;
-  while (source.producer() != nullptr && WidensOrReshapes(*source.producer())) {
-    source = source.producer()->input();
-  }
-  if (!IsSameMatrix(factor, source)) return std::nullopt;
-  const Node* producer = source.producer();
-  if (producer != nullptr && producer->is(kUnpack)) {
-    const std::string form = producer->attrs().GetString("form");
-    if (form == kTapPanels) return std::nullopt;
-    return Stored{producer->input(), form};
-  }
-  const bool is_weight = producer == nullptr || producer->is(op::kLoad);
-  if (!is_weight || !IsHalf(source.dtype())) return std::nullopt;
-  return Stored{source, ""};
-}
-
 Value MultiplyAsStored(OpBuilder b, const Node& product) {
   if (product.attrs().Has("form") || product.output().size() == 0) return {};
   // As it lies, bf16 is rounded already.
@@ -213,6 +191,23 @@ Value PlainConv(OpBuilder b, const Node& node) {
 }
 
 }  // namespace
+
+std::optional<Stored> StoredBehind(Value factor) {
+  Value source = factor;
+  while (source.producer() != nullptr && WidensOrReshapes(*source.producer())) {
+    source = source.producer()->input();
+  }
+  if (!IsSameMatrix(factor, source)) return std::nullopt;
+  const Node* producer = source.producer();
+  if (producer != nullptr && producer->is(kUnpack)) {
+    const std::string form = producer->attrs().GetString("form");
+    if (form == kTapPanels) return std::nullopt;
+    return Stored{producer->input(), form};
+  }
+  const bool is_weight = producer == nullptr || producer->is(op::kLoad);
+  if (!is_weight || !IsHalf(source.dtype())) return std::nullopt;
+  return Stored{source, ""};
+}
 
 void AddWeightPacking(Registry& registry) {
   for (const std::string_view key : {kPack, kUnpack}) {

@@ -387,6 +387,7 @@ RowRoutines MakeRowRoutines() {
           .softmax = Softmax,
           .softmax_grad = SoftmaxGrad,
           .log_softmax = LogSoftmax,
+          .exponentiate = Exponentiate,
           .cross_entropy = CrossEntropy,
           .cross_entropy_grad = CrossEntropyGrad,
           .layer_norm = LayerNorm,

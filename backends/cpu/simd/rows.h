@@ -48,6 +48,9 @@ struct RowRoutines {
                        int64_t size);
   void (*log_softmax)(const float* x, float* y, int64_t size);
 
+  // Writes exp(x - shift), for a shift that no x exceeds.
+  void (*exponentiate)(const float* x, float shift, float* y, int64_t size);
+
   // The label is in range. `loss` may be null.
   float (*cross_entropy)(const float* x, int64_t label, int64_t size);
   void (*cross_entropy_grad)(const float* x, int64_t label, float dloss,

@@ -37,8 +37,8 @@ void ExpectCpuMatches(const std::string& text, double tolerance,
         ASSERT_TRUE(IsOk(actual)) << variant;
         for (size_t i = 0; i < actual->size(); ++i) {
           EXPECT_TRUE(IsNear((*actual)[i], (*expected)[i], tolerance))
-              << "in result " << i << " on " << name
-              << " and " << options.threads << " threads of\n"
+              << "in result " << i << " on " << name << " and "
+              << options.threads << " threads of\n"
               << variant;
         }
       }
