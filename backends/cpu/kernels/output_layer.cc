@@ -25,7 +25,13 @@ namespace {
 
 // More rows would share the packing of a weight no better.
 constexpr int64_t kMostRows = 1536;
-constexpr int64_t kBlockClasses = 512;
+
+// Few rows take more classes, or each product would be mostly its cold start.
+int64_t BlockClasses(int64_t rows) {
+  constexpr int64_t kFewest = 512;
+  constexpr int64_t kLogits = 256 << 10;
+  return RoundUp(CeilDiv(kLogits, rows), kFewest);
+}
 
 int64_t ClassesOf(const Node& node) {
   const Shape weight = node.is(kCodedOutputLayer)
@@ -51,7 +57,7 @@ class OutputLayer {
         width_(node.input().dim(1)),
         classes_(ClassesOf(node)),
         most_rows_(CeilDiv(all_rows_, CeilDiv(all_rows_, kMostRows))),
-        block_(std::min(classes_, kBlockClasses)),
+        block_(std::min(classes_, BlockClasses(most_rows_))),
         // An odd number of lines, so that rows use different cache sets.
         stride_((CeilDiv(block_, kLineFloats) | 1) * kLineFloats),
         to_logits_(node, width_, classes_, node.attrs().GetBool("transpose_b")),

@@ -80,8 +80,8 @@ TEST(OutputLayersTest, ReadsEveryTypeAndForm) {
   for (const char* type : {"f32", "f16", "bf16"}) {
     for (const Sizes& sizes : {Sizes{1, 3, 2, false},
                                {2, 70, 1031, true},
-                               {23, 67, 1283, false},
-                               {37, 128, 1024, true}}) {
+                               {259, 19, 2083, false},
+                               {512, 64, 1024, true}}) {
       std::vector<std::string> formed;
       for (const char* form :
            {"form=_", "form=\"\"", "form=panels", "form=transposed_panels"}) {
@@ -95,12 +95,13 @@ TEST(OutputLayersTest, ReadsEveryTypeAndForm) {
 TEST(OutputLayersTest, TakesManyRowsAndWideOnes) {
   ExpectMatches(FloatLayer({1541, 5, 520, true}, "f32"));
   ExpectMatches(FloatLayer({7, 1100, 600, false}, "f32"));
+  ExpectMatches(FloatLayer({3, 9, 90000, true}, "f32"));
 }
 
 TEST(OutputLayersTest, ReadsCodes) {
   for (const bool transposed : {false, true}) {
     ExpectMatches(CodedLayer({3, 64, 1056, transposed}));
-    ExpectMatches(CodedLayer({29, 96, 544, transposed}));
+    ExpectMatches(CodedLayer({513, 96, 544, transposed}));
   }
 }
 
@@ -129,14 +130,19 @@ TEST(OutputLayersTest, SlicesWhatTheKernelCannotTake) {
   }
 }
 
-// Of rows with one element each, for which class j has the weight j.
+// Of three rows with one element each, for which class j has the weight j.
+// They are repeated, so that the blocks of classes are short.
 std::vector<Tensor> OnARamp(const std::vector<float>& x,
                             const std::vector<int64_t>& labels) {
   std::vector<float> ramp(2000);
   for (size_t j = 0; j < ramp.size(); ++j) ramp[j] = static_cast<float>(j);
   const auto results = RunIr(
       R"(graph(x: f32[3,1], w: f32[1,2000], labels: i64[3]) {
-        losses, slopes = linear_cross_entropy(x, w, labels) rows=3
+        xs = broadcast(x) shape=[200,3,1] rows = reshape(xs) shape=[600,1]
+        ls = broadcast(labels) shape=[200,3] each = reshape(ls) shape=[600]
+        l, s = linear_cross_entropy(rows, w, each) rows=600
+        losses = slice(l) starts=[0] sizes=[3] steps=[1]
+        slopes = slice(s) starts=[0,0] sizes=[3,1] steps=[1,1]
         return losses, slopes })",
       {{"x", Tensor::Of<float>({3, 1}, x)},
        {"w", Tensor::Of<float>({1, 2000}, ramp)},
