@@ -142,7 +142,7 @@ void AddAttentionOps(Registry& registry) {
          .inputs = {3, 7},
          .attributes =
              "scale:float ratio:float? stream:int? "
-             "offset:int? zero_masked_rows:int? "
+             "offset:int? zero_masked_rows:int? zero_blind_rows:int? "
              "hides:int? trims:int? keeps:int? band:ints? rounds:int? "
              "reads:int? fills:string?",
          .infer = Infer,

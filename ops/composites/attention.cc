@@ -16,7 +16,7 @@ namespace {
 constexpr char kAttributes[] =
     "scale:float ratio:float? stream:int? offset:int? hides:int? "
     "fills:string? zero_masked_rows:int? trims:int? band:ints? narrow:int? "
-    "rounds:int?";
+    "rounds:int? zero_blind_rows:int?";
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
@@ -183,8 +183,11 @@ class Formulas {
     const Value product = IsNarrow()
                               ? Product(b_.Mul(q_, scale_), k_, false, true)
                               : b_.Mul(Product(q_, k_, false, true), scale_);
-    Value p =
-        b_.Emit(op::kSoftmax, b_.Add(UnlessReplaced(product), Widen(mask_)));
+    const Value scores = b_.Add(UnlessReplaced(product), Widen(mask_));
+    Value p = b_.Emit(op::kSoftmax, scores);
+    if (node_.attrs().GetBool(op::kZeroBlindRows)) {
+      p = b_.Select(b_.Equal(b_.ReduceMax(scores, {3}), kHidden), 0, p);
+    }
     if (!node_.attrs().GetBool("zero_masked_rows")) return p;
     return b_.Select(b_.Equal(p, p), p, 0);
   }

@@ -34,6 +34,10 @@ inline constexpr Key kGateGrad = "gate_grad";
 // of x. It holds the logits of R rows at most. Only x may need a gradient.
 inline constexpr Key kLinearCrossEntropy = "linear_cross_entropy";
 
+// A flag of attention and its gradient: a row whose scores are all -inf gives
+// zeros. Unlike `zero_masked_rows`, it leaves any other NaN to be noticed.
+inline constexpr char kZeroBlindRows[] = "zero_blind_rows";
+
 // An attribute of attention and its gradient, for a model that selects a finite
 // filler. It says which terms of the mask replace their scores, and so stop
 // their gradients even in a row that sees nothing else. They must be so low

@@ -1,5 +1,6 @@
 // Attention, FlexAttention, LinearAttention and RotaryEmbedding.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -53,6 +54,17 @@ Value ScoreBias(OpBuilder b, const Node& node, const TensorType& scores) {
   return bias;
 }
 
+// Finding the blind queries apart from it would take the square of the mask.
+Value AttendOrZero(OpBuilder b, Values inputs, Value bias, double scale) {
+  for (Value& x : inputs) x = b.MoveAxis(b.Widen(x), 1, 2);
+  inputs.push_back(b.Reshape(
+      bias, Join({Shape(std::max(4 - bias.rank(), 0), 1), bias.shape()})));
+  inputs.push_back(b.IntScalar(0));
+  return b.MoveAxis(b.Emit(op::kAttention, inputs,
+                           {{"scale", scale}, {op::kZeroBlindRows, 1}}),
+                    2, 1);
+}
+
 // A query that may see no key gives zeros, as in PyTorch.
 Values Attention(OpBuilder b, const Node& node) {
   const Attributes& attrs = node.attrs();
@@ -71,24 +83,25 @@ Values Attention(OpBuilder b, const Node& node) {
   RequireShape(b, k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}, "K");
   RequireShape(b, v, WithDim(k.shape(), 3, v.dim(3)), "V");
   Require(b, stage >= 0 && stage < 4, "qk_matmul_output_mode must be 0 to 3");
+  const double scale =
+      attrs.GetFloat("scale", 1 / std::sqrt(static_cast<double>(q.dim(3))));
   Value scores = b.Mul(
       b.MatMul(b.Widen(q), RepeatEach(b, b.Widen(k), 1, group), false, true),
-      attrs.GetFloat("scale", 1 / std::sqrt(static_cast<double>(q.dim(3)))));
+      scale);
   if (!b.ok()) return {};
 
   std::array<Value, 4> stages = {scores};
-  if (const double cap = attrs.GetFloat("softcap"); cap > 0) {
-    scores = b.Mul(b.Tanh(b.Div(scores, cap)), cap);
-  }
+  const double cap = attrs.GetFloat("softcap");
+  if (cap > 0) scores = b.Mul(b.Tanh(b.Div(scores, cap)), cap);
   stages[1] = stages[2] = scores;
   Value blind;
-  if (Value bias = ScoreBias(b, node, scores.type())) {
+  const Value bias = ScoreBias(b, node, scores.type());
+  if (bias) {
     stages[2] = b.Add(scores, bias);
     if (bias.rank() > 0 && (node.input(3) || node.input(6))) {
       blind = b.Equal(b.ReduceMax(bias, {bias.rank() - 1}), -kInfinity);
-      bias = b.Select(blind, 0, bias);
     }
-    scores = b.Add(scores, bias);
+    scores = b.Add(scores, blind ? b.Select(blind, 0, bias) : bias);
   }
   const auto unless_blind = [&](Value x) {
     return blind ? b.Select(blind, 0, x) : x;
@@ -99,7 +112,12 @@ Values Attention(OpBuilder b, const Node& node) {
   Value values = RepeatEach(b, b.Widen(v), 1, group);
   Value weights = b.Cast(b.Unary(op::kSoftmax, scores), values.dtype());
   stages[3] = unless_blind(weights);
-  Value y = b.Cast(unless_blind(b.MatMul(weights, values)), q.dtype());
+  const bool is_plain = cap <= 0 && scores.size() > 0 &&
+                        scores.dtype() == stages[0].dtype() &&
+                        scores.dtype() == values.dtype();
+  Value y = b.Cast(blind && is_plain ? AttendOrZero(b, {q, k, v}, bias, scale)
+                                     : unless_blind(b.MatMul(weights, values)),
+                   q.dtype());
   if (packed) y = MergeHeads(b, b.MoveAxis(y, 1, 2));
   return {y, k, v, b.Cast(stages[stage], q.dtype())};
 }

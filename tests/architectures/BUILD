@@ -1,6 +1,14 @@
 load("//python:defs.bzl", "benday_pytest")
 
 benday_pytest(
+    name = "attention_op_test",
+    data = [
+        "comparison.py",
+        "exporters.py",
+    ],
+)
+
+benday_pytest(
     name = "exports_test",
     data = [
         "comparison.py",

@@ -22,6 +22,7 @@
 #include "backends/host/scratch.h"
 #include "core/base/rounding.h"
 #include "core/base/status.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/vocabulary.h"
 #include "patterns/padding/vocabulary.h"
 
@@ -66,6 +67,8 @@ class Attention {
         stream_(node.attrs().GetInt("stream")),
         offset_(node.attrs().GetInt("offset")),
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
+        zero_blind_rows_(zero_masked_rows_ ||
+                         node.attrs().GetBool(op::kZeroBlindRows)),
         trims_(node.attrs().GetBool(op::kTrims)),
         gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
               /*threads=*/1, FactorsOf(node)),
@@ -344,11 +347,11 @@ class Attention {
         g_.keeps ? block.worker.args.out<float>(1) + KeptOffset(block) : scores;
     ComputeScores(block, later);
     ReplaceScores(block, /*in_all_rows=*/false);
-    scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
+    scores_.softmax(scores, p, RowsOf(block), zero_blind_rows_);
     if (mask_.replaces() && IsSpoilt(block, p)) {
       ComputeScores(block, {});
       ReplaceScores(block, /*in_all_rows=*/true);
-      scores_.softmax(scores, p, RowsOf(block), zero_masked_rows_);
+      scores_.softmax(scores, p, RowsOf(block), zero_blind_rows_);
     }
     for (int64_t row = 0; zero_masked_rows_ && row < block.rows; ++row) {
       float* first = p + row * stride_;
@@ -452,6 +455,7 @@ class Attention {
   int64_t stream_;
   int64_t offset_;
   bool zero_masked_rows_;
+  bool zero_blind_rows_;
   bool trims_;
   Gemm gemm_;
   Split split_;

@@ -50,7 +50,7 @@ Cases Attention() {
   // some.
   for (const char* outside : {"-inf", "-30000", "-1"}) {
     for (const char* attributes :
-         {"zero_masked_rows=1",
+         {"zero_masked_rows=1", "zero_blind_rows=1",
           "zero_masked_rows=1 hides=1 trims=1 ratio=0.2"}) {
       Expand(cases,
              GraphOf("q: f32[2,$0,4,5], k: f32[2,$1,2,5], v: f32[2,$1,2,9], "
