@@ -18,6 +18,7 @@ EXEMPT = {
     r"\btools/bazel ": "builds, and Bazel cannot run inside its own test",
     r"\bbazel-bin/": "needs the result of such a build; tests/plugins loads these libraries",
     r"^tools/lint |^\.ci/run": "is what CI runs around this test",
+    r"^tools/emulate ": "needs an emulator and a build",
     r"\bmpirun .*--host": "needs other machines",
     r"\bpip install |\bvenv\b": "installs",
     r"\btests/benchmarks/": "is a benchmark",
