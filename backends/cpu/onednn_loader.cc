@@ -56,7 +56,7 @@ constexpr OneDnnRoutines kAbsent = {
     .has_matrix_units = [] { return false; },
     .has_matmul = [](const Node&) { return true; },
     .prepare_matmul = Refuse,
-    .has_convolution = [](const Node&, bool) { return true; },
+    .has_convolution = [](const Node&) { return true; },
     .prepare_convolution = Refuse};
 
 }  // namespace

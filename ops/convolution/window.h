@@ -41,6 +41,12 @@ struct WindowAxis {
     const int64_t gap = position - Position(window, 0);
     return std::clamp<int64_t>((gap + dilation - 1) / dilation, 0, kernel);
   }
+
+  // The first window whose tap is at `position` or beyond, or else the count.
+  int64_t FirstWindowFrom(int64_t tap, int64_t position) const {
+    const int64_t gap = position - Position(0, tap);
+    return std::clamp<int64_t>((gap + stride - 1) / stride, 0, count());
+  }
 };
 
 using Window = std::vector<WindowAxis>;
@@ -73,6 +79,13 @@ struct ConvShapes {
   Shape w;
 };
 ConvShapes ConvShapesOf(const Node& node);
+
+// Whether it has several groups, each of one channel and one filter.
+inline bool IsDepthwise(const Node& node) {
+  const Shape filters = ConvShapesOf(node).w;
+  const int64_t groups = node.attrs().GetInt("groups");
+  return groups > 1 && filters[0] == groups && filters[1] == 1;
+}
 
 // Fails unless the attributes fit the operands, and at least one window fits.
 absl::StatusOr<Window> WindowOf(const Node& node);

@@ -263,7 +263,22 @@ Value MaxUnpool(OpBuilder b, const Node& node) {
       shape);
 }
 
-Value WindowSums(OpBuilder b, Value x, const Window& window) {
+// Whether there is one window, and it sees everything. It may be far longer than
+// the image, as in exports of EfficientNet.
+bool SeesAll(const WindowAxis& axis) {
+  return axis.count() == 1 && axis.dilation == 1 &&
+         axis.span() >= axis.before + axis.size;
+}
+
+Value WindowSums(OpBuilder b, Value x, Window window) {
+  Ints whole;
+  for (int64_t i = 0; i < std::ssize(window); ++i) {
+    if (!SeesAll(window[i])) continue;
+    whole.push_back(2 + i);
+    window[i] = {};
+  }
+  if (!whole.empty()) x = b.ReduceSum(x, whole);
+  if (whole.size() == window.size()) return x;
   const Shape filters =
       Join({{x.dim(1), 1}, Field(window, &WindowAxis::kernel)});
   return Convolve(b, x, b.Full({x.dtype(), filters}, 1), window,

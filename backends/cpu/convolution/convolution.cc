@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <string>
 
+#include "backends/cpu/convolution/depthwise.h"
 #include "backends/cpu/convolution/filter_gradient.h"
+#include "backends/cpu/convolution/patch_products.h"
 #include "backends/cpu/convolution/tap_products.h"
 #include "backends/cpu/convolution/winograd.h"
 #include "backends/cpu/forms.h"
@@ -18,28 +20,42 @@
 namespace benday::cpu {
 namespace {
 
+using OwnKernel = Kernel (*)(const Node&, const KernelContext&);
+
+// One that can also take packed filters, or null.
+OwnKernel KernelForWideFilters(const Node& node) {
+  if (SuitsWinograd(node)) return PrepareWinograd;
+  return SuitsTapProducts(node) ? PrepareTapProducts : nullptr;
+}
+
+// As measured, copying out their patches takes longer than the products.
+bool HasNarrowGroups(const Node& node) {
+  constexpr int64_t kFewestChannels = 16;
+  return node.attrs().GetInt("groups") > 1 &&
+         ConvShapesOf(node).w[1] < kFewestChannels;
+}
+
 // Null where oneDNN's kernel is the one to use.
-decltype(&PrepareFilterGradient) OwnKernel(const Node& node) {
-  if (!node.is(op::kConvFilterGrad)) {
-    if (SuitsWinograd(node)) return PrepareWinograd;
-    return SuitsTapProducts(node) ? PrepareTapProducts : nullptr;
+OwnKernel OwnKernelFor(const Node& node) {
+  if (node.is(op::kConvFilterGrad)) {
+    if (SuitsWinograd(node)) return PrepareWinogradGradient;
+    if (IsDepthwise(node)) return PrepareDepthwiseGradient;
+    return HasNarrowGroups(node) && OneDnn().has_convolution(node)
+               ? nullptr
+               : PrepareFilterGradient;
   }
-  const int64_t groups = node.attrs().GetInt("groups");
-  if (SuitsWinograd(node)) return PrepareWinogradGradient;
-  if (groups == 1) return PrepareFilterGradient;
-  const bool depthwise =
-      node.output().dim(0) == groups && node.output().dim(1) == 1;
-  return depthwise ? PrepareDepthwiseGradient : nullptr;
+  if (const OwnKernel kernel = KernelForWideFilters(node)) return kernel;
+  if (!SuitsPatchProducts(node) && OneDnn().has_convolution(node))
+    return nullptr;
+  return IsDepthwise(node) ? PrepareDepthwise : PreparePatchProducts;
 }
 
 bool Supports(const Node& node) {
-  return HasChannelsLast(node) && HasF32Elements(node) && !IsOutlandish(node) &&
-         (OwnKernel(node) != nullptr ||
-          OneDnn().has_convolution(node, /*tuned=*/false));
+  return HasChannelsLast(node) && HasF32Elements(node) && !IsOutlandish(node);
 }
 
 absl::StatusOr<Kernel> Prepare(const Node& node, const KernelContext& context) {
-  if (const auto own = OwnKernel(node)) return own(node, context);
+  if (const auto own = OwnKernelFor(node)) return own(node, context);
   return OneDnn().prepare_convolution(node, context);
 }
 
@@ -62,9 +78,8 @@ bool IsOutlandish(const Node& node) {
 }
 
 bool TakesPackedFilters(const Node& node) {
-  return HasChannelsLast(node) && HasF32Elements(node) && !IsOutlandish(node) &&
-         HasForm(node.input(1).type(), kTapPanels) &&
-         OwnKernel(node) != nullptr;
+  return Supports(node) && HasForm(node.input(1).type(), kTapPanels) &&
+         KernelForWideFilters(node) != nullptr;
 }
 
 void AddConvolutionKernels(Registry& registry) {

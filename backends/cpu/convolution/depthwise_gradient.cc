@@ -4,8 +4,9 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/convolution/filter_gradient.h"
+#include "backends/cpu/convolution/depthwise.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/channels.h"
 #include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/threads.h"
@@ -17,23 +18,18 @@
 namespace benday::cpu {
 namespace {
 
-// The first window whose tap is at `position` or beyond, or else the count.
-int64_t FirstWindowFrom(const WindowAxis& axis, int64_t tap, int64_t position) {
-  const int64_t gap = std::max<int64_t>(position - axis.Position(0, tap), 0);
-  return std::min(CeilDiv(gap, axis.stride), axis.count());
-}
-
 class DepthwiseGradient {
  public:
   DepthwiseGradient(const Node& node, int threads)
       : channels_(node.output().dim(0)),
         size_(node.output().size()),
-        lines_(node.input(1).size() / channels_ / node.input(1).dim(-2)),
-        shares_(std::min(CeilDiv(lines_, kFewestLines), kMostShares)),
+        cuts_(CeilDiv(node.input(1).dim(-2),
+                      std::max(kPieceFloats / channels_, kFewestWindows))),
+        pieces_(node.input(1).size() / channels_ / node.input(1).dim(-2) * cuts_),
+        shares_(std::min(CeilDiv(pieces_, kFewestPieces), kMostShares)),
         split_(shares_,
                kCyclesPerTerm * static_cast<double>(size_) *
-                   static_cast<double>(node.input(1).dim(-2) *
-                                       CeilDiv(lines_, shares_)),
+                   static_cast<double>(node.input(1).size()) / static_cast<double>(channels_ * shares_),
                threads),
         sums_(layout_.Add<float>((shares_ + 1) * size_)) {
     std::ranges::copy_backward(*WindowOf(node), axes_.end());
@@ -46,9 +42,9 @@ class DepthwiseGradient {
     split_.Share([&](int, int64_t begin, int64_t end) {
       std::fill(sums + begin * size_, sums + end * size_, 0.0F);
       for (int64_t share = begin; share < end; ++share) {
-        for (int64_t line = lines_ * share / shares_;
-             line < lines_ * (share + 1) / shares_; ++line) {
-          AddLine(args, line, sums + share * size_);
+        for (int64_t piece = pieces_ * share / shares_;
+             piece < pieces_ * (share + 1) / shares_; ++piece) {
+          AddPiece(args, piece, sums + share * size_);
         }
       }
     });
@@ -60,13 +56,20 @@ class DepthwiseGradient {
 
  private:
   // Each share has sums of its own, so the bits do not depend on the threads.
-  static constexpr int64_t kFewestLines = 8;
+  static constexpr int64_t kFewestPieces = 8;
   static constexpr int64_t kMostShares = 64;
   static constexpr double kCyclesPerTerm = 0.2;
 
-  // For the windows along the last axis. `sums` is [tap, channel].
-  void AddLine(const KernelArgs& args, int64_t line, float* sums) const {
+  // Lines are cut into pieces that stay in the caches while the taps pass.
+  static constexpr int64_t kPieceFloats = 8 << 10;
+  static constexpr int64_t kFewestWindows = 32;
+
+  // For some windows along the last axis. `sums` is [tap, channel].
+  void AddPiece(const KernelArgs& args, int64_t piece, float* sums) const {
     const auto& [depth, height, width] = axes_;
+    const int64_t line = piece / cuts_;
+    const int64_t begin = width.count() * (piece % cuts_) / cuts_;
+    const int64_t end = width.count() * (piece % cuts_ + 1) / cuts_;
     const int64_t plane = line / height.count();
     const int64_t image = plane / depth.count();
     const float* dy = args.in<float>(1) + line * width.count() * channels_;
@@ -80,23 +83,27 @@ class DepthwiseGradient {
           args.in<float>(0) +
           ((image * depth.size + z) * height.size + y) * width.size * channels_;
       for (int64_t tap = 0; tap < width.kernel; ++tap) {
-        const int64_t first = FirstWindowFrom(width, tap, 0);
-        const int64_t count = FirstWindowFrom(width, tap, width.size) - first;
-        if (count == 0) continue;
-        rows_.add_products(x + width.Position(first, tap) * channels_,
-                           width.stride * channels_, dy + first * channels_,
-                           count, sums + (row * width.kernel + tap) * channels_,
-                           channels_);
+        const int64_t first = std::max(width.FirstWindowFrom(tap, 0), begin);
+        const int64_t count = std::min(width.FirstWindowFrom(tap, width.size), end) - first;
+        if (count <= 0) continue;
+        sum_({.a = x + width.Position(first, tap) * channels_,
+              .b = dy + first * channels_,
+              .loops = {{{}, {}, {count, width.stride * channels_, channels_}}},
+              .channels = channels_,
+              .sums = sums + (row * width.kernel + tap) * channels_,
+              .adds = true});
       }
     }
   }
 
+  ChannelRoutine sum_ = GetChannelRoutine();
   RowRoutines rows_ = GetRowRoutines();
   decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
   std::array<WindowAxis, kMaxSpatialAxes> axes_;
   int64_t channels_;
   int64_t size_;   // Of all the filters.
-  int64_t lines_;  // Of all the images.
+  int64_t cuts_;  // The pieces of a line.
+  int64_t pieces_;  // Of all the images.
   int64_t shares_;
   Split split_;
   host::ScratchLayout layout_;

@@ -1,6 +1,6 @@
 // dw[filter, (tap, channel)] = dy[window, filter]' patches[window, (tap,
 // channel)], where the patches are copied out of x a cache-sized block at a
-// time.
+// time. Each group has products of its own.
 
 #include "backends/cpu/convolution/filter_gradient.h"
 
@@ -41,13 +41,14 @@ void CopyFew(const float* from, Size size, float* to) {
 // padding.
 class Patcher {
  public:
-  Patcher(const Window& window, int64_t channels, int64_t panel_columns)
-      : channels_(channels), panel_columns_(panel_columns) {
+  // It copies `channels` of each pixel, which has `pixel_size`.
+  Patcher(const Window& window, int64_t channels, int64_t pixel_size, int64_t panel_columns)
+      : channels_(channels), pixel_size_(pixel_size), panel_columns_(panel_columns) {
     std::ranges::copy_backward(window, axes_.end());
   }
 
   // The elements of x from a window's first tap to its last, if it is flat.
-  int64_t Reach() const { return axes_[1].span() * axes_[2].size * channels_; }
+  int64_t Reach() const { return axes_[1].span() * axes_[2].size * pixel_size_; }
 
   // For `rows` windows from `first`, counted over all images, and `count`
   // columns from `column`.
@@ -55,7 +56,8 @@ class Patcher {
             int64_t count, float* panels) const {
     const auto& [depth, height, width] = axes_;
     // Along the last axis, undilated taps are adjacent in x.
-    const int64_t run = (width.dilation == 1 ? width.kernel : 1) * channels_;
+    const bool is_dense = width.dilation == 1 && channels_ == pixel_size_;
+    const int64_t run = (is_dense ? width.kernel : 1) * channels_;
     for (int64_t row = 0; row < rows;) {
       const int64_t line = (first + row) / width.count();
       const int64_t begin = (first + row) % width.count();
@@ -76,9 +78,9 @@ class Patcher {
             ((plane / depth.count() * depth.size + z) * height.size + y) *
             width.size;
         const absl::Span<const float> source(
-            inside ? x + pixel * channels_ : x,
-            inside ? width.size * channels_ : 0);
-        int64_t start = width.Position(begin, tap % width.kernel) * channels_ +
+            inside ? x + pixel * pixel_size_ : x,
+            inside ? (width.size - 1) * pixel_size_ + channels_ : 0);
+        int64_t start = width.Position(begin, tap % width.kernel) * pixel_size_ +
                         from % channels_;
         for (from += left; left > 0;) {
           const int64_t size = std::min(left, panel_columns_ - filled);
@@ -113,7 +115,7 @@ class Patcher {
   template <typename Size>
   void CopyAlongLine(absl::Span<const float> line, int64_t start,
                      int64_t windows, Size size, float* to) const {
-    const int64_t step = axes_.back().stride * channels_;
+    const int64_t step = axes_.back().stride * pixel_size_;
     const int64_t stride = panel_columns_;
     const int64_t limit = std::ssize(line);
     for (; windows > 0; --windows, start += step, to += stride) {
@@ -131,6 +133,7 @@ class Patcher {
 
   std::array<WindowAxis, kMaxSpatialAxes> axes_;
   int64_t channels_;
+  int64_t pixel_size_;
   int64_t panel_columns_;
 };
 
@@ -139,22 +142,23 @@ class FilterGradient {
   FilterGradient(const Node& node, int threads)
       : per_float_(node.input().dtype() == DType::kBF16 ? 2 : 1),
         factors_(per_float_ > 1 ? Factors::kRounded : Factors::kExact),
-        filters_(node.input(1).dim(-1)),
-        channels_(node.input(0).dim(-1)),
-        columns_(ElementCount(ConvShapesOf(node).w) / filters_),
-        windows_(node.input(1).size() / filters_),
+        groups_(node.attrs().GetInt("groups")),
+        filters_(node.input(1).dim(-1) / groups_),
+        channels_(node.input(0).dim(-1) / groups_),
+        columns_(ElementCount(ConvShapesOf(node).w) / (groups_ * filters_)),
+        windows_(node.input(1).size() / (groups_ * filters_)),
         image_size_(node.input(0).size() / per_float_),
         // Few filters leave room in the L2 cache for the pixels too.
         depth_(per_float_ * std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
         shares_(Shares(threads)),
-        products_(shares_, GemmCycles(filters_, windows_ / shares_, columns_),
+        products_(shares_ * groups_, GemmCycles(filters_, windows_ / shares_, columns_),
                   threads),
         gemm_(filters_, depth_, columns_, /*transposed_a=*/true,
-              shares_ == 1 ? threads : 1, factors_),
-        patcher_(*WindowOf(node), channels_ / per_float_,
+              shares_ * groups_ == 1 ? threads : 1, factors_),
+        patcher_(*WindowOf(node), channels_ / per_float_, groups_ * channels_ / per_float_,
                  gemm_.panel_columns() / per_float_),
-        rows_(filters_, static_cast<double>(shares_ * columns_), threads),
-        sums_(layout_.Add<float>(filters_ * columns_, shares_)),
+        rows_(groups_ * filters_, static_cast<double>(shares_ * columns_), threads),
+        sums_(layout_.Add<float>(groups_ * filters_ * columns_, shares_)),
         gemm_scratch_(
             layout_.Add<float>(gemm_.scratch_size(), products_.parts())) {}
 
@@ -162,7 +166,7 @@ class FilterGradient {
 
   void Run(const KernelArgs& args) const {
     products_.Share([&](int part, int64_t begin, int64_t end) {
-      for (int64_t share = begin; share < end; ++share) Sum(args, part, share);
+      for (int64_t task = begin; task < end; ++task) Sum(args, part, task / groups_, task % groups_);
     });
     rows_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t filter = begin; filter < end; ++filter) Finish(args, filter);
@@ -171,12 +175,12 @@ class FilterGradient {
 
  private:
   // Threads divide the windows if each can afford sums of its own, and
-  // otherwise share each product.
+  // otherwise divide the groups, or share each product.
   int64_t Shares(int threads) const {
     constexpr int64_t kMaxSums = 1 << 20;
     constexpr int64_t kMaxEach = 8;
     const int64_t each =
-        std::min(kMaxSums / (filters_ * columns_), windows_ / depth_) / threads;
+        std::min(kMaxSums / (groups_ * filters_ * columns_), windows_ / depth_) / threads;
     return threads == 1 || each == 0 ? 1 : std::min(each, kMaxEach) * threads;
   }
 
@@ -209,14 +213,14 @@ class FilterGradient {
     }
   }
 
-  void Sum(const KernelArgs& args, int part, int64_t share) const {
-    const auto* x = args.in<float>(0);
-    const auto* dy = args.in<float>(1);
-    const int64_t stride = filters_ / per_float_;
+  void Sum(const KernelArgs& args, int part, int64_t share, int64_t group) const {
+    const float* x = args.in<float>(0) + group * channels_ / per_float_;
+    const float* dy = args.in<float>(1) + group * filters_ / per_float_;
+    const int64_t stride = groups_ * filters_ / per_float_;
     const int64_t begin = windows_ * share / shares_;
     const int64_t end = windows_ * (share + 1) / shares_;
     const int64_t depth = CeilDiv(end - begin, CeilDiv(end - begin, depth_));
-    float* sums = sums_.In(args.scratch, share);
+    float* sums = sums_.In(args.scratch, share) + group * filters_ * columns_;
     for (int64_t first = begin; first < end; first += depth) {
       const int64_t rows = std::min(depth, end - first);
       const auto copy = [&](int64_t column, int64_t columns, float* panels) {
@@ -226,7 +230,7 @@ class FilterGradient {
       };
       const PanelSource patches = copy;
       const int64_t next = first + rows;
-      const int64_t next_end = std::min(next + depth, windows_);
+      const int64_t next_end = groups_ > 1 ? next : std::min(next + depth, windows_);
       gemm_.Run({.m = filters_,
                  .k = rows,
                  .n = columns_,
@@ -257,7 +261,8 @@ class FilterGradient {
   int64_t per_float_;  // The operands' elements in the room of a float.
   Factors factors_;
   GemmRoutines routines_ = GetGemmRoutines(factors_);
-  int64_t filters_;
+  int64_t groups_;
+  int64_t filters_;  // Of a group, like the next two.
   int64_t channels_;
   int64_t columns_;
   int64_t windows_;     // Of all images.

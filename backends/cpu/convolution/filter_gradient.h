@@ -12,12 +12,9 @@ namespace benday::cpu {
 // Whether the next takes this node's operands as bf16 too.
 bool SuitsPairedFilterGradient(const Node& node);
 
-// For a conv_filter_grad with one group and the channels last. It gives f32,
+// For a conv_filter_grad with the channels last. It gives f32,
 // and asks nothing of the node's outputs.
 Kernel PrepareFilterGradient(const Node& node, const KernelContext& context);
-
-// For one with a single channel and a single filter in each group.
-Kernel PrepareDepthwiseGradient(const Node& node, const KernelContext& context);
 
 }  // namespace benday::cpu
 

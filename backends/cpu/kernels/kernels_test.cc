@@ -58,6 +58,7 @@ TEST(CpuKernelsTest, Codes) { ExpectMatches(Codes(), 5e-5); }
 TEST(CpuKernelsTest, Attention) { ExpectMatches(Attention(), 5e-5); }
 
 TEST(CpuKernelsTest, Windows) { ExpectMatches(Windows(), 5e-4); }
+TEST(CpuKernelsTest, UnusualWindows) { ExpectMatches(UnusualWindows(), 5e-4); }
 
 // The results are about 20 in size.
 TEST(CpuKernelsTest, Winograd) { ExpectMatches(Winograd(), 2e-4); }

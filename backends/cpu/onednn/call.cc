@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "oneapi/dnnl/dnnl_debug.h"
@@ -35,13 +35,13 @@ dnnl::primitive_attr WithOurScratch() {
   return attr;
 }
 
-bool HasCode(absl::FunctionRef<dnnl::primitive_desc()> describe, bool tuned) {
+std::string TunedCodeName(absl::FunctionRef<dnnl::primitive_desc()> describe) {
   const ForkDelay delay;
   try {
-    const dnnl::primitive_desc desc = describe();
-    return !tuned || !std::string_view(desc.impl_info_str()).starts_with("ref");
+    const std::string name = describe().impl_info_str();
+    return name.starts_with("ref") ? "" : name;
   } catch (const dnnl::error&) {
-    return false;
+    return "";
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -32,9 +33,9 @@ inline dnnl::memory::data_type OneDnnType(DType dtype) {
                                : dnnl::memory::data_type::f32;
 }
 
-// Whether `describe` finds code, and with `tuned` more than oneDNN's plain
-// loops.
-bool HasCode(absl::FunctionRef<dnnl::primitive_desc()> describe, bool tuned);
+// Of the code that `describe` finds. Empty if there is none but oneDNN's plain
+// loops, which can be a thousand times slower.
+std::string TunedCodeName(absl::FunctionRef<dnnl::primitive_desc()> describe);
 
 // A primitive with its arguments described, so that a run only sets addresses.
 class Call {

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "backends/cpu/onednn/call.h"
 #include "ops/convolution/window.h"
 
@@ -120,8 +122,10 @@ class Convolution {
 
 }  // namespace
 
-bool HasOneDnnConvolution(const Node& node, bool tuned) {
-  return HasCode([&] { return Describe(node); }, tuned);
+bool HasOneDnnConvolution(const Node& node) {
+  const std::string name = TunedCodeName([&] { return Describe(node); });
+  // Its general code would fill a vector with each lone channel.
+  return IsDepthwise(node) ? absl::StrContains(name, "_dw") : !name.empty();
 }
 
 absl::StatusOr<Kernel> PrepareOneDnnConvolution(const Node& node,

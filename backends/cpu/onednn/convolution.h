@@ -11,7 +11,7 @@
 namespace benday::cpu {
 
 // The nodes need no outputs. With `tuned`, oneDNN's plain loops do not count.
-bool HasOneDnnConvolution(const Node& node, bool tuned);
+bool HasOneDnnConvolution(const Node& node);
 absl::StatusOr<Kernel> PrepareOneDnnConvolution(const Node& node,
                                                 const KernelContext& context);
 

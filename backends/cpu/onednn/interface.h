@@ -24,7 +24,7 @@ struct OneDnnRoutines {
   // See matmul.h and convolution.h.
   bool (*has_matmul)(const Node& node);
   Prepare prepare_matmul;
-  bool (*has_convolution)(const Node& node, bool tuned);
+  bool (*has_convolution)(const Node& node);
   Prepare prepare_convolution;
 };
 

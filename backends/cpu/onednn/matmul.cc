@@ -89,7 +89,7 @@ class MatMul {
 }  // namespace
 
 bool HasOneDnnMatMul(const Node& node) {
-  return HasCode([&] { return Describe(node); }, /*tuned=*/true);
+  return !TunedCodeName([&] { return Describe(node); }).empty();
 }
 
 absl::StatusOr<Kernel> PrepareOneDnnMatMul(const Node& node,

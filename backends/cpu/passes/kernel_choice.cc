@@ -180,7 +180,7 @@ void AddKernelChoice(Registry& registry) {
          return OneDnn().prepare_convolution(ConvolutionOf(node), context);
        },
        [](const Node& node) {
-         return OneDnn().has_convolution(ConvolutionOf(node), /*tuned=*/true);
+         return OneDnn().has_convolution(ConvolutionOf(node));
        }});
   registry.AddPass(
       {.name = "cpu_use_onednn",

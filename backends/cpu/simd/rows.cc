@@ -325,24 +325,6 @@ void Rotate(const float* x, const float* cosines, const float* sines,
   });
 }
 
-void AddProducts(const float* x, int64_t x_stride, const float* z, int64_t rows,
-                 float* sums, int64_t size) {
-  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
-    const auto add = [=](int64_t row, Vec sum) HWY_ATTR {
-      return hn::MulAdd(part.Load(x + row * x_stride + i),
-                        part.Load(z + row * size + i), sum);
-    };
-    Vec even = Zero();
-    Vec odd = Zero();
-    for (int64_t row = 0; row + 1 < rows; row += 2) {
-      even = add(row, even);
-      odd = add(row + 1, odd);
-    }
-    if (rows % 2 != 0) even = add(rows - 1, even);
-    part.Store(part.Load(sums + i) + (even + odd), sums + i);
-  });
-}
-
 void ClaimMaximum(const float* x, const float* y, float* pending, float* dx,
                   int64_t size) {
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
@@ -395,7 +377,6 @@ RowRoutines MakeRowRoutines() {
           .rms_norm = RmsNorm,
           .rms_norm_grad = RmsNormGrad,
           .rotate = Rotate,
-          .add_products = AddProducts,
           .claim_maximum = ClaimMaximum,
           .random = Random,
           .dropout = Dropout};

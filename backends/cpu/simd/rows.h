@@ -72,11 +72,6 @@ struct RowRoutines {
   void (*rotate)(const float* x, const float* cosines, const float* sines,
                  bool transposed, float* y, int64_t size);
 
-  // Adds to `sums` the products of the columns of z, which has `size` of them,
-  // and of x, whose rows are `x_stride` apart.
-  void (*add_products)(const float* x, int64_t x_stride, const float* z,
-                       int64_t rows, float* sums, int64_t size);
-
   // For max_pool_grad. Where x is the first to equal or, as NaN, to spoil y, it
   // moves `pending` to dx.
   void (*claim_maximum)(const float* x, const float* y, float* pending,

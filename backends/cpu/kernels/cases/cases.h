@@ -37,6 +37,7 @@ Cases Attention();
 Cases RoundedAttention();
 
 Cases Windows();
+Cases UnusualWindows();
 Cases Winograd();
 
 Cases RoundedFilterGradients(const std::vector<Ints>& sizes);

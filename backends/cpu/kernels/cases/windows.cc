@@ -1,5 +1,9 @@
 // Convolutions and pools.
 
+#include <algorithm>
+#include <cstdint>
+#include <random>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -54,6 +58,56 @@ Cases Windows() {
                                    ShapeToString(w), ShapeToString(kernel)),
                   "y, dx, dw, p, dq"));
     }
+  }
+  return cases;
+}
+
+// The image, the filters, the groups and the window. oneDNN has no tuned code
+// for most of these.
+Cases UnusualWindows() {
+  Cases cases;
+  const auto add = [&](const Shape& x, const Shape& w, int64_t groups,
+                       const Ints& strides, const Ints& dilations,
+                       const Ints& before, const Ints& after) {
+    const std::string window = absl::Substitute(
+        "strides=$0 dilations=$1 pads_before=$2 pads_after=$3 groups=$4",
+        ShapeToString(strides), ShapeToString(dilations), ShapeToString(before),
+        ShapeToString(after), groups);
+    cases.push_back(GraphOf(
+        absl::StrCat("x: f32", ShapeToString(x), ", w: f32", ShapeToString(w)),
+        absl::Substitute(R"(y = conv(x, w) $0
+            dy = tanh(y)
+            dx = conv_input_grad(dy, w) $0 shape=$1
+            dw = conv_filter_grad(x, dy) $0 shape=$2)",
+                         window, ShapeToString(x), ShapeToString(w)),
+        "y, dx, dw"));
+  };
+  add({2, 251, 300}, {251, 1, 7}, 251, {1}, {2}, {12}, {0});
+  add({1, 48, 900}, {24, 12, 19}, 4, {1}, {1}, {9}, {9});
+  add({1, 1, 9000}, {10, 1, 64}, 1, {8}, {1}, {70}, {3});
+  add({1, 3, 64, 48}, {40, 3, 8, 8}, 1, {8, 8}, {1, 1}, {0, 0}, {0, 0});
+
+  std::mt19937 random(1);  // NOLINT(*-msc51-cpp, *-random-generator-seed)
+  const auto draw = [&](int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random() % (high - low + 1));
+  };
+  for (int i = 0; i < 90; ++i) {
+    const bool is_depthwise = i % 3 == 0;
+    const int64_t groups = is_depthwise ? draw(2, 40) : draw(1, 3);
+    Shape x = {draw(1, 2), groups * (is_depthwise ? 1 : draw(1, 9))};
+    Shape w = {groups * (is_depthwise ? 1 : draw(1, 9)), x[1] / groups};
+    Ints strides, dilations, before, after;
+    const int64_t axes = draw(1, 3);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      x.push_back(draw(1, axes == 1 ? 200 : 20 / axes));
+      w.push_back(draw(1, 12 / axes));
+      strides.push_back(draw(1, 4));
+      dilations.push_back(draw(1, 4));
+      before.push_back(draw(0, 7));
+      const int64_t span = (w.back() - 1) * dilations.back() + 1;
+      after.push_back(std::max(draw(0, 7), span - before.back() - x.back()));
+    }
+    add(x, w, groups, strides, dilations, before, after);
   }
   return cases;
 }
