@@ -50,6 +50,7 @@ filegroup(
         "//optimizers:vocabulary_headers",
         "//patterns:cut_headers",
         "//patterns:matchers_headers",
+        "//patterns:relative_terms_headers",
         "//patterns:step_headers",
         "//patterns/padding:vocabulary_headers",
         "//patterns/precision:options_headers",

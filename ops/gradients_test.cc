@@ -24,7 +24,7 @@ void AddElementwiseCases(std::vector<Case>& cases) {
   const std::string positive = "p = add(x, f64[]{1.5})\n";
   for (const char* op :
        {"neg", "abs", "sign", "exp", "expm1", "tanh", "sigmoid", "erf", "sin",
-        "cos", "floor", "round", "relu", "gelu"}) {
+        "cos", "floor", "round", "relu", "gelu", "silu"}) {
     cases.push_back({x, absl::StrCat("y = ", op, "(x)")});
   }
   for (const char* op : {"log", "log1p", "sqrt"}) {
@@ -140,6 +140,8 @@ void AddCompositeCases(std::vector<Case>& cases) {
        {"x: f64[2,3,4], c: f64[4], s: f64[4]",
         "y = rotary(x, c, s) transposed=1"},
        {"x: f64[2,3], z: f64[3]", "y = gate(x, z)"},
+       {"x: f64[2,3,2]",
+        "y = blend(x, i64[2,2]{0,2,-1,9}, f64[2,2]{0.5,2,-1,3}) axis=1"},
        {"x: f64[5,2]",
         "y, slopes = linear_cross_entropy(x, f64[2,3]{1,-2,0.5,0.3,1,2}, "
         "i64[5]{2,-100,0,1,1}) rows=2"}});

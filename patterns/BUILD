@@ -36,6 +36,15 @@ benday_public_library(
 )
 
 benday_public_library(
+    name = "relative_terms",
+    hdrs = ["relative_terms.h"],
+    deps = [
+        ":matchers",
+        "//ops/composites:vocabulary",
+    ],
+)
+
+benday_public_library(
     name = "step",
     srcs = [
         "runs.cc",

@@ -75,6 +75,10 @@ absl::StatusOr<Types> Infer(const Node& node) {
     part.dtype = DType::kF32;
     part.shape.end()[-2] = shape[2];
   }
+  if (node.attrs().GetBool(op::kGivesMask)) {
+    if (HasPackedParts(node)) return Invalid("packed parts give no mask");
+    parts.push_back({DType::kF32, scores});
+  }
   Types expected = IsAttentionGrad(node) ? forward : Types();
   expected.insert(expected.begin(), TensorType{DType::kI64});
   if (node.attrs().GetBool("reads") && !IsAttentionGrad(node)) {
@@ -144,7 +148,7 @@ void AddAttentionOps(Registry& registry) {
              "scale:float ratio:float? stream:int? "
              "offset:int? zero_masked_rows:int? zero_blind_rows:int? "
              "hides:int? trims:int? keeps:int? band:ints? rounds:int? "
-             "reads:int? fills:string?",
+             "reads:int? fills:string? gives_mask:int?",
          .infer = Infer,
          .decompose = Decomposed});
   }

@@ -38,6 +38,7 @@ void AddAll(Registry& registry) {
   AddUpdateFolding(registry);
   AddWeightPacking(registry);
   AddAttentionKernels(registry);
+  AddBlendingKernels(registry);
   AddCollectiveKernels(registry);
   AddConvolutionKernels(registry);
   AddElementwiseKernels(registry);

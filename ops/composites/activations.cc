@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ops/composites/families.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 #include "ops/type_rules.h"
 
@@ -62,6 +63,22 @@ Value GeluGrad(OpBuilder b, const Node& node) {
                 node.output().dtype());
 }
 
+Value Silu(OpBuilder b, const Node& node) {
+  const Value x = b.Widen(node.input());
+  return b.Cast(b.Mul(x, b.Sigmoid(x)), node.output().dtype());
+}
+
+Value SiluGradient(OpBuilder b, const Node& node, const Cotangents& c) {
+  return b.Emit(op::kSiluGrad, {node.input(), c.dy[0]});
+}
+
+Value SiluGrad(OpBuilder b, const Node& node) {
+  const Value x = b.Widen(node.input(0));
+  const Value open = b.Sigmoid(x);
+  const Value slope = b.Mul(open, b.Add(b.Mul(x, b.Sub(1, open)), 1));
+  return b.Cast(b.Mul(b.Widen(node.input(1)), slope), node.output().dtype());
+}
+
 absl::StatusOr<Types> InferDropout(const Node& node) {
   const Value x = node.input(0);
   ABSL_RETURN_IF_ERROR(ExpectFloat(x));
@@ -115,6 +132,16 @@ void AddActivationOps(Registry& registry) {
                   .attributes = "tanh:int?",
                   .infer = InferFloats,
                   .decompose = GeluGrad,
+                  .elementwise = true});
+  registry.AddOp({.key = std::string(op::kSilu),
+                  .infer = InferFloats,
+                  .decompose = Silu,
+                  .gradient = SiluGradient,
+                  .elementwise = true});
+  registry.AddOp({.key = std::string(op::kSiluGrad),
+                  .inputs = {2},
+                  .infer = InferFloats,
+                  .decompose = SiluGrad,
                   .elementwise = true});
   registry.AddOp({.key = std::string(op::kDropout),
                   .inputs = {2},

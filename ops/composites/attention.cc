@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "ops/composites/families.h"
 #include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
@@ -63,6 +64,11 @@ absl::StatusOr<Types> InferAttentionGrad(const Node& node) {
   Types parts = {node.input(0).type(), node.input(1).type(),
                  node.input(2).type()};
   for (TensorType& part : parts) part.shape[2] = node.input().dim(2);
+  if (node.attrs().GetBool(op::kGivesMask)) {
+    const Value q = node.input(0);
+    parts.push_back(
+        {q.dtype(), {q.dim(0), q.dim(2), q.dim(1), node.input(1).dim(1)}});
+  }
   return parts;
 }
 
@@ -95,6 +101,11 @@ class Formulas {
   }
 
   Value MaskGradient(Value dy) const {
+    return b_.Cast(WideMaskGradient(dy), node_.input(3).dtype());
+  }
+
+ private:
+  Value WideMaskGradient(Value dy) const {
     const Value scores =
         node_.attrs().Has(op::kFills) ? SumGradient(dy) : ScoreGradient(dy);
     if (!node_.attrs().Has("band")) return scores;
@@ -106,7 +117,6 @@ class Formulas {
         {sum(before), sum(b_.Not(b_.Or(before, after))), sum(after)}, 2);
   }
 
- private:
   // Of what the softmax takes.
   Value SumGradient(Value dy) const {
     Value dp = Drop(Product(Enter(dy), v_, false, true));
@@ -170,6 +180,8 @@ class Formulas {
       const auto [before, after] = Outside();
       return b_.Or(before, after);
     }
+    if (fills == op::kFillsLowest)
+      return b_.LessEqual(b_.Widen(mask_), op::kAboveFillers);
     if (fills == op::kFillsNonzero) return b_.Not(b_.Equal(mask_, 0));
     return node_.attrs().GetBool("hides") ? b_.Equal(mask_, kHidden) : Value();
   }
@@ -212,13 +224,19 @@ Value Attention(OpBuilder b, const Node& node) {
 }
 
 Values AttentionGrad(OpBuilder b, const Node& node) {
-  return Formulas(b, node).InputGradients(node.input(5));
+  const Formulas formulas(b, node);
+  Values gradients = formulas.InputGradients(node.input(5));
+  if (node.attrs().GetBool(op::kGivesMask))
+    gradients.push_back(formulas.MaskGradient(node.input(5)));
+  return gradients;
 }
 
 Values AttentionGradient(OpBuilder b, const Node& node, const Cotangents& c) {
   Values inputs = node.inputs();
   inputs.push_back(c.dy[0]);
-  Values gradients = b.EmitAll(op::kAttentionGrad, inputs, node.attrs());
+  Attributes attrs = node.attrs();
+  if (c.wanted[3] && !attrs.Has("band")) attrs.Set(op::kGivesMask, 1);
+  Values gradients = b.EmitAll(op::kAttentionGrad, inputs, attrs);
   for (int part = 1; part < 3 && b.ok(); ++part) {
     const Value x = node.input(part);
     Value& each = gradients[part];
@@ -227,9 +245,8 @@ Values AttentionGradient(OpBuilder b, const Node& node, const Cotangents& c) {
                            x.dim(3)};
     each = b.Reshape(b.ReduceSum(b.Reshape(each, grouped), {3}), x.shape());
   }
-  if (c.wanted[3]) {  // A learned bias, which is rare enough to go unfused.
-    gradients.push_back(
-        b.Cast(Formulas(b, node).MaskGradient(c.dy[0]), node.input(3).dtype()));
+  if (c.wanted[3] && attrs.Has("band")) {  // Rare enough to go unfused.
+    gradients.push_back(Formulas(b, node).MaskGradient(c.dy[0]));
   }
   return gradients;
 }
@@ -246,7 +263,7 @@ void AddAttentionOps(Registry& registry) {
                   .effort = Effort::kProduct});
   registry.AddOp({.key = std::string(op::kAttentionGrad),
                   .inputs = {6},
-                  .attributes = kAttributes,
+                  .attributes = absl::StrCat(kAttributes, " gives_mask:int?"),
                   .infer = InferAttentionGrad,
                   .decompose = AttentionGrad,
                   .effort = Effort::kProduct});

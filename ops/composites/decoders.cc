@@ -1,4 +1,4 @@
-// The composites of vocabulary.h.
+// The composites that decoders are made of.
 
 #include <algorithm>
 #include <cstdint>

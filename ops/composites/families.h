@@ -11,6 +11,7 @@ void AddActivationOps(Registry& registry);
 void AddRowOps(Registry& registry);
 void AddAttentionOps(Registry& registry);
 void AddDecoderOps(Registry& registry);
+void AddSamplingOps(Registry& registry);
 
 }  // namespace benday
 

@@ -7,4 +7,5 @@ BENDAY_PLUGIN(registry) {
   benday::AddRowOps(registry);
   benday::AddAttentionOps(registry);
   benday::AddDecoderOps(registry);
+  benday::AddSamplingOps(registry);
 }

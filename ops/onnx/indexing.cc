@@ -4,55 +4,94 @@
 #include <string>
 #include <string_view>
 
+#include "ops/composites/vocabulary.h"
 #include "ops/onnx/rule.h"
 #include "ops/ordering/vocabulary.h"
 
 namespace benday::onnx_ops {
 namespace {
 
-Value Flat(OpBuilder b, Value x) { return b.Reshape(x, {x.size()}); }
+// The positions that `indices` give. Exporters expand them to the shape of the
+// result, which is undone for the arithmetic.
+Value ExpandedPositions(OpBuilder b, Value indices, int64_t size) {
+  const Node* expansion = indices.producer();
+  if (expansion == nullptr || !expansion->is(op::kBroadcast) ||
+      indices.size() == 0) {
+    return Positions(b, indices, size);
+  }
+  return b.Broadcast(Positions(b, expansion->input(), size), indices.shape());
+}
 
-// The row-major offsets in `data` of the elements that `positions` picks along
-// `axis`, each at its own place along the other axes.
-Value ElementOffsets(OpBuilder b, Value data, Value positions, int64_t axis) {
-  const int rank = data.rank();
+// With the same rank.
+Value Unexpanded(OpBuilder b, Value x) {
+  const Node* expansion = x ? x.producer() : nullptr;
+  if (expansion == nullptr || !expansion->is(op::kBroadcast)) return x;
+  const Value source = expansion->input();
+  return b.Reshape(source,
+                   Join({Shape(x.rank() - source.rank(), 1), source.shape()}));
+}
+
+// `data` with the axes that are addressed merged into one, and positions along
+// that.
+struct Rows {
+  Value table;
+  Value positions;
+};
+
+// For the elements that `positions` picks along `axis`, each at its own place
+// along the other axes. The last axes move whole if the positions repeat along
+// them.
+Rows RowsOfElements(OpBuilder b, Value data, Value positions, int64_t axis) {
+  int rank = data.rank();
   if (!RequireRank(b, positions, rank, rank, "the indices")) return {};
-  const Ints strides = RowMajorStrides(data.shape());
+  const Shape shape = positions.shape();
+  const Value distinct = Unexpanded(b, positions);
+  while (rank - 1 > axis && distinct.dim(rank - 1) == 1 &&
+         positions.dim(rank - 1) == data.dim(rank - 1)) {
+    --rank;
+  }
+  positions = b.Broadcast(b.Reshape(distinct, Dims(distinct, 0, rank)),
+                          Dims(positions, 0, rank));
+  const Shape addressed = Dims(data, 0, rank);
+  const Ints strides = RowMajorStrides(addressed);
   Value offsets = b.Mul(positions, b.IntScalar(strides[axis]));
   for (int64_t other = 0; other < rank; ++other) {
     if (other == axis) continue;
     if (positions.dim(other) > data.dim(other)) {
-      return b.Fail("indices of shape ", ShapeToString(positions.shape()),
-                    " exceed data of shape ", ShapeToString(data.shape()),
-                    " along axis ", other);
+      b.Fail("indices of shape ", ShapeToString(shape),
+             " exceed data of shape ", ShapeToString(data.shape()),
+             " along axis ", other);
+      return {};
     }
     if (positions.dim(other) == 1) continue;
     Value steps =
         b.Mul(b.Iota(positions.dim(other)), b.IntScalar(strides[other]));
     offsets = b.Add(offsets, Along(b, steps, other, rank));
   }
-  return offsets;
+  return {b.Reshape(data, Join({{ElementCount(addressed)}, Dims(data, rank)})),
+          offsets};
 }
 
 Value TakeAlong(OpBuilder b, Value data, Value positions, int64_t axis) {
-  Value offsets = ElementOffsets(b, data, positions, axis);
-  return b.Gather(Flat(b, data), offsets, 0);
+  if (axis + 1 == data.rank() && IsFloat(data.dtype()) &&
+      positions.rank() == data.rank() &&
+      Dims(positions, 0, axis) == Dims(data, 0, axis)) {
+    const Value distinct = Unexpanded(b, positions);
+    return b.Emit(op::kTakeFromRows,
+                  {data, b.Broadcast(distinct, WithDim(distinct.shape(), axis,
+                                                       positions.dim(axis)))});
+  }
+  const Rows rows = RowsOfElements(b, data, positions, axis);
+  return b.Gather(rows.table, rows.positions, 0);
 }
 
 Value PutAlong(OpBuilder b, Value data, Value positions, Value updates,
                int64_t axis, std::string_view combine) {
   RequireShape(b, updates, positions.shape(), "the updates");
-  Value offsets = ElementOffsets(b, data, positions, axis);
-  return b.Reshape(b.Scatter(Flat(b, data), offsets, updates, 0, combine),
+  const Rows rows = RowsOfElements(b, data, positions, axis);
+  return b.Reshape(b.Scatter(rows.table, rows.positions, updates, 0, combine),
                    data.shape());
 }
-
-// `data` with the axes that index tuples address merged into one, and the
-// position along it of each tuple.
-struct Rows {
-  Value table;
-  Value positions;
-};
 
 Rows RowsOfTuples(OpBuilder b, Value data, Value indices, int64_t batch_axes) {
   const int64_t depth = indices.dim(-1);
@@ -96,7 +135,8 @@ Value Gather(OpBuilder b, const Node& node) {
 Value GatherElements(OpBuilder b, const Node& node) {
   Value data = node.input(0);
   const int64_t axis = AxisOf(b, node, 0);
-  return TakeAlong(b, data, Positions(b, node.input(1), data.dim(axis)), axis);
+  return TakeAlong(b, data, ExpandedPositions(b, node.input(1), data.dim(axis)),
+                   axis);
 }
 
 Value GatherND(OpBuilder b, const Node& node) {
@@ -108,7 +148,7 @@ Value GatherND(OpBuilder b, const Node& node) {
 Value ScatterElements(OpBuilder b, const Node& node) {
   Value data = node.input(0);
   const int64_t axis = AxisOf(b, node, 0);
-  Value positions = Positions(b, node.input(1), data.dim(axis));
+  Value positions = ExpandedPositions(b, node.input(1), data.dim(axis));
   Value updates = node.input(2);
   if (node.attrs().GetBool(kPopartAttribute) &&
       updates.rank() == positions.rank()) {

@@ -100,9 +100,12 @@ Value Tile(OpBuilder b, const Node& node) {
   }
   for (int64_t axis = 0; axis < std::ssize(repeats); ++axis) {
     if (repeats[axis] == 1) continue;
-    Value rows = ToMatrix(b, x, axis);
-    Value copies = b.Broadcast(b.Reshape(rows, {rows.dim(0), 1, rows.dim(1)}),
-                               {rows.dim(0), repeats[axis], rows.dim(1)});
+    // Other axes stay if there is room, so that slices can move through.
+    const Value rows = x.rank() < kMaxRank ? x : ToMatrix(b, x, axis);
+    const int64_t place = x.rank() < kMaxRank ? axis : 1;
+    const Shape single = Join({Dims(rows, 0, place), {1}, Dims(rows, place)});
+    Value copies = b.Broadcast(b.Reshape(rows, single),
+                               WithDim(single, place, repeats[axis]));
     if (!b.ok()) return {};
     x = b.Reshape(copies,
                   WithDim(x.shape(), axis, x.dim(axis) * repeats[axis]));

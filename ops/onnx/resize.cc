@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/composites/vocabulary.h"
 #include "ops/onnx/rule.h"
 
 namespace benday::onnx_ops {
@@ -130,13 +131,10 @@ Value Blend(OpBuilder b, Value x, const Method& method, const Stretch& stretch,
     }
   }
   const Shape table = {taps, stretch.to};
-  Value samples =
-      b.Gather(x, b.Reshape(b.IntVector(picks), table), stretch.axis);
-  Value factors =
-      b.Reshape(FloatVector(b, weights, x.dtype()),
-                Join({table, Shape(Dims(x, stretch.axis + 1).size(), 1)}));
-  return DropAxes(b, b.ReduceSum(b.Mul(samples, factors), {stretch.axis}),
-                  {stretch.axis});
+  return b.Emit(op::kBlend,
+                {x, b.Reshape(b.IntVector(picks), table),
+                 b.Reshape(FloatVector(b, weights, x.dtype()), table)},
+                {{"axis", stretch.axis}});
 }
 
 Value ResizeAxis(OpBuilder b, Value x, const Method& method,

@@ -263,8 +263,8 @@ Value MaxUnpool(OpBuilder b, const Node& node) {
       shape);
 }
 
-// Whether there is one window, and it sees everything. It may be far longer than
-// the image, as in exports of EfficientNet.
+// Whether there is one window, and it sees everything. It may be far longer
+// than the image, as in exports of EfficientNet.
 bool SeesAll(const WindowAxis& axis) {
   return axis.count() == 1 && axis.dilation == 1 &&
          axis.span() >= axis.before + axis.size;

@@ -13,6 +13,7 @@ benday_plugin(
         ":vocabulary",
         "//ops/composites:vocabulary",
         "//patterns:matchers",
+        "//patterns:relative_terms",
         "//patterns/strategy:options",
     ],
 )

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "ops/composites/vocabulary.h"
 #include "patterns/matchers.h"
 #include "patterns/padding/visible_keys.h"
+#include "patterns/relative_terms.h"
 
 namespace benday::padding {
 namespace {
@@ -51,7 +53,10 @@ class Walk {
                  (!out || BroadcastShapes(out->view, need->view));
       if (has_rule) out = out ? probe_.Union(*out, *need) : *need;
     }
-    for (int i = 0; i < node.input_count(); ++i) {
+    if (has_rule && !out && node.def().rearranges) return;
+    if (node.is(op::kAttention)) CoverRelativeTerms(node);
+    for (int i = covered_.contains(&node) ? 1 : 0; i < node.input_count();
+         ++i) {
       const Value input = node.input(i);
       std::optional<Elements>& need = needs_[input.id()];
       if (need && need->is_all()) continue;
@@ -61,6 +66,25 @@ class Walk {
       }
       if (!more) more = AllOf(input.shape());
       need = need ? probe_.Union(*need, *more) : *std::move(more);
+    }
+  }
+
+  // A term's row for a query or a key counts only if attention needs that
+  // token. So where it multiplies the very same ones, it adds no needs.
+  void CoverRelativeTerms(const Node& attention) {
+    for (const auto [product, of_keys] : RelativeTermsOf(attention)) {
+      const Value tokens = attention.input(of_keys ? 1 : 0);
+      const Value factor = product->input(0);
+      const Node* heads_first = BeforeReshapes(factor).producer();
+      if (heads_first != nullptr && heads_first->is(op::kTranspose) &&
+          heads_first->input() == tokens &&
+          heads_first->attrs().GetInts("perm") == Ints{0, 2, 1, 3} &&
+          tokens.dim(2) == attention.input().dim(2) &&
+          factor.dim(-1) == tokens.dim(3) &&
+          product->output().size() / product->output().dim(-1) ==
+              tokens.size() / tokens.dim(3)) {
+        covered_.insert(product);
+      }
     }
   }
 
@@ -227,6 +251,7 @@ class Walk {
   Probe& probe_;
   OpBuilder b_;
   Needs needs_;
+  std::set<const Node*> covered_;  // Products whose first factor adds no needs.
 };
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "ops/op_builder.h"
 #include "patterns/matchers.h"
 #include "patterns/padding/vocabulary.h"
+#include "patterns/relative_terms.h"
 
 namespace benday::padding {
 namespace {
@@ -110,10 +111,45 @@ Value KeysInWindows(OpBuilder b, Value terms, Value queries) {
   return b.Or(near, b.And(b.ReduceMax(may_be_blind, {1, 3}), finite));
 }
 
+// For a choice between relative terms and a filler. It may hide all keys from a
+// padded query, which then weighs them all, so it matters which are read. As in
+// windows, the same is asked of the keys.
+std::optional<Elements> KeysOfChoice(Probe& probe, const Node& attention,
+                                     const Elements& result) {
+  const Node& choice = *attention.input(3).producer();
+  const Value condition = WithoutBroadcast(choice.input(0));
+  const int64_t count = attention.input().dim(1);
+  if (!probe.Varies(condition) || attention.input(1).dim(1) != count ||
+      condition.dim(-1) != count || result.terms.size() > kMostTerms) {
+    return std::nullopt;
+  }
+  const OpBuilder b = probe.builder();
+  const bool hides_if_true = choice.input(1).scalar().has_value();
+  const std::string name =
+      absl::StrCat("chosen keys", condition.id(), " ", hides_if_true);
+  const Shape view = {attention.input().dim(0), count, 1, 1};
+  const Elements keys =
+      probe.Map(probe.Resize(result, view), view, name, [&](Value flags) {
+        Value sees = WithRank(b, probe.Copy(condition), 4);
+        if (hides_if_true) sees = b.Not(sees);
+        const Value seen =
+            b.Reshape(b.ReduceMax(sees, {1, 2}), {sees.dim(0), 1, count, 1});
+        const Value queries =
+            b.Or(b.Reshape(flags, {view[0], 1, count, 1}), seen);
+        const Value blind = b.And(queries, b.Not(b.ReduceMax(sees, {3})));
+        return b.Reshape(b.Or(seen, b.ReduceMax(blind, {1, 2})), view);
+      });
+  probe.MarkAsClosed(keys, name);
+  probe.MarkAsKeys(keys);
+  return keys;
+}
+
 }  // namespace
 
 std::optional<Elements> VisibleKeys(Probe& probe, const Node& attention,
                                     const Elements& result) {
+  if (!RelativeTermsOf(attention).empty())
+    return KeysOfChoice(probe, attention, result);
   const std::optional<KnownPart> part =
       FindKnownPart(probe, attention.input(3));
   if (!part || part->source.dim(-1) == 1) return std::nullopt;

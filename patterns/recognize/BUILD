@@ -6,6 +6,7 @@ benday_plugin(
     deps = [
         "//ops/composites:vocabulary",
         "//patterns:matchers",
+        "//patterns:relative_terms",
         "//patterns/padding:vocabulary",
     ],
 )

@@ -15,6 +15,7 @@
 #include "patterns/matchers.h"
 #include "patterns/padding/vocabulary.h"
 #include "patterns/recognize/rules.h"
+#include "patterns/relative_terms.h"
 
 namespace benday::recognize {
 namespace {
@@ -125,7 +126,11 @@ class Scores {
     if (const std::optional<Scaling> scaling = AsScaling(node)) {
       return Scale(scaling->factor);
     }
-    if (node.is(op::kAdd)) Add(stack_.Of(node.input(1 - step.input), node));
+    if (node.is(op::kAdd)) {
+      const Value term = node.input(1 - step.input);
+      may_add_masks_ = may_add_masks_ || RelativeTermsOf(term).empty();
+      Add(stack_.Of(term, node));
+    }
     return !node.is(op::kSelect) || Select(node, step.input);
   }
 
@@ -143,8 +148,12 @@ class Scores {
       attrs.Set(op::kFills, op::kFillsNonzero);
       return mask_;
     }
-    // Only their places can tell the fillers from what is added.
     if (fills_.size() > 1 || highest > 2 * op::kAboveFillers) return {};
+    if (!may_add_masks_) {
+      attrs.Set(op::kFills, op::kFillsLowest);
+      return mask_;
+    }
+    // Only their places can tell the fillers from another mask.
     const std::optional<BandedMask> banded =
         MaskForBand(b_, mask_, fills_[0].condition, fills_[0].keeps_if);
     if (!banded) return {};
@@ -191,6 +200,7 @@ class Scores {
   double scale_ = 1;
   Value mask_;  // Or null.
   bool adds_ = false;
+  bool may_add_masks_ = false;  // Rather than more scores alone.
   std::vector<Fill> fills_;
 };
 

@@ -1,4 +1,4 @@
-// The gate of an MLP, and the scale of a low-rank branch.
+// SiLU, the gate of an MLP, and the scale of a low-rank branch.
 
 #include <cstdint>
 #include <optional>
@@ -10,16 +10,22 @@
 
 namespace benday::recognize {
 
+Value Silu(OpBuilder b, const Node& mul) {
+  for (const int side : {0, 1}) {
+    const Node* sigmoid = SoleProducer(mul, side, op::kSigmoid);
+    if (sigmoid != nullptr && sigmoid->input() == mul.input(1 - side)) {
+      return b.Emit(op::kSilu, sigmoid->input());
+    }
+  }
+  return {};
+}
+
 Value Gate(OpBuilder b, const Node& mul) {
   for (const int side : {0, 1}) {
-    const Node* silu = SoleProducer(mul, side, op::kMul);
+    const Node* silu = SoleProducer(mul, side, op::kSilu);
     const Value z = mul.input(1 - side);
-    for (int i = 0; silu != nullptr && i < 2; ++i) {
-      const Node* sigmoid = SoleProducer(*silu, i, op::kSigmoid);
-      const Value x = silu->input(1 - i);
-      if (sigmoid != nullptr && sigmoid->input() == x && z.type() == x.type()) {
-        return b.Emit(op::kGate, {x, z});
-      }
+    if (silu != nullptr && z.type() == silu->input().type()) {
+      return b.Emit(op::kGate, {silu->input(), z});
     }
   }
   return {};

@@ -42,6 +42,7 @@ void AddPasses(Registry& registry) {
                          {op::kMul, RmsNorm},
                          {op::kMul, RmsNormScale},
                          {op::kAdd, Rotary},
+                         {op::kMul, Silu},
                          {op::kMul, Gate},
                          {op::kMul, ScaleAtLowRank}},
                         {"recognize_attention", "recognize_layer_norm"}));

@@ -19,6 +19,7 @@ Value LayerNormBias(OpBuilder b, const Node& add);
 Value RmsNorm(OpBuilder b, const Node& div_or_mul);
 Value RmsNormScale(OpBuilder b, const Node& mul);
 Value Rotary(OpBuilder b, const Node& add);
+Value Silu(OpBuilder b, const Node& mul);
 Value Gate(OpBuilder b, const Node& mul);
 Value ScaleAtLowRank(OpBuilder b, const Node& mul);
 Value Attention(OpBuilder b, const Node& matmul);

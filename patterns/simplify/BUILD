@@ -4,6 +4,7 @@ benday_plugin(
     name = "simplify",
     visibility = ["//visibility:public"],
     deps = [
+        "//ops/composites:vocabulary",
         "//ops/convolution:window",
         "//ops/quantized:vocabulary",
         "//patterns:matchers",

@@ -6,8 +6,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/types/span.h"
 #include "core/ir/op.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
+#include "patterns/matchers.h"
 #include "patterns/simplify/rules.h"
 
 namespace benday::simplify {
@@ -62,6 +65,11 @@ Value ThroughReshape(OpBuilder b, const Node& reshape, const Cut& cut,
   return {};
 }
 
+// Cutting those would hide them from skip_padding, which saves more.
+bool HasRelativeTerms(const Node& attention) {
+  return attention.attrs().GetString(op::kFills) == op::kFillsLowest;
+}
+
 // The inputs on which `node` gives just the cut of its output, if there are
 // any.
 Values CutInputs(OpBuilder b, const Node& node, const Cut& cut) {
@@ -72,10 +80,17 @@ Values CutInputs(OpBuilder b, const Node& node, const Cut& cut) {
   } else if (node.is(op::kMatMul) && across_rows) {
     const bool transposed = node.attrs().GetBool("transpose_a");
     inputs[0] = cut.Along(transposed ? -1 : -2).Of(b, inputs[0]);
+  } else if (node.is(op::kMatMul) && inputs[1].rank() > 2) {  // Not a weight.
+    const bool transposed = node.attrs().GetBool("transpose_b");
+    inputs[1] = cut.Along(transposed ? -2 : -1).Of(b, inputs[1]);
+  } else if (node.is(op::kTranspose)) {
+    const Ints perm = node.attrs().GetInts("perm");
+    inputs[0] =
+        cut.Along(perm.end()[cut.axis] - std::ssize(perm)).Of(b, inputs[0]);
   } else if (across_rows && node.def().rowwise) {
     inputs[0] = cut.Of(b, inputs[0]);
   } else if (node.is(op::kAttention) && cut.axis == -3 &&
-             !node.attrs().Has("band") &&
+             !node.attrs().Has("band") && !HasRelativeTerms(node) &&
              node.attrs().GetFloat("ratio") == 0) {  // Draws go by position.
     inputs[0] = cut.Of(b, inputs[0]);
     inputs[3] = cut.Along(-2).Of(b, inputs[3]);
@@ -100,12 +115,34 @@ Value Hoist(OpBuilder b, const Node& slice) {
   if (node->is(op::kReshape)) {
     return ThroughReshape(b, *node, *cut, slice.output().shape());
   }
+  if (node->is(op::kBroadcast)) {
+    return b.Broadcast(cut->Of(b, node->input()), slice.output().shape());
+  }
   const Values inputs = CutInputs(b, *node, *cut);
   return inputs.empty() ? Value() : b.builder().Clone(*node, inputs).Get(0);
 }
 
+// Short texts use few of the distances in a table of relative positions.
+Value TakeFromFewer(OpBuilder b, const Node& take) {
+  const Node* product = SoleProducer(take, 0, op::kMatMul);
+  const Tensor* positions = take.input(1).constant();
+  if (product == nullptr || product->input(1).rank() <= 2 ||
+      positions == nullptr || !positions->has_data() || positions->size() == 0)
+    return {};
+  const auto [low, high] = std::ranges::minmax(absl::MakeConstSpan(
+      static_cast<const int64_t*>(positions->data()), positions->size()));
+  const Value x = take.input();
+  if (low < 0 || high >= x.dim(-1) || high - low + 1 == x.dim(-1)) return {};
+  const Value moved = b.Sub(take.input(1), b.IntScalar(low));
+  return b.Emit(op::kTakeFromRows,
+                {b.SliceAxis(x, x.rank() - 1, low, high - low + 1), moved});
+}
+
 }  // namespace
 
-void AddHoistingRules(Rules& rules) { rules.push_back({op::kSlice, Hoist}); }
+void AddHoistingRules(Rules& rules) {
+  rules.push_back({op::kSlice, Hoist});
+  rules.push_back({op::kTakeFromRows, TakeFromFewer});
+}
 
 }  // namespace benday::simplify

@@ -29,7 +29,7 @@ EXPORTERS = {
 # The newer exporter takes seconds for each network, so it gets fewer.
 EXPORTS = {
     "torchscript": """mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer
-        gru gated classifier""",
+        gru gated classifier efficientnet deberta segmenter graph""",
     "torchscript_unfolded": "mlp bert transformer",
     "dynamo": "mlp bert wav2vec2 convnext gated",
     "dynamo_unfolded": "gated",

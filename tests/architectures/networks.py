@@ -111,6 +111,66 @@ def resnet():
     return hf.ResNetForImageClassification(config), pictures(48)
 
 
+def efficientnet():
+    """Its last pool is far larger than the image."""
+    sizes = {"width_coefficient": 0.25, "depth_coefficient": 0.1, "hidden_dim": 320}
+    config = hf.EfficientNetConfig(drop_connect_rate=0, **sizes)
+    return hf.EfficientNetForImageClassification(config), pictures(64)
+
+
+def deberta():
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16}
+    config = hf.DebertaV2Config(share_att_key=True, **relative, **SIZES, **TOKENS)
+    return hf.DebertaV2ForTokenClassification(config), text()
+
+
+class Segmenter(nn.Module):
+    """Resizes and pads between convolutions. Its widest activations are computed again."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 6, 3, padding=1, padding_mode="reflect"),
+            nn.Upsample(scale_factor=2),
+            nn.Conv2d(6, 24, 5, padding=6, dilation=3, groups=6),
+            nn.Upsample(scale_factor=2, mode="bilinear"),
+            nn.BatchNorm2d(24),
+            nn.SiLU(),
+            nn.Conv2d(24, 24, 3, padding=3, dilation=3, groups=24, padding_mode="replicate"),
+            nn.Mish(),
+            nn.AvgPool2d((32, 4)),
+            nn.Conv2d(24, 2, 1),
+        )
+
+    def forward(self, pixel_values):
+        return self.layers(pixel_values)
+
+
+def segmenter():
+    return Segmenter(), pictures(8)
+
+
+class MessagePassing(nn.Module):
+    """Expands its indices along the last axes, the first, and those between."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(5, 4), nn.Linear(4, 3)
+
+    def forward(self, nodes, edges):
+        x = self.first(nodes)
+        rows = edges[:, :, None].expand(-1, -1, 4)
+        x = x.scatter_add(1, rows.flip(1), x.gather(1, rows).tanh())
+        x = x + x.gather(2, (edges[:1, :6, None] % 4).expand(x.shape))
+        x = x * x.gather(2, (edges[0, :4] % 4).expand(x.shape))
+        return self.second(x + x.gather(2, (edges[:, None, :4] % 4).expand(x.shape)))
+
+
+def graph():
+    inputs = {"nodes": torch.randn(BATCH, 6, 5), "edges": torch.randint(6, (BATCH, 9))}
+    return MessagePassing(), inputs
+
+
 def swin():
     sizes = {"embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 2}
     config = hf.SwinConfig(image_size=8, patch_size=2, attn_implementation="eager", **sizes)

@@ -130,6 +130,11 @@ def bert(**changes):
     return Wrapped(transformers.BertModel(config, add_pooling_layer=False))
 
 
+def deberta(**changes):
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
+    return automatic("deberta-v2", max_relative_positions=24, **relative | NO_DROPOUT | changes)
+
+
 BODIES = {
     "sdpa": bert,
     "eager": lambda: bert(attn_implementation="eager"),
@@ -139,6 +144,8 @@ BODIES = {
     "neo": lambda: automatic("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=13),
     "torch": TorchEncoder,
     "t5": t5,
+    "deberta": lambda: deberta(share_att_key=True, position_buckets=20, num_hidden_layers=3),
+    "deberta, queries only": lambda: deberta(pos_att_type=["c2p"]),
     "mistral": lambda: windowed("mistral", sliding_window=3, num_key_value_heads=1),
     "modernbert": lambda: windowed("modernbert", local_attention=4, pad_token_id=0),
     "filled": lambda: Handwritten(filled),
@@ -259,6 +266,8 @@ def packs(trainer, batch):
         ("neo", "next"),
         ("torch", "mean"),
         ("t5", "mean"),
+        *[("deberta", reader) for reader in ["first", "mean", "everything"]],
+        ("deberta, queries only", "last"),
         ("mistral", "next"),
         ("modernbert", "mean"),
         ("modernbert", "tokens"),
@@ -281,7 +290,18 @@ def test_results_are_pytorchs(body, reader):
 
 
 @pytest.mark.parametrize(
-    "body", ["torch", "t5", "mistral", "modernbert", "neo", "bloom", "filled", "filled and added"]
+    "body",
+    [
+        "torch",
+        "t5",
+        "deberta",
+        "mistral",
+        "modernbert",
+        "neo",
+        "bloom",
+        "filled",
+        "filled and added",
+    ],
 )
 def test_packing_reaches_the_first_layer(body):
     random = np.random.default_rng(3)

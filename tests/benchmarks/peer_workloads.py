@@ -64,15 +64,26 @@ def bert(depth, width):
     return labelled(network, torch.randint(config.vocab_size, (8, 128)), 2, ADAMW)
 
 
-def ragged():
-    model, _, optimizer = bert(6, 384)
+def ragged(network):
     lengths = torch.linspace(16, 128, 16).round()
     batch = {
-        "x": torch.randint(model.network.config.vocab_size, (16, 128)),
+        "x": torch.randint(network.config.vocab_size, (16, 128)),
         "mask": (torch.arange(128) < lengths[:, None]).long(),
         "labels": torch.randint(2, (16,)),
     }
-    return WithMask(model.network), batch, optimizer
+    return WithMask(network), batch, ADAMW
+
+
+def deberta():
+    import transformers
+
+    config = transformers.DebertaV2Config(hidden_size=384, intermediate_size=1536, vocab_size=30522)
+    config.num_hidden_layers = config.num_attention_heads = 6
+    config.pooler_hidden_size, config.position_buckets = 384, 256
+    config.relative_attention = config.share_att_key = True
+    config.pos_att_type, config.position_biased_input = ["p2c", "c2p"], False
+    config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
+    return ragged(transformers.DebertaV2ForSequenceClassification(config))
 
 
 def resnet18():
@@ -101,6 +112,26 @@ def convnext():
         transformers.ConvNextConfig(num_labels=10)
     )
     return labelled(network, torch.randn(4, 3, 224, 224), 10, ADAMW)
+
+
+def efficientnet():
+    import transformers
+
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    config = transformers.EfficientNetConfig(dropout_rate=0.0, drop_connect_rate=0.0, **sizes)
+    network = transformers.EfficientNetForImageClassification(config)
+    return labelled(network, torch.randn(8, 3, 224, 224), 2, ADAMW)
+
+
+def wav2vec2():
+    import transformers
+
+    rates = ["hidden_dropout", "activation_dropout", "attention_dropout", "layerdrop"]
+    config = transformers.Wav2Vec2Config(
+        num_hidden_layers=4, apply_spec_augment=False, **dict.fromkeys(rates, 0.0)
+    )
+    network = transformers.Wav2Vec2ForSequenceClassification(config)
+    return labelled(network, torch.randn(2, 32000), 2, ADAMW)
 
 
 class Recurrent(nn.Module):
@@ -162,7 +193,9 @@ def lora(shortest, unscored):
 def build(name):
     """The model, a batch and the optimizer, the same each time."""
     torch.manual_seed(0)
-    others = {"mlp": mlp, "attention": attention, "bert-ragged": ragged, "resnet18": resnet18}
+    others = {"mlp": mlp, "attention": attention, "resnet18": resnet18}
+    others |= {"bert-ragged": lambda: ragged(bert(6, 384)[0].network), "deberta": deberta}
+    others |= {"efficientnet": efficientnet, "wav2vec2": wav2vec2}
     others |= {"mobilenet": mobilenet, "convnext": convnext, "lstm": lstm}
     others |= {"llama-lora": lambda: lora(256, 0), "chat-lora": lambda: lora(32, 0.5)}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}

@@ -73,10 +73,9 @@ using Axes = std::array<Axis, kMaxSpatialAxes>;
 Axes AxesOf(const Node& node) {
   const Window window = *WindowOf(node);
   Axes axes;
-  std::ranges::transform(window, axes.end() - window.size(),
-                         [&](const WindowAxis& axis) {
-                           return Axis(axis, node.is(op::kConv));
-                         });
+  std::ranges::transform(
+      window, axes.end() - window.size(),
+      [&](const WindowAxis& axis) { return Axis(axis, node.is(op::kConv)); });
   return axes;
 }
 
@@ -118,7 +117,8 @@ class Depthwise {
           for (int64_t i = 0; i < count; ++i)
             links[i] = axes_.back().LinksOf(first + i);
         }
-        Compute(args, task % lines_, first, absl::MakeSpan(links.data(), count));
+        Compute(args, task % lines_, first,
+                absl::MakeSpan(links.data(), count));
       }
     });
   }

@@ -25,11 +25,13 @@ class DepthwiseGradient {
         size_(node.output().size()),
         cuts_(CeilDiv(node.input(1).dim(-2),
                       std::max(kPieceFloats / channels_, kFewestWindows))),
-        pieces_(node.input(1).size() / channels_ / node.input(1).dim(-2) * cuts_),
+        pieces_(node.input(1).size() / channels_ / node.input(1).dim(-2) *
+                cuts_),
         shares_(std::min(CeilDiv(pieces_, kFewestPieces), kMostShares)),
         split_(shares_,
                kCyclesPerTerm * static_cast<double>(size_) *
-                   static_cast<double>(node.input(1).size()) / static_cast<double>(channels_ * shares_),
+                   static_cast<double>(node.input(1).size()) /
+                   static_cast<double>(channels_ * shares_),
                threads),
         sums_(layout_.Add<float>((shares_ + 1) * size_)) {
     std::ranges::copy_backward(*WindowOf(node), axes_.end());
@@ -84,7 +86,8 @@ class DepthwiseGradient {
           ((image * depth.size + z) * height.size + y) * width.size * channels_;
       for (int64_t tap = 0; tap < width.kernel; ++tap) {
         const int64_t first = std::max(width.FirstWindowFrom(tap, 0), begin);
-        const int64_t count = std::min(width.FirstWindowFrom(tap, width.size), end) - first;
+        const int64_t count =
+            std::min(width.FirstWindowFrom(tap, width.size), end) - first;
         if (count <= 0) continue;
         sum_({.a = x + width.Position(first, tap) * channels_,
               .b = dy + first * channels_,
@@ -101,8 +104,8 @@ class DepthwiseGradient {
   decltype(GemmRoutines::transpose) transpose_ = GetGemmRoutines().transpose;
   std::array<WindowAxis, kMaxSpatialAxes> axes_;
   int64_t channels_;
-  int64_t size_;   // Of all the filters.
-  int64_t cuts_;  // The pieces of a line.
+  int64_t size_;    // Of all the filters.
+  int64_t cuts_;    // The pieces of a line.
   int64_t pieces_;  // Of all the images.
   int64_t shares_;
   Split split_;

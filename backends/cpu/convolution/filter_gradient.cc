@@ -42,13 +42,18 @@ void CopyFew(const float* from, Size size, float* to) {
 class Patcher {
  public:
   // It copies `channels` of each pixel, which has `pixel_size`.
-  Patcher(const Window& window, int64_t channels, int64_t pixel_size, int64_t panel_columns)
-      : channels_(channels), pixel_size_(pixel_size), panel_columns_(panel_columns) {
+  Patcher(const Window& window, int64_t channels, int64_t pixel_size,
+          int64_t panel_columns)
+      : channels_(channels),
+        pixel_size_(pixel_size),
+        panel_columns_(panel_columns) {
     std::ranges::copy_backward(window, axes_.end());
   }
 
   // The elements of x from a window's first tap to its last, if it is flat.
-  int64_t Reach() const { return axes_[1].span() * axes_[2].size * pixel_size_; }
+  int64_t Reach() const {
+    return axes_[1].span() * axes_[2].size * pixel_size_;
+  }
 
   // For `rows` windows from `first`, counted over all images, and `count`
   // columns from `column`.
@@ -80,8 +85,9 @@ class Patcher {
         const absl::Span<const float> source(
             inside ? x + pixel * pixel_size_ : x,
             inside ? (width.size - 1) * pixel_size_ + channels_ : 0);
-        int64_t start = width.Position(begin, tap % width.kernel) * pixel_size_ +
-                        from % channels_;
+        int64_t start =
+            width.Position(begin, tap % width.kernel) * pixel_size_ +
+            from % channels_;
         for (from += left; left > 0;) {
           const int64_t size = std::min(left, panel_columns_ - filled);
           if (size == kLineFloats) {
@@ -151,13 +157,15 @@ class FilterGradient {
         // Few filters leave room in the L2 cache for the pixels too.
         depth_(per_float_ * std::clamp<int64_t>(2 * filters_, 512, kMaxDepth)),
         shares_(Shares(threads)),
-        products_(shares_ * groups_, GemmCycles(filters_, windows_ / shares_, columns_),
-                  threads),
+        products_(shares_ * groups_,
+                  GemmCycles(filters_, windows_ / shares_, columns_), threads),
         gemm_(filters_, depth_, columns_, /*transposed_a=*/true,
               shares_ * groups_ == 1 ? threads : 1, factors_),
-        patcher_(*WindowOf(node), channels_ / per_float_, groups_ * channels_ / per_float_,
+        patcher_(*WindowOf(node), channels_ / per_float_,
+                 groups_ * channels_ / per_float_,
                  gemm_.panel_columns() / per_float_),
-        rows_(groups_ * filters_, static_cast<double>(shares_ * columns_), threads),
+        rows_(groups_ * filters_, static_cast<double>(shares_ * columns_),
+              threads),
         sums_(layout_.Add<float>(groups_ * filters_ * columns_, shares_)),
         gemm_scratch_(
             layout_.Add<float>(gemm_.scratch_size(), products_.parts())) {}
@@ -166,7 +174,8 @@ class FilterGradient {
 
   void Run(const KernelArgs& args) const {
     products_.Share([&](int part, int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) Sum(args, part, task / groups_, task % groups_);
+      for (int64_t task = begin; task < end; ++task)
+        Sum(args, part, task / groups_, task % groups_);
     });
     rows_.Share([&](int, int64_t begin, int64_t end) {
       for (int64_t filter = begin; filter < end; ++filter) Finish(args, filter);
@@ -179,8 +188,9 @@ class FilterGradient {
   int64_t Shares(int threads) const {
     constexpr int64_t kMaxSums = 1 << 20;
     constexpr int64_t kMaxEach = 8;
-    const int64_t each =
-        std::min(kMaxSums / (groups_ * filters_ * columns_), windows_ / depth_) / threads;
+    const int64_t each = std::min(kMaxSums / (groups_ * filters_ * columns_),
+                                  windows_ / depth_) /
+                         threads;
     return threads == 1 || each == 0 ? 1 : std::min(each, kMaxEach) * threads;
   }
 
@@ -213,7 +223,8 @@ class FilterGradient {
     }
   }
 
-  void Sum(const KernelArgs& args, int part, int64_t share, int64_t group) const {
+  void Sum(const KernelArgs& args, int part, int64_t share,
+           int64_t group) const {
     const float* x = args.in<float>(0) + group * channels_ / per_float_;
     const float* dy = args.in<float>(1) + group * filters_ / per_float_;
     const int64_t stride = groups_ * filters_ / per_float_;
@@ -230,7 +241,8 @@ class FilterGradient {
       };
       const PanelSource patches = copy;
       const int64_t next = first + rows;
-      const int64_t next_end = groups_ > 1 ? next : std::min(next + depth, windows_);
+      const int64_t next_end =
+          groups_ > 1 ? next : std::min(next + depth, windows_);
       gemm_.Run({.m = filters_,
                  .k = rows,
                  .n = columns_,

@@ -101,8 +101,12 @@ class PatchProducts {
     const int64_t from = length_ * index / bands_;
     const int64_t to = length_ * (index + 1) / bands_;
     const int64_t each = windows_ / axis.count();
-    Band band = {task / groups_ / bands_, task % groups_, from * each,
-                 to * each,               0,              axis.size};
+    Band band = {task / groups_ / bands_,
+                 task % groups_,
+                 from * each,
+                 to * each,
+                 0,
+                 axis.size};
     if (forward_) return band;
     band.begin = axis.FirstWindowFrom(axis.kernel - 1, from) * each;
     band.end = axis.FirstWindowFrom(0, to) * each;
@@ -246,7 +250,8 @@ class PatchProducts {
 bool SuitsPatchProducts(const Node& node) {
   constexpr int64_t kFewChannels = 4;
   constexpr int64_t kFewestFilters = 8;
-  constexpr int64_t kLongRun = 16;
+  constexpr int64_t kLongRun = 32;
+  constexpr int64_t kManyTaps = 16;
   const Value filters = node.input(1);
   if (node.attrs().GetInt("groups") != 1 || filters.dim(0) < kFewestFilters)
     return false;
@@ -261,7 +266,7 @@ bool SuitsPatchProducts(const Node& node) {
   };
   return has_few_channels ||
          (std::ranges::all_of(window, is_apart) &&
-          ElementCount(Field(window, &WindowAxis::kernel)) >= kLongRun);
+          ElementCount(Field(window, &WindowAxis::kernel)) >= kManyTaps);
 }
 
 Kernel PreparePatchProducts(const Node& node, const KernelContext& context) {

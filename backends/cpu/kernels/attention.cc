@@ -69,6 +69,7 @@ class Attention {
         zero_masked_rows_(node.attrs().GetBool("zero_masked_rows")),
         zero_blind_rows_(zero_masked_rows_ ||
                          node.attrs().GetBool(op::kZeroBlindRows)),
+        gives_mask_(node.attrs().GetBool(op::kGivesMask)),
         trims_(node.attrs().GetBool(op::kTrims)),
         gemm_(LongestSide(), LongestSide(), LongestSide(), g_.is_gradient,
               /*threads=*/1, FactorsOf(node)),
@@ -245,6 +246,7 @@ class Attention {
     while (trims_ && block.rows > fewest && is_zero(block.rows - 1))
       --block.rows;
     clear(g_.q, block.rows, rows);
+    if (gives_mask_) std::fill_n(MaskGradient(block), rows * g_.keys, 0.0F);
     if (block.first > 0) return;
     for (const HeadPlace& place : {g_.dk, g_.dv}) {
       clear(place, -block.start, 0);
@@ -254,6 +256,18 @@ class Attention {
 
   const float* MaskOf(const Block& block) const {
     return block.worker.args.in<float>(g_.mask);
+  }
+
+  // The block's rows of it.
+  float* MaskGradient(const Block& block) const {
+    return block.worker.args.out<float>(kAttentionParts) + FirstScore(block, 0);
+  }
+
+  void GiveMaskGradient(const Block& block, const float* d_scores) const {
+    for (int64_t row = 0; gives_mask_ && row < block.rows; ++row) {
+      std::copy_n(d_scores + row * stride_, block.keys,
+                  MaskGradient(block) + row * g_.keys + block.start);
+    }
   }
 
   void Multiply(const Block& block, const Product& product, Areas later,
@@ -432,7 +446,10 @@ class Attention {
                       {Kept(block), ColdOut(block, g_.dv)});
     Drop(block, d_scores, d_scores);
     scores_.softmax_grad(p, d_scores, RowsOf(block));
+    // A filler is its score, and so has that gradient.
+    if (mask_.fills()) GiveMaskGradient(block, d_scores);
     StopGradients(block, d_scores);
+    if (!mask_.fills()) GiveMaskGradient(block, d_scores);
     AddToKeyRows(block, Drop(block, p, Scores(block)), 1, g_.y, g_.dv,
                  {ColdIn(block, g_.k), ColdOut(block, g_.q)});
     WeighKeyRows(block, d_scores, scale_, g_.k, g_.q,
@@ -456,6 +473,7 @@ class Attention {
   int64_t offset_;
   bool zero_masked_rows_;
   bool zero_blind_rows_;
+  bool gives_mask_;
   bool trims_;
   Gemm gemm_;
   Split split_;

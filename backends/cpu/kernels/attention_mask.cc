@@ -38,6 +38,7 @@ AttentionMask::AttentionMask(const Node& node, int64_t keys)
       hides_(node.attrs().GetBool("hides")),
       fills_nonzero_(node.attrs().GetString(op::kFills) == op::kFillsNonzero),
       fills_outside_(node.attrs().GetString(op::kFills) == op::kFillsOutside),
+      fills_lowest_(node.attrs().GetString(op::kFills) == op::kFillsLowest),
       is_zero_(node.input(MaskInput(node)).scalar() == 0.0),
       has_keys_(node.input(MaskInput(node)).dim(3) == keys),
       has_queries_(node.input(MaskInput(node)).dim(2) > 1) {}
@@ -154,7 +155,7 @@ void AttentionMask::StopGradients(const float* mask, const ScoreBlock& block,
 // Most rows see their first key, their last or their own.
 bool AttentionMask::MayWeighFillers(const float* mask, const ScoreBlock& block,
                                     int64_t row) const {
-  if (!fills_nonzero_ && !fills_outside_) return false;
+  if (!fills()) return false;
   const int64_t last = std::min(row + block.reach, block.keys) - 1;
   const int64_t own =
       std::clamp<int64_t>(block.first + row - block.start, 0, last);
@@ -172,6 +173,7 @@ bool AttentionMask::IsReplaced(const float* mask, const ScoreBlock& block,
     return diagonal < band_[0] || diagonal > band_[1];
   }
   const float term = Term(mask, block, row, key);
+  if (fills_lowest_) return term <= op::kAboveFillers;
   return fills_nonzero_ ? term != 0 : term == kHidden;
 }
 

@@ -40,8 +40,12 @@ class AttentionMask {
   Matrix Terms(const float* mask, const ScoreBlock& block, float* scores,
                int64_t stride) const;
 
-  // Whether any terms take the place of their scores.
-  bool replaces() const { return hides_ || fills_nonzero_ || fills_outside_; }
+  // Whether any finite terms take the place of their scores, and whether any
+  // do.
+  bool fills() const {
+    return fills_nonzero_ || fills_outside_ || fills_lowest_;
+  }
+  bool replaces() const { return hides_ || fills(); }
 
   // Each takes the scores of one row, or their gradients, and changes those
   // that the mask replaces.
@@ -75,6 +79,7 @@ class AttentionMask {
   bool hides_;
   bool fills_nonzero_;
   bool fills_outside_;
+  bool fills_lowest_;
   bool is_zero_;
   bool has_keys_;
   bool has_queries_;

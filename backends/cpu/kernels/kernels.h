@@ -37,6 +37,7 @@ inline void AddKernel(
 }
 
 void AddAttentionKernels(Registry& registry);
+void AddBlendingKernels(Registry& registry);
 void AddCollectiveKernels(Registry& registry);
 void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);

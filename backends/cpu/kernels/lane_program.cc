@@ -133,6 +133,36 @@ class Compiler {
     return Emit(round, {slot, slot, slot}, slots_[slot].uniform);
   }
 
+  // Whether it is a product that the sum which reads it will take in, so saving
+  // a pass over the block. A sum takes the first of two.
+  bool WaitsForSum(const Node& node) const {
+    const Value y = node.output();
+    if (!node_.is(kFused) || !node.is(op::kMul) || !IsF32(node) ||
+        y.size() == 1 || !y.has_one_use()) {
+      return false;
+    }
+    const auto [sum, side] = y.uses()[0];
+    if (sum == nullptr || !sum->is(op::kAdd)) return false;
+    const Node* first = sum->input(0).producer();
+    return side == 0 || first == nullptr || !WaitsForSum(*first);
+  }
+
+  bool AddTimesPlus(const Node& sum) {
+    for (int side = 0; sum.is(op::kAdd) && side < 2; ++side) {
+      const Node* product = sum.input(side).producer();
+      if (product == nullptr || !WaitsForSum(*product)) continue;
+      slot_by_value_[sum.output().id()] =
+          Emit(lanes_.times_plus,
+               {SlotOf(product->input(0)), SlotOf(product->input(1)),
+                SlotOf(sum.input(1 - side))},
+               /*uniform=*/false);
+      program_.cycles_per_element +=
+          FindLaneOp(lanes_, sum)->cycles_per_element;
+      return true;
+    }
+    return false;
+  }
+
   void AddNode(const Node& node) {
     const Value output = node.output();
     if (node.is(op::kSlice)) {
@@ -140,6 +170,7 @@ class Compiler {
           AddSource(node.input(), host::SliceSource(node));
       return;
     }
+    if (WaitsForSum(node) || AddTimesPlus(node)) return;
     const int first = SlotOf(node.input());
     if (node.is(op::kBroadcast)) {
       slot_by_value_[output.id()] = first;

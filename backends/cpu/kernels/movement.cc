@@ -185,8 +185,9 @@ Kernel PrepareGather(const Node& node, const KernelContext& context) {
                                 row_bytes + kRowOverheadBytes, context.threads);
   return {[=](const KernelArgs& args) {
     split.Share([&](int, int64_t begin, int64_t end) {
-      // With a constant size, single elements need no calls.
-      const auto copy = [&](auto bytes) {
+      // With a constant size, single elements need no calls. Its own geometry
+      // can stay in registers.
+      const auto copy = [&, g](auto bytes) {
         const auto* indices = args.in<int64_t>(1);
         const void* table =
             Advance(args.inputs[0], begin / g.indices * g.rows * bytes);
@@ -218,6 +219,14 @@ LaneFunction CombinerOf(const Node& scatter) {
   return found != lanes.ops.end() ? found->function : lanes.copy;
 }
 
+void AddElements(host::IndexedGeometry g, const int64_t* indices,
+                 const float* updates, float* sums) {
+  for (int64_t i = 0; i < g.indices; ++i) {
+    if (const int64_t row = g.RowOf(indices[i]); row >= 0)
+      sums[row] += updates[i];
+  }
+}
+
 // Threads own columns, so each element takes its updates in order.
 Kernel PrepareScatter(const Node& node, const KernelContext& context) {
   constexpr int64_t kLineFloats = kAlignment / sizeof(float);
@@ -239,6 +248,12 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t outer = task / strips;
         const int64_t column = task % strips * strip;
+        if (adds_elements) {
+          AddElements(g, args.in<int64_t>(1),
+                      args.in<float>(2) + outer * g.indices,
+                      args.out<float>() + outer * g.rows);
+          continue;
+        }
         for (int64_t i = 0; i < g.indices; ++i) {
           const int64_t row = g.RowOf(args.in<int64_t>(1)[i]);
           if (row < 0) continue;
@@ -246,11 +261,7 @@ Kernel PrepareScatter(const Node& node, const KernelContext& context) {
               args.out<float>() + (outer * g.rows + row) * g.inner + column;
           const float* update =
               args.in<float>(2) + (outer * g.indices + i) * g.inner + column;
-          if (adds_elements) {
-            *to += *update;
-          } else {
-            combine(update, to, nullptr, to, std::min(strip, g.inner - column));
-          }
+          combine(update, to, nullptr, to, std::min(strip, g.inner - column));
         }
       }
     });

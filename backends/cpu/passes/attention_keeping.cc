@@ -11,6 +11,7 @@
 #include "core/ir/builder.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
+#include "ops/composites/vocabulary.h"
 
 namespace benday::cpu {
 namespace {
@@ -64,9 +65,9 @@ absl::StatusOr<bool> KeepIn(const Registry& registry, Graph& graph) {
       if (IsWorthKeeping(*node)) unpaired[Operands(*node)] = node;
     } else if (IsAttentionGrad(*node)) {
       const auto found = unpaired.find(Operands(*node));
-      if (found == unpaired.end() || found->second->attrs() != node->attrs()) {
-        continue;
-      }
+      Attributes shared = node->attrs();
+      shared.Erase(op::kGivesMask);
+      if (found == unpaired.end() || found->second->attrs() != shared) continue;
       pairs.emplace_back(found->second, node);
       unpaired.erase(found);
     }

@@ -9,6 +9,7 @@
 #include "core/base/status.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/op_builder.h"
 
 namespace benday::cpu {
@@ -44,7 +45,8 @@ bool TakesPart(const Node& slice, int part, Value q) {
 
 // The inputs of the packed op, or none.
 Values PackedInputs(OpBuilder b, const Node& attention) {
-  if (!HasF32Elements(attention)) return {};
+  if (!HasF32Elements(attention) || attention.attrs().GetBool(op::kGivesMask))
+    return {};
   const Value q = attention.input(0);
   Value whole;
   for (int i = 0; i < kParts; ++i) {

@@ -11,6 +11,7 @@
 #include "core/ir/op.h"
 #include "core/ir/rewrite.h"
 #include "core/plugin/pass.h"
+#include "ops/composites/vocabulary.h"
 #include "ops/convolution/window.h"
 #include "ops/op_builder.h"
 
@@ -65,6 +66,14 @@ Value AsProduct(OpBuilder b, const Node& node, const Values& inputs,
       b.MatMul(pixels(first), filters, false, node.is(op::kConv));
   if (sees_all || node.is(op::kConv)) return b.Reshape(product, shape);
   return b.Unslice(b.Reshape(product, seen), starts, shape, steps);
+}
+
+// As resizing and padding do. Gathering channels would go element by element.
+bool ReadsAlongAxis(const Node& node) {
+  const bool by_list = (node.is(op::kGather) || node.is(op::kScatter)) &&
+                       node.input(1).rank() == 1;
+  return (by_list || node.is(op::kBlend) || node.is(op::kBlendGrad)) &&
+         node.attrs().GetInt("axis") != 1;
 }
 
 class Layouts {
@@ -132,6 +141,13 @@ class Layouts {
       // What is left is small, and its readers may be updates.
       return b.MoveAxis(b.Reduce(node.op(), Enter(b, node.input(), rank), axes),
                         rank - 1, 1);
+    }
+    if (ReadsAlongAxis(node)) {
+      attrs.Set("axis", MovedAxis(attrs.GetInt("axis"), rank));
+      Values inputs = node.inputs();
+      inputs[0] = Enter(b, inputs[0], rank);
+      if (node.is(op::kScatter)) inputs[2] = Enter(b, inputs[2], rank);
+      return Leave(b, b.Emit(node.op(), inputs, attrs));
     }
     if (node.is(op::kConcat)) {
       attrs.Set("axis", MovedAxis(attrs.GetInt("axis"), rank));

@@ -174,14 +174,14 @@ void AddKernelChoice(Registry& registry) {
         return node.input().dtype() == DType::kBF16 &&
                SuitsPairedFilterGradient(ConvolutionOf(node));
       });
-  registry.AddKernel(
-      {kBackend, std::string(kOneDnnConv),
-       [](const Node& node, const KernelContext& context) {
-         return OneDnn().prepare_convolution(ConvolutionOf(node), context);
-       },
-       [](const Node& node) {
-         return OneDnn().has_convolution(ConvolutionOf(node));
-       }});
+  registry.AddKernel({kBackend, std::string(kOneDnnConv),
+                      [](const Node& node, const KernelContext& context) {
+                        return OneDnn().prepare_convolution(ConvolutionOf(node),
+                                                            context);
+                      },
+                      [](const Node& node) {
+                        return OneDnn().has_convolution(ConvolutionOf(node));
+                      }});
   registry.AddPass(
       {.name = "cpu_use_onednn",
        .section = Section::kBackend,

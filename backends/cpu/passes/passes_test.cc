@@ -215,7 +215,7 @@ TEST(ShareGeluTest, LeavesAnotherFormulaAndAnInputThatIsReadElsewhere) {
 
 TEST(RepeatGeluTest, KeepsOnlyTheInputOfALargeOne) {
   constexpr char kText[] = R"(graph(x: f32[$0,1024]) {
-      h = gelu(x) y = exp(h) $1
+      h = gelu(x) y = sin(h) $1
       dw = mul($2, y) {backward} dx = gelu_grad(x, y) {backward}
       return dw, dx })";
   EXPECT_TRUE(Rewrites(
@@ -224,6 +224,27 @@ TEST(RepeatGeluTest, KeepsOnlyTheInputOfALargeOne) {
       "cpu"));
   const std::string small = absl::Substitute(kText, 2047, "", "h");
   EXPECT_TRUE(Rewrites({"cpu_repeat_gelu"}, small, small, "cpu"));
+}
+
+TEST(RepeatGeluTest, TakesTheStepsOfAnActivationAgain) {
+  constexpr char kText[] =
+      R"(graph(x: f32[256,256], bias: f32[256], d: f32[256,256]) {
+      z = add(x, $0) s = sigmoid(z) y = mul(z, s) $1
+      dz = mul(d, $2) {backward} dw = matmul(x, $3) {backward}
+      return y, dz, dw })";
+  EXPECT_TRUE(Rewrites(
+      {"cpu_repeat_gelu"}, absl::Substitute(kText, "bias", "", "s", "d"),
+      absl::Substitute(
+          kText, "bias",
+          "z2 = add(x, bias) {recompute} s2 = sigmoid(z2) {recompute}", "s2",
+          "d"),
+      "cpu"));
+  // It has two large sources, or a product reads it.
+  for (const std::string& text :
+       {absl::Substitute(kText, "d", "", "s", "d"),
+        absl::Substitute(kText, "bias", "", "s", "s")}) {
+    EXPECT_TRUE(Rewrites({"cpu_repeat_gelu"}, text, text, "cpu"));
+  }
 }
 
 TEST(FoldSumsTest, NeverStoresTheProducts) {

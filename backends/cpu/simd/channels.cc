@@ -30,9 +30,9 @@ HWY_INLINE void SumFrom(const ChannelProducts& p, int64_t first, Part part) {
       for (int64_t k = 0; k < inner.count; ++k) {
 #pragma GCC unroll 8
         for (int v = 0; v < kVectors; ++v) {
-          sums[v] = hn::MulAdd(part.Load(a + k * inner.a_step + v * kLanes),
-                               part.Load(b + k * inner.b_step + v * kLanes),
-                               sums[v]);
+          sums[v] =
+              hn::MulAdd(part.Load(a + k * inner.a_step + v * kLanes),
+                         part.Load(b + k * inner.b_step + v * kLanes), sums[v]);
         }
       }
     }

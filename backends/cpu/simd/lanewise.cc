@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include <span>
 #include <type_traits>
 
 #include "backends/cpu/simd/targets.h"
@@ -41,13 +42,23 @@ void Map(const float* x, const float* y, const float* z, float* out,
   });
 }
 
-// For the rarer functions, which the C library gets right for every argument.
-template <float (*kFunction)(float)>
-void MapScalar(const float* x, const float* /*y*/, const float* /*z*/,
+// The C library takes the angles that are too large for Highway's reduction.
+template <Vec (*kFormula)(Vec), float (*kFunction)(float)>
+void MapAngles(const float* x, const float* /*y*/, const float* /*z*/,
                float* out, int64_t count) {
-  std::transform(x, x + count, out, kFunction);
+  constexpr float kLargest = 1000;
+  ForEachVector(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Vec angles = part.Load(x + i);
+    const auto is_small = hn::Abs(angles) <= Splat(kLargest);
+    part.Store(hn::IfThenElse(is_small, kFormula(angles), angles), out + i);
+    if (hn::AllTrue(kTag, is_small)) return;
+    for (float& y : std::span(out + i, part.count)) {
+      if (std::abs(y) > kLargest) y = kFunction(y);
+    }
+  });
 }
 
+// For the rarer functions, which the C library gets right for every argument.
 template <float (*kFunction)(float, float)>
 void MapScalars(const float* x, const float* y, const float* /*z*/, float* out,
                 int64_t count) {
@@ -62,6 +73,8 @@ Vec Magnitude(Vec x) { return hn::Abs(x); }
 Vec SquareRoot(Vec x) { return hn::Sqrt(x); }
 Vec RoundedDown(Vec x) { return hn::Floor(x); }
 Vec Rounded(Vec x) { return hn::Round(x); }
+Vec Sine(Vec x) { return hn::Sin(kTag, x); }
+Vec Cosine(Vec x) { return hn::Cos(kTag, x); }
 Vec Sum(Vec x, Vec y) { return x + y; }
 Vec Difference(Vec x, Vec y) { return x - y; }
 Vec Times(Vec x, Vec y) { return x * y; }
@@ -74,6 +87,12 @@ Vec IsAtMost(Vec x, Vec y) { return FromMask(x <= y); }
 Vec Both(Vec x, Vec y) { return hn::And(x, y); }
 Vec Either(Vec x, Vec y) { return hn::Or(x, y); }
 Vec Differ(Vec x, Vec y) { return hn::Xor(x, y); }
+
+Vec TimesPlus(Vec x, Vec y, Vec z) {
+  Vec product = x * y;
+  asm("" : "+v"(product.raw));  // Or the compiler would leave out its rounding.
+  return product + z;
+}
 
 Vec Sign(Vec x) {
   return hn::IfThenElse(hn::Abs(x) > Zero(), hn::CopySignToAbs(Splat(1), x), x);
@@ -133,7 +152,14 @@ void GeluAndDerivative(const float* x, bool by_tanh, float* y,
           : MapWithDerivative<Gelu, GeluGrad>(x, y, derivative, count);
 }
 
-Vec Gate(Vec x, Vec z) { return x * Sigmoid(x) * z; }
+Vec Silu(Vec x) { return x * Sigmoid(x); }
+
+Vec SiluGrad(Vec x, Vec dy) {
+  const Vec open = Sigmoid(x);
+  return dy * open * hn::MulAdd(x, Splat(1) - open, Splat(1));
+}
+
+Vec Gate(Vec x, Vec z) { return Silu(x) * z; }
 
 void GateAndGrad(std::array<const float*, 3> operands,
                  std::array<float*, 3> results, int64_t count) {
@@ -248,15 +274,15 @@ constexpr LaneOp kOps[] = {
     {op::kAbs, Map<Magnitude>, kCheap},
     {op::kSign, Map<Sign>, kCheap},
     {op::kExp, Map<Exp>, kDear},
-    {op::kExpm1, MapScalar<expm1f>, kScalar},
+    {op::kExpm1, Map<ExpMinusOne>, kDear},
     {op::kLog, Map<Log>, kDear},
-    {op::kLog1p, MapScalar<log1pf>, kScalar},
+    {op::kLog1p, Map<LogOfOnePlus>, kDear},
     {op::kSqrt, Map<SquareRoot>, kDear},
     {op::kTanh, Map<Tanh>, kDear},
     {op::kSigmoid, Map<Sigmoid>, kDear},
     {op::kErf, Map<Erf>, kDear},
-    {op::kSin, MapScalar<sinf>, kScalar},
-    {op::kCos, MapScalar<cosf>, kScalar},
+    {op::kSin, MapAngles<Sine, sinf>, kDear},
+    {op::kCos, MapAngles<Cosine, cosf>, kDear},
     {op::kFloor, Map<RoundedDown>, kCheap},
     {op::kRound, Map<Rounded>, kCheap},
     {op::kAtan2, MapScalars<atan2f>, kScalar},
@@ -282,6 +308,8 @@ constexpr LaneOp kOps[] = {
     {op::kGelu, Map<Gelu>, kDear},
     {op::kGeluGrad, Map<TanhGeluGrad>, kDear, "tanh"},
     {op::kGeluGrad, Map<GeluGrad>, kDear},
+    {op::kSilu, Map<Silu>, kDear},
+    {op::kSiluGrad, Map<SiluGrad>, kDear},
     {op::kGate, Map<Gate>, kDear},
 };
 
@@ -290,6 +318,7 @@ constexpr LaneOp kOps[] = {
 LaneRoutines MakeLaneRoutines() {
   return {.ops = kOps,
           .copy = Map<Same>,
+          .times_plus = Map<TimesPlus>,
           .round_to_bool = Map<IsNonzero>,
           .round_to_f16 = RoundToHalf<DType::kF16>,
           .round_to_bf16 = RoundToHalf<DType::kBF16>,

@@ -33,6 +33,9 @@ struct LaneRoutines {
 
   LaneFunction copy;
 
+  // x * y + z, with the bits that the two ops give one after the other.
+  LaneFunction times_plus;
+
   // Give the nearest value of a narrower type.
   LaneFunction round_to_bool;
   LaneFunction round_to_f16;

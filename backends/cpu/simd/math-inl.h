@@ -102,6 +102,21 @@ HWY_INLINE Vec Log(Vec x) {
                         hn::Log(kTag, x), special);
 }
 
+HWY_INLINE Vec ExpMinusOne(Vec x) {
+  const ExpParts parts = SplitExp(x);
+  const Vec power = PowerOfTwo(parts.exponent);
+  const Vec near = hn::MulAdd(parts.excess, power, power - Splat(1));
+  return hn::CopySign(
+      hn::IfThenElse(hn::Abs(x) < Splat(1), near, Exp(x) - Splat(1)), x);
+}
+
+// The quotient makes up for the rounding of the sum.
+HWY_INLINE Vec LogOfOnePlus(Vec x) {
+  const Vec sum = Splat(1) + x;
+  return hn::IfThenElse(hn::Or(sum == Splat(1), sum == Splat(kInfinity)), x,
+                        Log(sum) * (x / (sum - Splat(1))));
+}
+
 HWY_INLINE Vec Sigmoid(Vec x) {
   const Vec small = ExpOfNegative(hn::Or(x, hn::SignBit(kTag)));
   return hn::IfThenElse(x < Zero(), small, Splat(1)) / (Splat(1) + small);

@@ -107,6 +107,24 @@ Cases Attention() {
                    "y, dk, dv"),
            {{9, 9, -9, 4, 99}, {101, 101, -30, 55, 999}, {9, 10, -9, 4, 8}});
   }
+  // The gradient of a bias, beside padded keys and queries that see nothing.
+  for (const auto& [hidden, attributes] :
+       {std::pair{"-3.4028235e38", R"(fills="lowest" trims=1 ratio=0.2)"},
+        {"-inf", "hides=1 zero_masked_rows=1"},
+        {"-3.4028235e38", "trims=1"}}) {
+    Expand(cases,
+           GraphOf("q: f32[2,$0,3,5], k: f32[2,$1,3,5], bias: f32[1,3,$0,$1]",
+                   absl::StrFormat(R"(j = iota() size=$1 s = iota() size=$0
+        i = reshape(s) shape=[$0,1] rows = reshape(s) shape=[$0,1,1]
+        padded = less(i64[2,1,1,1]{$2,999}, j) blind = equal(i, i64[2,1,1,1]{-1,2})
+        hide = or(padded, blind) m = select(hide, f32[]{%s}, bias)
+        late = less(i64[]{$2}, rows) dy = select(late, f32[]{0}, q)
+        y = attention(q, k, k, m, i64[]{3}) scale=0.4 %s
+        dq, dk, dv, dm = attention_grad(q, k, k, m, i64[]{3}, dy) scale=0.4 gives_mask=1 %s)",
+                                   hidden, attributes, attributes),
+                   "y, dq, dk, dv, dm"),
+           {{13, 11, 6}, {101, 701, 40}});
+  }
   // Padding, and a causal mask, of queries whose second half has no gradient.
   for (const char* hidden : {"less(ends, j)", "less(i, j)"}) {
     Expand(cases,

@@ -14,13 +14,28 @@ Cases Elementwise() {
       "f32[13]{0,-0,inf,-inf,nan,1e-30,-1e-30,0.5,-2.5,20,-20,100,-200}";
   const std::vector<Ints> small = {{0, 3}, {1, 1}, {3, 7}, {9, 67}};
   Cases cases;
-  for (const char* op :
-       {"neg", "abs", "sign", "exp", "expm1", "log", "log1p", "sqrt", "tanh",
-        "sigmoid", "erf", "sin", "cos", "floor", "round", "relu", "gelu"}) {
+  for (const char* op : {"neg", "abs", "sign", "exp", "expm1", "log", "log1p",
+                         "sqrt", "tanh", "sigmoid", "erf", "sin", "cos",
+                         "floor", "round", "relu", "gelu", "silu"}) {
     const std::string node = absl::StrCat("y = ", op, "(x)");
     Expand(cases, GraphOf("x: f32[$0,$1]", node), small);
     cases.push_back(GraphOf("", absl::StrCat("y = ", op, "(", special, ")")));
   }
+  // Products are rounded before they are added, so these cancel exactly.
+  Expand(cases,
+         GraphOf("x: f32[$0], z: f32[$0]",
+                 R"(n = neg(x) p = mul(x, z) q = mul(n, z) zero = add(p, q)
+                    y = mul(zero, f32[]{1e9}))"),
+         {{99}});
+  // Relative to small results, and at angles on either side of 1,000.
+  Expand(cases,
+         GraphOf("x: f32[$0]",
+                 R"(cube = pow(x, f32[]{9}) small = mul(cube, f32[]{1e-3})
+            positive = abs(small) a = expm1(small) b = log1p(positive)
+            ra = div(a, small) rb = div(b, positive)
+            angle = mul(x, f32[]{2048}) s = sin(angle) c = cos(angle))",
+                 "ra, rb, s, c"),
+         {{999}});
   for (const char* op :
        {"add", "sub", "mul", "div", "rem", "pow", "atan2", "max", "min",
         "equal", "less", "less_equal", "relu_grad"}) {
@@ -41,7 +56,8 @@ Cases Elementwise() {
            small);
   }
   for (const char* node :
-       {"y = gelu(x) tanh=1", "y = gelu_grad(x, z)",
+       {"y = gelu(x) tanh=1", "y = gelu_grad(x, z)", "y = silu_grad(x, z)",
+        "a = mul(x, z) b = mul(x, x) c = add(a, b) d = mul(c, z) y = add(x, d)",
         "y = gelu_grad(x, z) tanh=1", "c = less(x, z) y = select(c, x, z)",
         R"(y = cast(x) to="bool")", R"(h = cast(x) to="f16" y = mul(h, h))",
         R"(h = cast(x) to="bf16" y = add(h, h))",
@@ -76,6 +92,12 @@ Cases Movement() {
                                    combine)),
            Matrices());
   }
+  Expand(cases,
+         GraphOf("x: f32[3,$0,$1], picks: i64[4,$2], w: f32[4,$2]",
+                 R"(y = blend(x, picks, w) axis=1
+                    dx = blend_grad(y, picks, w) axis=1 size=$0)",
+                 "y, dx"),
+         {{5, 1, 9}, {2, 7, 3}, {0, 3, 2}, {3, 2, 0}, {9, 2500, 20}});
   return cases;
 }
 
