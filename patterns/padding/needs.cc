@@ -21,6 +21,21 @@
 namespace benday::padding {
 namespace {
 
+Value WithoutFactor(Value x) {
+  const Node* node = x.producer();
+  const bool scales = node != nullptr &&
+                      (node->is(op::kMul) || node->is(op::kDiv)) &&
+                      node->input(1).scalar();
+  return scales ? node->input(0) : x;
+}
+
+// Whether `y` is `x` with its tokens and its heads in each other's place.
+bool SwapsHeads(Value y, Value x) {
+  const Node* node = y.producer();
+  return node != nullptr && node->is(op::kTranspose) && node->input() == x &&
+         node->attrs().GetInts("perm") == Ints{0, 2, 1, 3};
+}
+
 class Walk {
  public:
   Walk(const Graph& graph, const Sequences& sequences, Probe& probe)
@@ -53,7 +68,8 @@ class Walk {
                  (!out || BroadcastShapes(out->view, need->view));
       if (has_rule) out = out ? probe_.Union(*out, *need) : *need;
     }
-    if (has_rule && !out && node.def().rearranges) return;
+    if (has_rule && !out && (node.def().rearranges || node.def().elementwise))
+      return;
     if (node.is(op::kAttention)) CoverRelativeTerms(node);
     for (int i = covered_.contains(&node) ? 1 : 0; i < node.input_count();
          ++i) {
@@ -75,10 +91,8 @@ class Walk {
     for (const auto [product, of_keys] : RelativeTermsOf(attention)) {
       const Value tokens = attention.input(of_keys ? 1 : 0);
       const Value factor = product->input(0);
-      const Node* heads_first = BeforeReshapes(factor).producer();
-      if (heads_first != nullptr && heads_first->is(op::kTranspose) &&
-          heads_first->input() == tokens &&
-          heads_first->attrs().GetInts("perm") == Ints{0, 2, 1, 3} &&
+      const Value source = WithoutFactor(BeforeReshapes(factor));
+      if ((SwapsHeads(source, tokens) || SwapsHeads(tokens, source)) &&
           tokens.dim(2) == attention.input().dim(2) &&
           factor.dim(-1) == tokens.dim(3) &&
           product->output().size() / product->output().dim(-1) ==

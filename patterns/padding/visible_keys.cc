@@ -134,8 +134,8 @@ std::optional<Elements> KeysOfChoice(Probe& probe, const Node& attention,
         if (hides_if_true) sees = b.Not(sees);
         const Value seen =
             b.Reshape(b.ReduceMax(sees, {1, 2}), {sees.dim(0), 1, count, 1});
-        const Value queries =
-            b.Or(b.Reshape(flags, {view[0], 1, count, 1}), seen);
+        const Value queries = b.Or(
+            b.Reshape(b.Broadcast(flags, view), {view[0], 1, count, 1}), seen);
         const Value blind = b.And(queries, b.Not(b.ReduceMax(sees, {3})));
         return b.Reshape(b.Or(seen, b.ReduceMax(blind, {1, 2})), view);
       });

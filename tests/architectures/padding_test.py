@@ -130,9 +130,9 @@ def bert(**changes):
     return Wrapped(transformers.BertModel(config, add_pooling_layer=False))
 
 
-def deberta(**changes):
+def deberta(kind="deberta-v2", **changes):
     relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
-    return automatic("deberta-v2", max_relative_positions=24, **relative | NO_DROPOUT | changes)
+    return automatic(kind, max_relative_positions=24, **relative | NO_DROPOUT | changes)
 
 
 BODIES = {
@@ -145,6 +145,7 @@ BODIES = {
     "torch": TorchEncoder,
     "t5": t5,
     "deberta": lambda: deberta(share_att_key=True, position_buckets=20, num_hidden_layers=3),
+    "deberta 1": lambda: deberta("deberta"),
     "deberta, queries only": lambda: deberta(pos_att_type=["c2p"]),
     "mistral": lambda: windowed("mistral", sliding_window=3, num_key_value_heads=1),
     "modernbert": lambda: windowed("modernbert", local_attention=4, pad_token_id=0),
@@ -268,6 +269,7 @@ def packs(trainer, batch):
         ("t5", "mean"),
         *[("deberta", reader) for reader in ["first", "mean", "everything"]],
         ("deberta, queries only", "last"),
+        ("deberta 1", "mean"),
         ("mistral", "next"),
         ("modernbert", "mean"),
         ("modernbert", "tokens"),
@@ -295,6 +297,7 @@ def test_results_are_pytorchs(body, reader):
         "torch",
         "t5",
         "deberta",
+        "deberta 1",
         "mistral",
         "modernbert",
         "neo",
@@ -348,8 +351,8 @@ def test_inference_skips_only_what_no_output_has():
     random = np.random.default_rng(4)
     batch = batch_of(random, next(masks(random))[0], "first")
     inputs = {"ids": batch["ids"], "mask": batch["mask"]}
-    for reader in ["first", "tokens"]:
-        network, model = exported("sdpa", reader)
+    for body, reader in [("sdpa", "first"), ("sdpa", "tokens"), ("deberta", "tokens")]:
+        network, model = exported(body, reader)
         (actual,) = benday.Runner(model).run(inputs).values()
         assert_allclose(actual, network(*map(torch.tensor, inputs.values())).detach(), atol=2e-5)
 
