@@ -128,7 +128,7 @@ std::optional<Elements> KeysOfChoice(Probe& probe, const Node& attention,
   const std::string name =
       absl::StrCat("chosen keys", condition.id(), " ", hides_if_true);
   const Shape view = {attention.input().dim(0), count, 1, 1};
-  const Elements keys =
+  Elements keys =
       probe.Map(probe.Resize(result, view), view, name, [&](Value flags) {
         Value sees = WithRank(b, probe.Copy(condition), 4);
         if (hides_if_true) sees = b.Not(sees);
