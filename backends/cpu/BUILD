@@ -153,6 +153,7 @@ benday_test(
     deps = [
         ":cpu",
         ":matching",
+        ":simd",
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",

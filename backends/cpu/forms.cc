@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -27,7 +28,8 @@ struct Walk {
       return;
     }
     const Shape matrix = AsMatrix(shape).value_or(Shape{0, 0});
-    const bool transposed = form == kTransposedPanels;
+    const bool transposed =
+        form == kTransposedPanels || form == kTransposedPairs;
     terms = matrix[transposed ? 1 : 0];
     columns = matrix[transposed ? 0 : 1];
     (transposed ? column_step : term_step) = matrix[1];
@@ -100,6 +102,39 @@ void Reorder(const Walk& walk, DType dtype, const void* from, void* to) {
   }
 }
 
+// From the panel at `column` on.
+template <bool kPacks>
+void ReorderPairs(const Walk& walk, int64_t column, const uint16_t* from,
+                  uint16_t* to) {
+  const int64_t lanes = GetGemmRoutines().panel_columns;
+  for (; column < walk.columns; column += lanes) {
+    const int64_t width = std::min(lanes, walk.columns - column);
+    for (int64_t term = 0; term < walk.terms; ++term) {
+      for (int64_t j = 0; j < width; ++j) {
+        const int64_t plain =
+            (column + j) * walk.column_step + term * walk.term_step;
+        const int64_t packed =
+            column * walk.terms + (term / 2 * width + j) * 2 + term % 2;
+        to[kPacks ? packed : plain] = from[kPacks ? plain : packed];
+      }
+    }
+  }
+}
+
+void PackPairs(const Walk& walk, const KernelArgs& args) {
+  const GemmRoutines routines = GetGemmRoutines(Factors::kRounded);
+  const int64_t whole =
+      routines.has_pairs ? walk.columns & -routines.panel_columns : 0;
+  if (whole > 0) {
+    routines.pack_b(
+        {args.in<float>(), std::max(walk.column_step, walk.term_step) / 2,
+         walk.column_step > 1, /*paired=*/true},
+        walk.terms, whole, args.out<float>());
+  }
+  ReorderPairs</*kPacks=*/true>(walk, whole, args.in<uint16_t>(),
+                                args.out<uint16_t>());
+}
+
 // Transposes a matrix of `cell` bytes for each element, a cycle at a time.
 void TransposeCells(std::byte* cells, int64_t rows, int64_t columns,
                     int64_t cell) {
@@ -124,7 +159,7 @@ void TransposeCells(std::byte* cells, int64_t rows, int64_t columns,
 template <bool kPacks>
 absl::Status ReorderInPlace(std::byte* weight, const TensorType& type,
                             std::string_view form) {
-  if (!HasForm(type, form))
+  if (!HasForm(type, form) || IsPaired(form))
     return Internal(type.ToString(), " has no form '", form, "'");
   constexpr int64_t kMostTerms = 64;
   constexpr int64_t kFewestTerms = 8;
@@ -168,16 +203,27 @@ bool HasForm(const TensorType& type, std::string_view form) {
     return type.dtype == DType::kF32 && type.rank() > 2 &&
            type.shape[0] % GetGemmRoutines().panel_columns == 0;
   }
+  if (IsPaired(form)) {
+    return type.dtype == DType::kBF16 && type.rank() == 2 &&
+           type.shape[0] % 2 == 0 && type.shape[1] % 2 == 0;
+  }
   return (form == kPanels || form == kTransposedPanels) && AsMatrix(type.shape);
 }
 
 Kernel PrepareReorder(const Node& node, const KernelContext& /*context*/) {
   const Value weight = node.input();
-  return {[walk = Walk(weight.shape(), node.attrs().GetString("form")),
-           dtype = weight.dtype(),
+  const std::string form = node.attrs().GetString("form");
+  return {[walk = Walk(weight.shape(), form), dtype = weight.dtype(),
+           pairs = IsPaired(form),
            packs = node.is(kPack)](const KernelArgs& args) {
-    packs ? Reorder<true>(walk, dtype, args.inputs[0], args.outputs[0])
-          : Reorder<false>(walk, dtype, args.inputs[0], args.outputs[0]);
+    if (pairs) {
+      packs ? PackPairs(walk, args)
+            : ReorderPairs<false>(walk, 0, args.in<uint16_t>(),
+                                  args.out<uint16_t>());
+    } else {
+      packs ? Reorder<true>(walk, dtype, args.inputs[0], args.outputs[0])
+            : Reorder<false>(walk, dtype, args.inputs[0], args.outputs[0]);
+    }
     return absl::OkStatus();
   }};
 }

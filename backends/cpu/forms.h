@@ -19,6 +19,15 @@ namespace benday::cpu {
 inline constexpr std::string_view kPanels = "panels";
 inline constexpr std::string_view kTransposedPanels = "transposed_panels";
 
+// Likewise for bf16, but a row of a panel has two terms of each column, side by
+// side. Only the copies that a step packs for its loops have these.
+inline constexpr std::string_view kPairs = "pairs";
+inline constexpr std::string_view kTransposedPairs = "transposed_pairs";
+
+inline bool IsPaired(std::string_view form) {
+  return form == kPairs || form == kTransposedPairs;
+}
+
 // Of f32 filters: [panel of filters, tap, channel, filter within the panel].
 // All panels are whole.
 inline constexpr std::string_view kTapPanels = "tap_panels";

@@ -77,8 +77,9 @@ struct Cell {
   const Node& node;
   int64_t hidden;
   const Activation* activations;
-  Value recurrence;  // [gates * hidden, hidden]
-  Value late_bias;   // The recurrent bias, if it is not among the inputs' own.
+  Value recurrence;   // [gates * hidden, hidden], of the gates that read h.
+  Value after_reset;  // The candidate's rows, if it reads h after the reset.
+  Value late_bias;    // The recurrent bias, if it is not among the inputs' own.
   Value peepholes;
 
   // `count` gates from `first` on, along the last axis.
@@ -86,10 +87,8 @@ struct Cell {
     return b.SliceAxis(x, x.rank() - 1, first * hidden, count * hidden);
   }
 
-  Value Recurrent(OpBuilder b, Value h, int64_t first, int64_t count) const {
-    return b.MatMul(h,
-                    b.SliceAxis(recurrence, 0, first * hidden, count * hidden),
-                    false, true);
+  Value Recurrent(OpBuilder b, Value h) const {
+    return b.MatMul(h, recurrence, false, true);
   }
 
   Value Fire(OpBuilder b, int activation, Value x) const {
@@ -104,20 +103,20 @@ struct Cell {
 // A step takes the projected input and the state, whose first part is h.
 
 Values RnnStep(OpBuilder b, const Cell& cell, Value x, const Values& state) {
-  return cell.Fire(b, 0, b.Add(x, cell.Recurrent(b, state[0], 0, 1)));
+  return cell.Fire(b, 0, b.Add(x, cell.Recurrent(b, state[0])));
 }
 
 // The gates are update, reset and candidate.
 Values GruStep(OpBuilder b, const Cell& cell, Value x, const Values& state) {
   Value h = state[0];
-  const bool resets_last = cell.node.attrs().GetBool("linear_before_reset");
-  Value recurrent = cell.Recurrent(b, h, 0, resets_last ? 3 : 2);
+  Value recurrent = cell.Recurrent(b, h);
   if (cell.late_bias) recurrent = b.Add(recurrent, cell.late_bias);
   Value inputs = cell.Gates(b, x, 0, 2);
   Value gates = cell.Fire(b, 0, b.Add(inputs, cell.Gates(b, recurrent, 0, 2)));
   Value reset = cell.Gates(b, gates, 1);
-  Value memory = resets_last ? b.Mul(reset, cell.Gates(b, recurrent, 2))
-                             : cell.Recurrent(b, b.Mul(reset, h), 2, 1);
+  Value memory = cell.after_reset
+                     ? b.MatMul(b.Mul(reset, h), cell.after_reset, false, true)
+                     : b.Mul(reset, cell.Gates(b, recurrent, 2));
   Value candidate = cell.Fire(b, 1, b.Add(cell.Gates(b, x, 2), memory));
   Value update = cell.Gates(b, gates, 0);
   return b.Add(candidate, b.Mul(update, b.Sub(h, candidate)));
@@ -125,7 +124,7 @@ Values GruStep(OpBuilder b, const Cell& cell, Value x, const Values& state) {
 
 // The gates are input, output, forget and candidate.
 Values LstmStep(OpBuilder b, const Cell& cell, Value x, const Values& state) {
-  Value sums = b.Add(x, cell.Recurrent(b, state[0], 0, 4));
+  Value sums = b.Add(x, cell.Recurrent(b, state[0]));
   const auto gate = [&](int64_t index, Value seen) {
     Value sum = cell.Gates(b, sums, index);
     if (cell.peepholes) {
@@ -194,7 +193,13 @@ Values RunDirection(OpBuilder b, const Node& node, const Kind& kind,
     if (!inputs[input]) return Value();
     return DropAxes(b, b.SliceAxis(inputs[input], 0, direction, 1), {0});
   };
-  Cell cell = {node, inputs[kR].dim(2), activations, own(kR), {}, own(kP)};
+  Cell cell = {node, inputs[kR].dim(2), activations, own(kR), {}, {}, own(kP)};
+  if (kind.step == GruStep && !node.attrs().GetBool("linear_before_reset")) {
+    // Within the loop, each turn would copy them.
+    cell.after_reset =
+        b.SliceAxis(cell.recurrence, 0, 2 * cell.hidden, cell.hidden);
+    cell.recurrence = b.SliceAxis(cell.recurrence, 0, 0, 2 * cell.hidden);
+  }
   Value projected = b.MatMul(inputs[kX], own(kW), false, true);
   if (Value both = own(kB)) {
     Value bias = cell.Gates(b, both, 0, kind.gates);

@@ -76,7 +76,42 @@ void RoundWithin(OpBuilder b, Node& attention) {
   }
 }
 
-// Not inside loops, which would round their weights again at every turn.
+bool IsRightFactorOfLayer(const Use& use) {
+  const Node* product = use.user;
+  return product != nullptr && product->is(op::kMatMul) && use.index == 1 &&
+         SumsEnough(*product) && IsOfLayer(*product);
+}
+
+// Only the products with a matrix that is the same in every turn, as in a
+// recurrent layer. That is rounded once, before the loop.
+absl::StatusOr<bool> RoundRecurrence(OpBuilder b, const Registry& registry,
+                                     Node& loop) {
+  Graph& body = *loop.regions()[0];
+  Builder inner(registry, body);
+  bool changed = false;
+  for (int i = loop.output_count(); i < loop.input_count(); ++i) {
+    const Value weight = body.parameters()[i + 1];
+    if (weight.dtype() != DType::kF32 || weight.uses().empty() ||
+        !std::ranges::all_of(weight.uses(), IsRightFactorOfLayer)) {
+      continue;
+    }
+    const Value wide = b.Widen(Rounded(b, loop.input(i)));
+    ABSL_RETURN_IF_ERROR(b.builder().status());
+    b.builder().graph().SetInput(&loop, i, wide);
+    for (const Use& use : weight.uses()) {
+      inner.InsertBefore(use.user);
+      inner.set_origin(use.user->origin());
+      const Value rows =
+          OpBuilder(inner).Widen(Rounded(inner, use.user->input(0)));
+      ABSL_RETURN_IF_ERROR(inner.status());
+      body.SetInput(use.user, 0, rows);
+    }
+    changed = true;
+  }
+  if (changed) body.EraseUnused();
+  return changed;
+}
+
 absl::StatusOr<bool> RoundOperands(Program& program,
                                    const PassContext& context) {
   if (!context.options.Get<Precision>().RoundsOn(context.backend)) return false;
@@ -85,17 +120,21 @@ absl::StatusOr<bool> RoundOperands(Program& program,
   std::map<std::tuple<int, int, int>, Value> known;
   bool changed = false;
   for (Node* node : graph.nodes()) {
-    const bool attends =
-        node->is(op::kAttention) || node->is(op::kAttentionGrad);
-    if (node->output().dtype() != DType::kF32 ||
-        !(attends || (SumsEnough(*node) && IsOfLayer(*node)))) {
-      continue;
-    }
     builder.InsertBefore(node);
     builder.set_origin(node->origin());
-    attends ? RoundWithin(builder, *node) : RoundFactors(builder, *node, known);
+    const bool attends =
+        node->is(op::kAttention) || node->is(op::kAttentionGrad);
+    if (node->is(op::kLoop)) {
+      ABSL_ASSIGN_OR_RETURN(const bool rounded,
+                            RoundRecurrence(builder, context.registry, *node));
+      changed |= rounded;
+    } else if (node->output().dtype() == DType::kF32 &&
+               (attends || (SumsEnough(*node) && IsOfLayer(*node)))) {
+      attends ? RoundWithin(builder, *node)
+              : RoundFactors(builder, *node, known);
+      changed = true;
+    }
     ABSL_RETURN_IF_ERROR(builder.status());
-    changed = true;
   }
   if (changed) graph.EraseUnused();
   return changed;

@@ -11,7 +11,9 @@ from comparison import learned, prepare
 
 import benday
 
-NAMES = "mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer gated resnet"
+NAMES = (
+    "mlp bert llama t5 bart whisper wav2vec2 convnext mobilenet swin transformer gated resnet gru"
+)
 
 
 @functools.cache
@@ -72,6 +74,24 @@ def test_a_layer_sums_rounded_operands_in_float32(device):
     np.testing.assert_allclose(
         runner.run({"x": inputs["x"].numpy()})["output"], expected, atol=2e-6
     )
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu:onednn", "reference"])
+def test_each_turn_of_a_recurrence_sums_rounded_operands(device):
+    class States(torch.nn.RNN):
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    def rounded(x):
+        return x.detach().bfloat16().double()
+
+    network, x = States(32, 96, bias=False), torch.randn(6, 8, 32)
+    model = exporters.torchscript(network, {"x": x}, dynamic_axes=None)
+    states = benday.Runner(model, device, precision="bfloat16").run({"x": x.numpy()})["output"]
+    before = torch.cat([torch.zeros(1, 8, 96), torch.tensor(states[:-1])])
+    sums = rounded(x) @ rounded(network.weight_ih_l0).T
+    sums += rounded(before) @ rounded(network.weight_hh_l0).T
+    np.testing.assert_allclose(states, sums.tanh(), atol=2e-6)
 
 
 def test_both_products_of_a_low_rank_branch_are_rounded():

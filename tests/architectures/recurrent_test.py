@@ -2,6 +2,7 @@
 
 import exporters
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -79,3 +80,18 @@ def test_any_rows_and_threads(kind, rows, threads, chains):
 
 def test_in_a_memory_budget():
     check(Network(nn.LSTM, ragged=True), rows=24, chains=2, threads=2, memory_budget=3_000_000)
+
+
+def test_a_gru_that_resets_first_packs_its_weights_before_its_loops():
+    """PyTorch exports no such layer, though it is ONNX's default."""
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        gru (float[{STEPS},24,{WIDTH}] x) => (float[{STEPS},1,24,{WIDTH}] y) {{
+            y = GRU<hidden_size = {WIDTH}>(x, w, r)
+        }}""")
+    for name in "wr":
+        weight = torch.randn(1, 3 * WIDTH, WIDTH).numpy()
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    trainer = benday.Trainer(model, loss="mse", optimizer=benday.optim.SGD(1), threads=2)
+    x = torch.randn(STEPS, 24, WIDTH).numpy()
+    program = trainer._native.dump_ir({"x": x, "labels": x[:, None]}, "cpu_chain_loops")
+    assert (program.count("cpu.pack("), program.count("chains=2")) == (4, 2)

@@ -216,9 +216,9 @@ MatrixBlock BlockMultiplier::StoredBlock(int64_t block) const {
 }
 
 void BlockMultiplier::FetchStored(int64_t block) {
-  if (routines_.factors == Factors::kExact) {
+  if (routines_.factors == hooks_.stored->factors()) {
     panels_ = hooks_.stored->PanelsOf(StoredBlock(block));
-    panel_depth_ = hooks_.stored->k();
+    panel_depth_ = routines_.Steps(hooks_.stored->k());
     if (panels_ != nullptr) return;
   }
   hooks_.stored->Pack(routines_, StoredBlock(block), b_panels_);

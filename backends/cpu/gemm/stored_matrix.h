@@ -23,8 +23,11 @@ class StoredMatrix {
 
   virtual int64_t k() const = 0;
 
-  // The block as it lies, if that is in whole panels of floats. They are k()
-  // deep. Else null.
+  // Of the routines that can multiply by PanelsOf().
+  virtual Factors factors() const { return Factors::kExact; }
+
+  // The block as it lies, if that is in whole panels. They are k() terms deep.
+  // Else null.
   virtual const float* PanelsOf(const MatrixBlock& /*block*/) const {
     return nullptr;
   }
@@ -51,6 +54,7 @@ class StoredPart final : public StoredMatrix {
       : whole_(whole), term_(term), column_(column) {}
 
   int64_t k() const override { return whole_.k(); }
+  Factors factors() const override { return whole_.factors(); }
   const float* PanelsOf(const MatrixBlock& block) const override {
     return whole_.PanelsOf(InWhole(block));
   }

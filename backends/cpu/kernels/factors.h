@@ -3,6 +3,7 @@
 #ifndef BENDAY_BACKENDS_CPU_KERNELS_FACTORS_H_
 #define BENDAY_BACKENDS_CPU_KERNELS_FACTORS_H_
 
+#include "backends/cpu/forms.h"
 #include "backends/cpu/ops.h"
 #include "backends/cpu/simd/gemm.h"
 #include "core/base/dtype.h"
@@ -18,6 +19,9 @@ inline Factors FactorsOf(const Node& product) {
 // False if it has a factor of bf16 that this machine cannot take as it lies, or
 // a branch whose u is still to be rounded.
 inline bool CanMultiply(const Node& product) {
+  if (IsPaired(product.attrs().GetString("form")) && !MultipliesPairs()) {
+    return false;
+  }
   if (const int u = Terms(product).branch;
       u > 0 && FactorsOf(product) == Factors::kRounded) {
     return MultipliesPairs() && product.input(u).dtype() == DType::kBF16;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "backends/cpu/convolution/convolution.h"
 #include "backends/cpu/convolution/filter_gradient.h"
 #include "backends/cpu/convolution/winograd.h"
+#include "backends/cpu/forms.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/onednn_loader.h"
@@ -88,6 +90,11 @@ Value PlainConv(OpBuilder b, const Node& node) {
 // The node's inputs with the factors that oneDNN is to get, or none.
 Values InputsFor(OpBuilder b, const Backend& backend, const Node& node) {
   if (!HasF32Elements(node) || node.attrs().Has("form")) return {};
+  // oneDNN would pack it again in each turn of its loop.
+  if (const std::optional<Stored> stored = StoredBehind(node.input(1));
+      stored && IsPaired(stored->form)) {
+    return {};
+  }
   Values inputs = node.inputs();
   if (!MultipliesNarrow(backend, node)) {
     return LeavesToOneDnn(backend, DType::kF32) ? inputs : Values();

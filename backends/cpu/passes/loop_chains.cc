@@ -248,10 +248,9 @@ class ChainEmitter {
 // The first product by a weight that cpu_pack_for_loops took, or null.
 const Node* RecurrentProduct(const Graph& body) {
   for (const Node* node : body.nodes()) {
-    if (node->is(op::kMatMul) && node->output().rank() == 2 &&
-        node->ProducerOf(1, kUnpack) != nullptr) {
-      return node;
-    }
+    if (!node->is(op::kMatMul) || node->output().rank() != 2) continue;
+    const std::optional<Stored> weight = StoredBehind(node->input(1));
+    if (weight && !weight->form.empty()) return node;
   }
   return nullptr;
 }

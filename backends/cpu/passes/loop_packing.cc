@@ -13,6 +13,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/cpu/forms.h"
 #include "backends/cpu/passes/passes.h"
+#include "backends/cpu/simd/gemm.h"
 #include "core/ir/rewrite.h"
 #include "ops/op_builder.h"
 #include "ops/regions.h"
@@ -35,15 +36,25 @@ std::string_view FormOfUse(const Use& use) {
   return product->attrs().GetBool("transpose_b") ? kTransposedPanels : kPanels;
 }
 
-// That which suits all readers of a body's parameter, or empty.
-std::string_view FormOf(Value weight) {
+bool HasNarrowRows(const Use& use) {
+  return static_cast<bool>(NarrowSourceOf(use.user->input(0)));
+}
+
+// That which suits all readers of a body's parameter, or empty. `given` is what
+// the loop passes for it.
+std::string_view FormOf(Value weight, Value given) {
   if (weight.dtype() != DType::kF32 || weight.rank() != 2 ||
       weight.uses().empty() || !HasForm(weight.type(), kPanels)) {
     return {};
   }
   const std::string_view form = FormOfUse(weight.uses()[0]);
   const auto agrees = [&](const Use& use) { return FormOfUse(use) == form; };
-  return std::ranges::all_of(weight.uses(), agrees) ? form : "";
+  if (form.empty() || !std::ranges::all_of(weight.uses(), agrees)) return {};
+  const bool pairs = MultipliesPairs() && NarrowSourceOf(given) &&
+                     HasForm({DType::kBF16, weight.shape()}, kPairs) &&
+                     std::ranges::all_of(weight.uses(), HasNarrowRows);
+  if (!pairs) return form;
+  return form == kPanels ? kPairs : kTransposedPairs;
 }
 
 Values PackBefore(OpBuilder b, const Node& loop) {
@@ -55,7 +66,10 @@ Values PackBefore(OpBuilder b, const Node& loop) {
   std::vector<std::string> forms(fixed.size());
   int64_t copied = 0;
   for (size_t i = 0; i < fixed.size(); ++i) {
-    forms[i] = FormOf(body.parameters()[1 + carried + i]);
+    forms[i] = FormOf(body.parameters()[1 + carried + i], fixed[i]);
+    if (IsPaired(forms[i])) {
+      fixed[i] = b.Reshape(NarrowSourceOf(fixed[i]), fixed[i].shape());
+    }
     if (!forms[i].empty()) copied += fixed[i].type().bytes();
   }
   if (copied == 0 || copied > kMostCopiedBytes) return {};
@@ -64,6 +78,7 @@ Values PackBefore(OpBuilder b, const Node& loop) {
     for (size_t i = 0; i < values.size(); ++i) {
       if (forms[i].empty()) continue;
       values[i] = by.Emit(op, values[i], {{"form", forms[i]}});
+      if (op == kUnpack) values[i] = by.Widen(values[i]);
     }
     return values;
   };

@@ -1,11 +1,13 @@
 // Recurrent cells, against the reference backend.
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
+#include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/testing/matching.h"
 #include "core/ir/text.h"
 #include "core/testing/test_program.h"
@@ -72,6 +74,52 @@ TEST(LoopsTest, AWeightIsNotCopiedWherePackingCostsLittle) {
        {Cell(2, 4, 32, true), Cell(8, 1024, 32, true)}) {
     EXPECT_FALSE(absl::StrContains(Compiled(text), "cpu.pack(")) << text;
   }
+}
+
+// Its state is the rounding of known values, so no error of a sum can round
+// another way in the next turn.
+std::string RoundedCell(int64_t rows, int64_t k, int64_t n, bool transposed) {
+  return absl::Substitute(
+      R"(graph(x: f32[5,$0,$1], sum0: f32[$0,$2], w: f32[$3]) {
+    narrow = cast(w) to="bf16"
+    wide = cast(narrow) to="f32"
+    sum = loop(sum0, x, wide) count=5 graph(
+        i: i64[], sum: f32[$0,$2], x: f32[5,$0,$1], w: f32[$3]) {
+      row = gather(x, i) axis=0
+      narrow = cast(row) to="bf16"
+      wide = cast(narrow) to="f32"
+      p = matmul(wide, w) transpose_b=$4
+      next = add(p, sum)
+      return next into sum }
+    return sum })",
+      rows, k, n,
+      transposed ? absl::StrCat(n, ",", k) : absl::StrCat(k, ",", n),
+      transposed ? 1 : 0);
+}
+
+TEST(LoopsTest, ARoundedCellMatchesInEveryShape) {
+  for (const bool transposed : {false, true}) {
+    for (const auto [rows, k, n] : {std::array{1, 2, 2},
+                                    {3, 7, 64},
+                                    {3, 64, 7},
+                                    {16, 70, 202},
+                                    {8, 128, 640},
+                                    {2, 2102, 66}}) {
+      ExpectCpuMatches(RoundedCell(rows, k, n, transposed), 1e-4,
+                       {{.threads = 1},
+                        {.threads = 2},
+                        {.required_passes_only = true}});
+    }
+  }
+}
+
+TEST(LoopsTest, ARoundedWeightIsPairedBeforeItsLoop) {
+  const std::string compiled = Compiled(RoundedCell(16, 128, 512, true));
+  EXPECT_EQ(absl::StrContains(compiled, "form=\"transposed_pairs\" rounds=1"),
+            cpu::MultipliesPairs())
+      << compiled;
+  EXPECT_TRUE(absl::StrContains(compiled, "chains=2")) << compiled;
+  EXPECT_FALSE(absl::StrContains(compiled, "cpu.unpack(")) << compiled;
 }
 
 // A cell that is worth threads, with one line changed.

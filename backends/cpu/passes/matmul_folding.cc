@@ -27,6 +27,10 @@ bool IsRightFactor(const Node& node) {
   const Value b = node.input(1);
   if (!node.attrs().Has("form")) return IsFactor(node, 1);
   const std::string form = node.attrs().GetString("form");
+  if (IsPaired(form)) {
+    return HasForm(b.type(), form) && node.attrs().GetBool("rounds") &&
+           node.attrs().GetBool("transpose_b") == (form == kTransposedPairs);
+  }
   return HasForm(b.type(), kPanels) && b.size() == b.dim(-2) * b.dim(-1) &&
          (form.empty() || form == kPanels || form == kTransposedPanels);
 }

@@ -135,7 +135,8 @@ Value MultiplyAsStored(OpBuilder b, const Node& product) {
       !BeforeReshapes(product.input(1)).producer())
     return {};
   const std::optional<Stored> stored = StoredBehind(product.input(1));
-  if (!stored) return {};
+  if (!stored || (IsPaired(stored->form) && !product.attrs().GetBool("rounds")))
+    return {};
   Values inputs = product.inputs();
   if (!IsFactor(product, 0)) inputs[0] = b.Widen(inputs[0]);
   inputs[1] = b.Reshape(stored->weight, inputs[1].shape());
