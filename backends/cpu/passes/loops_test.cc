@@ -105,10 +105,9 @@ TEST(LoopsTest, ARoundedCellMatchesInEveryShape) {
                                     {16, 70, 202},
                                     {8, 128, 640},
                                     {2, 2102, 66}}) {
-      ExpectCpuMatches(RoundedCell(rows, k, n, transposed), 1e-4,
-                       {{.threads = 1},
-                        {.threads = 2},
-                        {.required_passes_only = true}});
+      ExpectCpuMatches(
+          RoundedCell(rows, k, n, transposed), 1e-4,
+          {{.threads = 1}, {.threads = 2}, {.required_passes_only = true}});
     }
   }
 }
