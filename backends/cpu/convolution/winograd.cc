@@ -226,7 +226,6 @@ class Winograd {
         args.scratch, keeps_filters_ ? block * slices_ + slice : part);
     if (!keeps_filters_) TransformFilters(args, piece, filters);
     const auto later = ReadNext(args, band, block, slice);
-    const int64_t panels = CeilDiv(piece.columns, lanes_);
     for (int64_t p = 0; p < points_; ++p) {
       Prefetches prefetches;
       for (const Area& area : later)
@@ -236,7 +235,7 @@ class Winograd {
           gemm_,
           {.m = rows,
            .k = piece.terms,
-           .n = panels * lanes_,
+           .n = piece.columns,
            .a = {tile_points_.In(args.scratch, part) + p * tile_step_, slice_},
            .b = {filters + p * panel_step_, lanes_},
            .c = sums,

@@ -191,7 +191,7 @@ class WinogradGradient {
         MultiplyRows(gemm_,
                      {.m = rows,
                       .k = count,
-                      .n = RoundUp(columns, gemm_.panel_columns),
+                      .n = columns,
                       .a = {of_dy + p * dy_step_, dy_stride_, true},
                       .b = {of_x + p * x_step_, x_stride_},
                       .c = c,
