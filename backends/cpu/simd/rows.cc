@@ -325,17 +325,6 @@ void Rotate(const float* x, const float* cosines, const float* sines,
   });
 }
 
-void ClaimMaximum(const float* x, const float* y, float* pending, float* dx,
-                  int64_t size) {
-  ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
-    const Vec value = part.Load(x + i);
-    const auto wins = hn::Or(value == part.Load(y + i), hn::IsNaN(value));
-    const Vec gradient = part.Load(pending + i);
-    part.Store(part.Load(dx + i) + hn::IfThenElseZero(wins, gradient), dx + i);
-    part.Store(hn::IfThenZeroElse(wins, gradient), pending + i);
-  });
-}
-
 void Random(host::RandomStream stream, int64_t first, float* y, int64_t size) {
   stream.Fill(first, size, y);
 }
@@ -377,7 +366,6 @@ RowRoutines MakeRowRoutines() {
           .rms_norm = RmsNorm,
           .rms_norm_grad = RmsNormGrad,
           .rotate = Rotate,
-          .claim_maximum = ClaimMaximum,
           .random = Random,
           .dropout = Dropout};
 }

@@ -72,11 +72,6 @@ struct RowRoutines {
   void (*rotate)(const float* x, const float* cosines, const float* sines,
                  bool transposed, float* y, int64_t size);
 
-  // For max_pool_grad. Where x is the first to equal or, as NaN, to spoil y, it
-  // moves `pending` to dx.
-  void (*claim_maximum)(const float* x, const float* y, float* pending,
-                        float* dx, int64_t size);
-
   // `first` is the index in the stream of the row's first element.
   void (*random)(host::RandomStream stream, int64_t first, float* y,
                  int64_t size);
