@@ -26,6 +26,7 @@ void AddAll(Registry& registry) {
   AddRepeating(registry);
   AddGeluDerivatives(registry);
   AddGradientSharing(registry);
+  AddGroupNorms(registry);
   AddKernelChoice(registry);
   AddLateWidening(registry);
   AddLoopChains(registry);

@@ -19,6 +19,11 @@ benday_pytest(
 
 benday_pytest(name = "external_data_test")
 
+benday_pytest(
+    name = "group_norms_test",
+    data = ["exporters.py"],
+)
+
 benday_pytest(name = "padding_test")
 
 benday_pytest(

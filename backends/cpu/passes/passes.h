@@ -37,8 +37,10 @@ std::optional<Stored> StoredBehind(Value factor);
 // Whether oneDNN is to take both factors from there.
 bool MultipliesNarrow(const Backend& backend, const Node& product);
 
-// The pass that gives convolutions the layout that their kernels need.
+// The passes that give convolutions the layout that their kernels need, and let
+// the norms between them keep it.
 void AddChannelsLast(Registry& registry);
+void AddGroupNorms(Registry& registry);
 
 // The pass that drops large outputs of GELU until the backward pass needs them.
 void AddRepeating(Registry& registry);
