@@ -33,10 +33,11 @@ class Network(nn.Module):
         return self.last(self.after(self.norm(images), means).sin()).square().mean()
 
 
-def check(network, x, tolerance=1e-4):
+def check(network, x, tolerance=1e-4, **options):
     """Returns the step's IR."""
-    model = exporters.torchscript(network, {"x": x}, dynamic_axes=None, do_constant_folding=False)
-    trainer = benday.Trainer(model, loss="output", optimizer=benday.optim.SGD(1))
+    axes = {"x": {0: "batch"}}
+    model = exporters.torchscript(network, {"x": x}, dynamic_axes=axes, do_constant_folding=False)
+    trainer = benday.Trainer(model, loss="output", optimizer=benday.optim.SGD(1), **options)
     exact = copy.deepcopy(network).double()
     exact(x.double()).backward()
     gradients = trainer.gradients({"x": x.numpy()})
@@ -82,6 +83,12 @@ def test_only_the_networks_input_and_output_are_transposed(affine):
 )
 def test_whatever_follows(after):
     check(Network(2, nn.GroupNorm(4, CHANNELS), after), torch.randn(2, 3, 6, 7))
+
+
+@pytest.mark.parametrize("option", ["accumulate", "replicas"])
+def test_a_batch_can_be_cut(option):
+    network, x = Network(2, nn.GroupNorm(4, CHANNELS)), torch.randn(4, 3, 6, 7)
+    check(network, x, **{option: 2})
 
 
 def test_a_large_mean_costs_little_precision():
