@@ -26,7 +26,7 @@ inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
 // A line that another core has read must be claimed before it can be written,
 // which a plain prefetch does not do.
-HWY_INLINE void PrefetchToWrite(const float* line) {
+HWY_INLINE void PrefetchToWrite(const void* line) {
   asm("prefetchw (%0)" : : "r"(line));
 }
 

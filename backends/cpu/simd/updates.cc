@@ -121,9 +121,16 @@ template <size_t kCount, auto kFormula, bool kScalarGradient>
 HWY_INLINE void UpdateRow(const UpdateRun& run, const Scalars& scalars,
                           int64_t row) {
   const float* gradient = run.gradient + row * run.gradient_stride;
+  // Other cores hold copies of a weight that they have read, and a store would
+  // wait for those to go.
+  constexpr int64_t kAhead = 256;
+  const int64_t claimed = kScalarGradient ? 0 : run.count - kAhead;
   Vec seen = Zero();
   ForEachVector(run.count, [&](int64_t i, auto part) HWY_ATTR {
     const int64_t at = row * run.stride + i;
+    for (size_t j = 0; i < claimed && j < kCount; ++j) {
+      PrefetchToWrite(run.new_values[j] + at + kAhead);
+    }
     const Vectors<kCount> old = LoadOld<kCount>(run, at, part);
     const Vectors<kCount> values = kFormula(
         old, kScalarGradient ? Splat(*gradient) : part.Load(gradient + i),
