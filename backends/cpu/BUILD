@@ -178,6 +178,7 @@ benday_test(
     srcs = ["passes/passes_test.cc"],
     deps = [
         ":cpu",
+        ":simd",
         "//backends/reference",
         "//ops:ir_ops",
         "//optimizers",

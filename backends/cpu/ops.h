@@ -45,6 +45,12 @@ inline constexpr std::string_view kBranchAttributes =
 // All three products and matmul_update take the flag `rounds`. They then round
 // their factors to bf16, or take them as that if their last axis is even.
 
+// With that flag, matmul_add, matmul_mul and coded_matmul can round their
+// result too. gives="narrow" has it in bf16, and gives="both" in f32 and then
+// in bf16.
+inline constexpr std::string_view kRoundingAttributes =
+    "rounds:int? gives:string?";
+
 // onednn_matmul(a, b, term...) multiplies=0: likewise, for factors that are
 // both f32 or both bf16. onednn_conv(x, z) of="conv": that convolution or
 // gradient, with its attributes, for such operands. Their sums and results are
@@ -54,6 +60,10 @@ inline constexpr std::string_view kOneDnnConv = "cpu.onednn_conv";
 
 // paired_filter_grad: such a gradient of filters, from bf16, by our own kernel.
 inline constexpr std::string_view kPairedFilterGrad = "cpu.paired_filter_grad";
+
+// rounded_winograd(x, w) of="conv": that convolution or gradient of its input,
+// for images of bf16 and filters of f32 that it rounds.
+inline constexpr std::string_view kRoundedWinograd = "cpu.rounded_winograd";
 
 // Which inputs of such a product are which terms. It lacks those that are 0.
 struct Terms {
@@ -86,8 +96,8 @@ absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
 absl::StatusOr<Types> InferBranched(const Node& product, const TensorType& b,
                                     int first_term);
 
-// In plain ops, `sum` combined with all that the product has besides.
-Value WithTerms(OpBuilder b, const Node& product, Value sum);
+// In plain ops, the results of a product, from the `sum` over its factors.
+Values ResultsFrom(OpBuilder b, const Node& product, Value sum);
 
 // Whether a product's result may take the place of that input.
 bool OverwritesTerm(const Node& product, int output, int input);
@@ -102,6 +112,9 @@ inline bool IsFactor(const Node& product, int input) {
 
 // In f32, the factor `x` as the product sees it.
 Value AsMultiplied(OpBuilder b, const Node& product, Value x);
+
+// Whether a product may have gives="narrow".
+bool NeedsNoWideResult(const Node& product);
 
 // Whether a product may become a matmul_mul.
 bool TakesFactor(const Node& product);

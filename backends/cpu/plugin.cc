@@ -33,6 +33,7 @@ void AddAll(Registry& registry) {
   AddLoopPacking(registry);
   AddMatMulFolding(registry);
   AddOutputLayers(registry);
+  AddProductNarrowing(registry);
   AddRoundedProducts(registry);
   AddRowNarrowing(registry);
   AddSumFolding(registry);

@@ -1,6 +1,7 @@
 // The types and meanings of what ops.h lets a product have besides its factors.
 
 #include <optional>
+#include <string>
 
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/ops.h"
@@ -8,6 +9,21 @@
 #include "ops/regions.h"
 
 namespace benday::cpu {
+namespace {
+
+absl::StatusOr<Types> TypesGiven(const Node& product, const TensorType& wide) {
+  const Attributes& attrs = product.attrs();
+  if (!attrs.Has("gives")) return Types{wide};
+  const std::string gives = attrs.GetString("gives");
+  const TensorType narrow = {DType::kBF16, wide.shape};
+  if (attrs.GetBool("rounds")) {
+    if (gives == "both") return Types{wide, narrow};
+    if (gives == "narrow" && NeedsNoWideResult(product)) return Types{narrow};
+  }
+  return Invalid("cannot give '", gives, "'");
+}
+
+}  // namespace
 
 // Terms are stated in one way: in the product's shape, or else as a vector.
 absl::StatusOr<Types> InferProduct(const TensorType& a, const TensorType& b,
@@ -45,9 +61,10 @@ absl::StatusOr<Types> InferBranched(const Node& product, const TensorType& b,
   const Attributes& attrs = product.attrs();
   const int end = product.input_count() - (attrs.GetBool("branch") ? 2 : 0);
   if (end < first_term) return Invalid("lacks the factors of its branch");
-  ABSL_ASSIGN_OR_RETURN(Types types,
+  ABSL_ASSIGN_OR_RETURN(const Types wide,
                         InferProduct(product.input(0).type(), b, attrs,
                                      Part(product.inputs(), first_term, end)));
+  ABSL_ASSIGN_OR_RETURN(Types types, TypesGiven(product, wide[0]));
   if (end == product.input_count()) return types;
   const Value u = product.input(end);
   const Value v = product.input(end + 1);
@@ -63,7 +80,7 @@ absl::StatusOr<Types> InferBranched(const Node& product, const TensorType& b,
   return types;
 }
 
-Value WithTerms(OpBuilder b, const Node& product, Value sum) {
+Values ResultsFrom(OpBuilder b, const Node& product, Value sum) {
   const Terms terms(product);
   if (terms.branch > 0) {
     const Value branch =
@@ -76,17 +93,28 @@ Value WithTerms(OpBuilder b, const Node& product, Value sum) {
     sum = i == terms.factor ? b.Mul(sum, product.input(i))
                             : b.Add(sum, product.input(i));
   }
-  return sum;
+  Values results;
+  for (const Value output : product.outputs()) {
+    results.push_back(b.Cast(sum, output.dtype()));
+  }
+  return results;
 }
 
-bool OverwritesTerm(const Node& product, int /*output*/, int input) {
+bool OverwritesTerm(const Node& product, int output, int input) {
   const Terms terms(product);
-  return input >= terms.first && input < terms.end;
+  return product.output(output).dtype() == DType::kF32 &&
+         input >= terms.first && input < terms.end;
 }
 
 Value AsMultiplied(OpBuilder b, const Node& product, Value x) {
   return b.Widen(product.attrs().GetBool("rounds") ? b.Cast(x, DType::kBF16)
                                                    : x);
+}
+
+// Its sums would wait there from one pass to the next.
+bool NeedsNoWideResult(const Node& product) {
+  return !product.attrs().GetBool("transpose_a") &&
+         product.input(0).dim(-1) <= 2 * kMaxDepth;
 }
 
 // A first pass over the result would overwrite the factor.

@@ -76,6 +76,17 @@ def test_a_layer_sums_rounded_operands_in_float32(device):
     )
 
 
+@pytest.mark.parametrize("device", ["cpu", "cpu:onednn"])
+def test_a_wide_convolution_sums_rounded_operands_in_float32(device):
+    network, inputs = torch.nn.Conv2d(96, 128, 3, padding=1), {"x": torch.randn(4, 96, 20, 20)}
+    runner = benday.Runner(exporters.torchscript(network, inputs), device, precision="bfloat16")
+    x, weight = (each.bfloat16().double() for each in (inputs["x"], network.weight))
+    expected = torch.conv2d(x, weight, network.bias.double(), padding=1).detach()
+    np.testing.assert_allclose(
+        runner.run({"x": inputs["x"].numpy()})["output"], expected, atol=2e-5
+    )
+
+
 @pytest.mark.parametrize("device", ["cpu", "cpu:onednn", "reference"])
 def test_each_turn_of_a_recurrence_sums_rounded_operands(device):
     class States(torch.nn.RNN):

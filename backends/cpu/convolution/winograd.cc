@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include "backends/cpu/convolution/winograd_tiles.h"
@@ -26,13 +27,29 @@ struct Limits {
   int64_t filters;
 };
 constexpr Limits kWithKeptFilters = {30, 64, 128};
-constexpr Limits kWithOwnFilters = {66, 32, 64};
 constexpr int64_t kMostKeptPoints = 1 << 20;
+
+// For tasks that transform the filters themselves.
+struct OwnFilters {
+  Limits limits;
+  int64_t most_bands;  // That do so for filters whose points could be kept.
+};
+
+// On AMD's cores with AVX-512, a task may spill into the L3 cache, and
+// transforming a filter again can be quicker than fetching its points from
+// another core.
+OwnFilters OwnFiltersFor(const GemmRoutines& gemm) {
+  if (gemm.panel_columns == kWidestPanel && !HasSlowOuterCache()) {
+    return {{66, 64, 128}, 6};
+  }
+  return {{66, 32, 64}, 1};
+}
 
 // Each point is a product of [tiles, channels] by [channels, filters]. A task
 // is a band of tiles and a block of filters, whose sums stay in the cache while
 // it transforms and adds a slice of the channels at a time. The points of few
 // filters are instead made once, for all tasks.
+template <typename Pixel>  // float, or uint16_t for bf16.
 class Winograd {
  public:
   Winograd(const Node& node, int threads)
@@ -46,8 +63,9 @@ class Winograd {
         winograd_(GetWinogradRoutines(tiles_.side())),
         points_(tiles_.points()),
         lanes_(gemm_.panel_columns),
+        own_(OwnFiltersFor(gemm_)),
         keeps_filters_(points_ * depth_ * columns_ <= kMostKeptPoints &&
-                       tiles_.count() > kWithOwnFilters.tiles),
+                       tiles_.count() > own_.most_bands * own_.limits.tiles),
         slice_(EvenPiece(depth_, limits().channels, kLineFloats)),
         width_(EvenPiece(columns_, limits().filters, lanes_)),
         blocks_(CeilDiv(columns_, width_)),
@@ -63,7 +81,7 @@ class Winograd {
             static_cast<double>(points_) * GemmCycles(height_, depth_, width_),
             threads),
         zeros_(depth_),
-        squares_(layout_.Add<Square<const float>>(height_, tasks_.parts())),
+        squares_(layout_.Add<Square<const Pixel>>(height_, tasks_.parts())),
         tile_points_(layout_.Add<float>(points_ * tile_step_, tasks_.parts())),
         filter_points_(layout_.Add<float>(
             width_ / lanes_ * points_ * panel_step_,
@@ -94,6 +112,8 @@ class Winograd {
   }
 
  private:
+  static constexpr bool kRounds = std::is_same_v<Pixel, uint16_t>;
+
   // A slice of a block.
   struct Piece {
     int64_t term;
@@ -108,12 +128,12 @@ class Winograd {
   }
 
   Limits limits() const {
-    return keeps_filters_ ? kWithKeptFilters : kWithOwnFilters;
+    return keeps_filters_ ? kWithKeptFilters : own_.limits;
   }
 
   int64_t BandHeight(int threads) const {
-    const int64_t bands = std::max(CeilDiv(tiles_.count(), limits().tiles),
-                                   CeilDiv(threads, blocks_));
+    const int64_t bands = RoundUp(CeilDiv(tiles_.count(), limits().tiles),
+                                  CeilDiv(threads, blocks_));
     return RoundUp(CeilDiv(tiles_.count(), bands), kStripRows);
   }
 
@@ -169,7 +189,18 @@ class Winograd {
         gemm_.transpose(from.data + term * from.stride, kTaps, panel.columns,
                         kTaps, taps.data() + term * kTaps * lanes_, lanes_);
       }
-      winograd_.filters(steps, terms, points + first * lanes_, panel_step_);
+      (kRounds ? winograd_.rounded_filters : winograd_.filters)(
+          steps, terms, points + first * lanes_, panel_step_);
+    }
+  }
+
+  void TransformTile(const Square<const Pixel>& pixels, const Piece& piece,
+                     float* points) const {
+    if constexpr (kRounds) {
+      winograd_.narrow_tile(pixels, piece.term, piece.terms, points,
+                            tile_step_);
+    } else {
+      winograd_.tile(pixels, piece.term, piece.terms, points, tile_step_);
     }
   }
 
@@ -177,19 +208,18 @@ class Winograd {
                int part) const {
     const int64_t first = band * height_;
     const int64_t rows = std::min(height_, tiles_.count() - first);
-    Square<const float>* squares = squares_.In(args.scratch, part);
+    Square<const Pixel>* squares = squares_.In(args.scratch, part);
     for (int64_t i = 0; i < rows; ++i) {
       const auto [image, row, column] = tiles_.CornerOf(first + i);
       FindSquare({image, row - top_, column - left_}, tiles_.side() + 2,
-                 args.in<float>(0), source_, zeros_.data(), squares[i]);
+                 args.in<Pixel>(0), source_, zeros_.data(), squares[i]);
     }
 
     float* of_tiles = tile_points_.In(args.scratch, part);
     for (int64_t slice = 0; slice < slices_; ++slice) {
       const Piece piece = PieceOf(block, slice);
       for (int64_t i = 0; i < rows; ++i) {
-        winograd_.tile(squares[i], piece.term, piece.terms,
-                       of_tiles + i * slice_, tile_step_);
+        TransformTile(squares[i], piece, of_tiles + i * slice_);
       }
       AddSlice(args, band, block, slice, part);
     }
@@ -211,11 +241,12 @@ class Winograd {
     const int64_t next = (band * blocks_ + block) * slices_ + slice + 1;
     const Piece piece = PieceOf(next / slices_ % blocks_, next % slices_);
     const int64_t tile = next / slices_ / blocks_ * height_;
+    constexpr int64_t kPerFloat = kRounds ? 2 : 1;
     return {keeps_filters_ || is_packed_ ? Area()
                                          : TapsOf(args.in<float>(1), piece),
-            tiles_.PixelsOf(
-                tile, tile + height_, source_,
-                {args.in<float>(0) + piece.term, depth_, 1, piece.terms})};
+            tiles_.PixelsOf(tile, tile + height_, source_,
+                            {args.in<float>(0) + piece.term / kPerFloat,
+                             depth_ / kPerFloat, 1, piece.terms / kPerFloat})};
   }
 
   void AddSlice(const KernelArgs& args, int64_t band, int64_t block,
@@ -258,6 +289,7 @@ class Winograd {
   WinogradRoutines winograd_;
   int64_t points_;
   int64_t lanes_;  // The columns of a panel.
+  OwnFilters own_;
   bool keeps_filters_;
   int64_t slice_;  // In channels.
   int64_t width_;  // Of a block.
@@ -270,9 +302,9 @@ class Winograd {
   int64_t slices_;
   Split kept_;
   Split tasks_;
-  std::vector<float> zeros_;  // A pixel of padding.
+  std::vector<Pixel> zeros_;  // A pixel of padding.
   host::ScratchLayout layout_;
-  host::ScratchArray<Square<const float>> squares_;
+  host::ScratchArray<Square<const Pixel>> squares_;
   host::ScratchArray<float> tile_points_;
   host::ScratchArray<float> filter_points_;
   host::ScratchArray<float> sums_;
@@ -288,6 +320,11 @@ int64_t CostOf(const Node& node, int64_t side) {
   constexpr int64_t kTilesOfOverhead = 8;
   return PointsOf(side) *
          (Tiles(ResultsOf(node).shape(), side).count() + kTilesOfOverhead);
+}
+
+int64_t DirectCostOf(const Node& node) {
+  const Value y = ResultsOf(node);
+  return kTaps * (y.size() / y.dim(-1));
 }
 
 }  // namespace
@@ -318,11 +355,29 @@ bool SuitsWinograd(const Node& node) {
   return x.rank() == 4 && node.attrs().GetInt("groups") == 1 &&
          std::ranges::all_of(*WindowOf(node), is_plain) &&
          std::min(x.dim(-1), y.dim(-1)) >= kFewestChannels &&
-         CostOf(node, WinogradSide(node)) < kTaps * (y.size() / y.dim(-1));
+         CostOf(node, WinogradSide(node)) < DirectCostOf(node);
 }
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context) {
-  return KernelOf<Winograd>(node, context);
+  return KernelOf<Winograd<float>>(node, context);
+}
+
+bool SuitsRoundedWinograd(const Node& node) {
+  if (node.is(op::kConvFilterGrad) || !SuitsWinograd(node) ||
+      WinogradSide(node) != kLargeSide)
+    return false;
+  const Value y = node.output();
+  const auto channels =
+      static_cast<double>(std::min(node.input().dim(-1), y.dim(-1)));
+  // As measured: a point costs as much as this many terms of the direct sum,
+  // and its transforms are shared among the channels.
+  const double terms = 2.2 + 96 / channels;
+  return terms * static_cast<double>(CostOf(node, WinogradSide(node))) <
+         static_cast<double>(DirectCostOf(node));
+}
+
+Kernel PrepareRoundedWinograd(const Node& node, const KernelContext& context) {
+  return KernelOf<Winograd<uint16_t>>(node, context);
 }
 
 }  // namespace benday::cpu

@@ -19,6 +19,13 @@ int64_t WinogradSide(const Node& node);
 
 Kernel PrepareWinograd(const Node& node, const KernelContext& context);
 
+// Whether a conv or conv_input_grad of f32 takes less time in this way than its
+// direct sum does with AVX-512 BF16.
+bool SuitsRoundedWinograd(const Node& node);
+
+// For such a node, but it reads images of bf16, and rounds the filters.
+Kernel PrepareRoundedWinograd(const Node& node, const KernelContext& context);
+
 // For conv_filter_grad, also one that SuitsPairedFilterGradient().
 Kernel PrepareWinogradGradient(const Node& node, const KernelContext& context);
 

@@ -62,15 +62,17 @@ int64_t RunStrips(const Blocking& blocking, int64_t steps,
 
 }  // namespace
 
+bool HasSlowOuterCache() { return __builtin_cpu_is("intel"); }
+
 int64_t BlockSize() {
   static const int64_t size = [] {
     constexpr int64_t kSmallest = 256 << 10;
     constexpr int64_t kLargest = 2 << 20;
     const int64_t cache_bytes = std::clamp<int64_t>(
         sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
-    // Each block reads a again from the L3 cache, which is slow on Intel's
-    // servers: there, fewer blocks repay the crowding.
-    const int64_t parts = __builtin_cpu_is("intel") ? 2 : 4;
+    // Each block reads a again from the L3 cache. Where that is slow, fewer
+    // blocks repay the crowding.
+    const int64_t parts = HasSlowOuterCache() ? 2 : 4;
     return cache_bytes / parts / int64_t{sizeof(float)};
   }();
   return size;

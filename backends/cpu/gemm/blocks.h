@@ -64,6 +64,9 @@ struct ProductHooks {
   int64_t first_term = 0;
 };
 
+// As the L3 cache of Intel's servers is.
+bool HasSlowOuterCache();
+
 // The floats in a block of b: the rest of the cache holds the next block, a and
 // c.
 int64_t BlockSize();

@@ -84,8 +84,10 @@ Gemm::Gemm(int64_t m, int64_t k, int64_t n, bool transposed_a, int threads,
 int64_t Gemm::PassDepth(const Product& product) const {
   // A larger cache goes into depth, which saves passes over c.
   constexpr int64_t kWideEnough = 320;
-  const int64_t shallowest = std::clamp<int64_t>(
-      RoundUp(BlockSize() / kWideEnough, kLineFloats), 256, kMaxDepth);
+  // Pairs make the sums quicker, but not a pass over c.
+  const int64_t shallowest =
+      std::clamp<int64_t>(RoundUp(BlockSize() / kWideEnough, kLineFloats),
+                          routines_.has_pairs ? 512 : 256, kMaxDepth);
   constexpr int64_t kTermsWorthAPass = 8 << 20;  // For each thread.
   const int64_t size = std::max<int64_t>(product.m * product.n, 1);
   const int64_t per_step = routines_.has_pairs ? 2 : 1;
@@ -187,7 +189,9 @@ void Gemm::RunPasses(const Product& product, float* scratch,
   for (int64_t first = 0; first < product.k; first += depth) {
     Product pass = product.WithTerms(first, depth);
     if (first > 0) pass.AddToC();
-    ProductHooks own = first + depth < product.k ? ProductHooks() : hooks;
+    const bool is_last = first + depth >= product.k;
+    if (!is_last) pass.narrow = nullptr;
+    ProductHooks own = is_last ? hooks : ProductHooks();
     own.stored = hooks.stored;
     own.panels = hooks.panels;
     own.first_term = first;

@@ -16,10 +16,12 @@ inline Factors FactorsOf(const Node& product) {
                                            : Factors::kExact;
 }
 
-// False if it has a factor of bf16 that this machine cannot take as it lies, or
-// a branch whose u is still to be rounded.
+// False if it has a factor or a result of bf16 that this machine cannot take as
+// it lies, or a branch whose u is still to be rounded.
 inline bool CanMultiply(const Node& product) {
-  if (IsPaired(product.attrs().GetString("form")) && !MultipliesPairs()) {
+  const Attributes& attrs = product.attrs();
+  if (!MultipliesPairs() &&
+      (IsPaired(attrs.GetString("form")) || attrs.Has("gives"))) {
     return false;
   }
   if (const int u = Terms(product).branch;

@@ -75,6 +75,12 @@ TEST(CpuKernelsTest, RoundedWinograd) {
                                         {5, 32, 38, 26, 1, 26}}),
                 0x1p-7);
 }
+TEST(CpuKernelsTest, WinogradOfRoundedOperands) {
+  ExpectMatches(RoundedConvolutions(), 2e-4);
+}
+TEST(CpuKernelsTest, NarrowedProducts) {
+  ExpectMatches(NarrowedProducts(), 0x1p-7);
+}
 TEST(CpuKernelsTest, RoundedAttention) {
   ExpectMatches(RoundedAttention(), 0x1p-7);
 }
@@ -84,13 +90,14 @@ TEST(CpuKernelsTest, F16) { ExpectMatches(Halves("f16"), 0x1p-10); }
 TEST(CpuKernelsTest, BF16) { ExpectMatches(Halves("bf16"), 0x1p-7); }
 
 TEST(CpuKernelsTest, CasesCoverEveryKernel) {
-  // The passes make the first four from the cases above, the next four in
+  // The passes make the first five from the cases above, the next four in
   // weight_packing_test.cc and loops_test.cc, oneDNN's in precision_test.py,
   // and all_reduce in side_by_side_test.py. output_layers_test.cc has the rest.
   std::set<std::string> covered = {"cpu/cpu.fused",
                                    "cpu/cpu.matmul_add",
                                    "cpu/cpu.coded_matmul",
                                    "cpu/cpu.paired_filter_grad",
+                                   "cpu/cpu.rounded_winograd",
                                    "cpu/cpu.packed_conv",
                                    "cpu/cpu.unpack",
                                    "cpu/cpu.pack",

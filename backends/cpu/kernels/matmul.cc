@@ -57,7 +57,8 @@ Split SplitBatches(const host::MatMulGeometry& g, int threads) {
 struct Operands {
   const void* a;
   const void* const* b;  // With its scales and zeros, if it is coded.
-  float* c;
+  float* c;              // Either may be null.
+  uint16_t* narrow;
   const float* bias = nullptr;
   const float* addend = nullptr;
   const float* factor = nullptr;
@@ -122,6 +123,7 @@ class BatchedGemm {
 
  private:
   Product ProductAt(const Operands& x, int64_t batch) const {
+    const int64_t before = batch * g_.m * g_.n;
     return {.m = g_.m,
             .k = g_.k,
             .n = g_.n,
@@ -129,8 +131,9 @@ class BatchedGemm {
             .b = stored_
                      ? Matrix()
                      : b_.At(*x.b, g_.b_matrix.OffsetOf(batch) * g_.k * g_.n),
-            .c = x.c + batch * g_.m * g_.n,
+            .c = x.c != nullptr ? x.c + before : nullptr,
             .c_stride = g_.n,
+            .narrow = x.narrow != nullptr ? x.narrow + before : nullptr,
             .bias = x.bias,
             .addend = Matrix{x.addend, g_.n}.From(batch * g_.m, 0),
             .factor = Matrix{x.factor, g_.n}.From(batch * g_.m, 0),
@@ -152,11 +155,16 @@ Kernel Prepare(const Node& node, const KernelContext& context) {
   const Terms terms(node);
   std::optional<BranchPacker> branch;
   if (terms.branch > 0) branch.emplace(node, terms.branch, layout);
+  const bool gives_wide = IsF32(node);
+  const int last = node.output_count() - 1;
+  const bool gives_narrow = node.output(last).dtype() == DType::kBF16;
   const auto run = [=](const KernelArgs& args) {
     const auto if_given = [&](int i) {
       return i > 0 ? args.in<float>(i) : nullptr;
     };
-    gemm.Run({args.inputs[0], &args.inputs[1], args.out<float>(),
+    gemm.Run({args.inputs[0], &args.inputs[1],
+              gives_wide ? args.out<float>() : nullptr,
+              gives_narrow ? args.out<uint16_t>(last) : nullptr,
               if_given(terms.bias), if_given(terms.addend),
               if_given(terms.factor), branch ? branch->Pack(args) : Branch()},
              args.scratch);

@@ -24,18 +24,18 @@ absl::StatusOr<Types> Infer(const Node& node) {
   return InferBranched(node, weight[0], kFirstTerm);
 }
 
-Value Decomposed(OpBuilder b, const Node& node) {
+Values Decomposed(OpBuilder b, const Node& node) {
   Attributes attrs = node.attrs();
-  for (const char* flag :
-       {"multiplies", "transpose_b", "rounds", "branch", "transpose_branch"}) {
+  for (const char* flag : {"multiplies", "transpose_b", "rounds", "gives",
+                           "branch", "transpose_branch"}) {
     attrs.Erase(flag);
   }
   const Value weight =
       b.Emit(op::kDequantize, Part(node.inputs(), 1, kFirstTerm), attrs);
-  return WithTerms(b, node,
-                   b.MatMul(AsMultiplied(b, node, node.input()),
-                            AsMultiplied(b, node, weight), false,
-                            node.attrs().GetBool("transpose_b")));
+  return ResultsFrom(b, node,
+                     b.MatMul(AsMultiplied(b, node, node.input()),
+                              AsMultiplied(b, node, weight), false,
+                              node.attrs().GetBool("transpose_b")));
 }
 
 Value Fold(OpBuilder b, const Node& product) {
@@ -67,9 +67,9 @@ void AddCodedProducts(Registry& registry) {
   registry.AddOp(
       {.key = std::string(kCodedMatMul),
        .inputs = {kFirstTerm, kFirstTerm + 4},
-       .attributes = absl::StrCat(
-           op::kDequantizeAttributes,
-           " multiplies:int? transpose_b:int? rounds:int? ", kBranchAttributes),
+       .attributes = absl::StrCat(op::kDequantizeAttributes,
+                                  " multiplies:int? transpose_b:int? ",
+                                  kRoundingAttributes, " ", kBranchAttributes),
        .infer = Infer,
        .decompose = Decomposed,
        .may_overwrite = OverwritesTerm});

@@ -67,8 +67,23 @@ Node ConvolutionOf(const Node& node) {
   return {*def, node.inputs(), attrs, {}, node.origin()};
 }
 
+// Likewise, but in `graph`, with its output and with operands of f32.
+const Node& WideConvolutionOf(const Node& node, Graph& graph) {
+  const Node conv = ConvolutionOf(node);
+  const Values inputs = {
+      graph.AddParameter("x", {DType::kF32, node.input(0).shape()}),
+      graph.AddParameter("w", {DType::kF32, node.input(1).shape()})};
+  return *graph.AddNode(Node(conv.def(), inputs, conv.attrs(), {}, {}),
+                        {node.output().type()});
+}
+
 absl::StatusOr<Types> InferConv(const Node& node) {
-  ABSL_RETURN_IF_ERROR(CheckOperands(node));
+  if (!node.is(kRoundedWinograd)) {
+    ABSL_RETURN_IF_ERROR(CheckOperands(node));
+  } else if (node.input(0).dtype() != DType::kBF16 ||
+             node.input(1).dtype() != DType::kF32) {
+    return Invalid("takes images of bf16 and filters of f32");
+  }
   const Node conv = ConvolutionOf(node);
   ABSL_ASSIGN_OR_RETURN(const Window window, WindowOf(conv));
   const ConvShapes shapes = ConvShapesOf(conv);
@@ -83,7 +98,8 @@ absl::StatusOr<Types> InferConv(const Node& node) {
 
 Value PlainConv(OpBuilder b, const Node& node) {
   const Node conv = ConvolutionOf(node);
-  return b.Emit(conv.op(), {b.Widen(conv.input(0)), b.Widen(conv.input(1))},
+  const Value second = b.Cast(conv.input(1), conv.input(0).dtype());
+  return b.Emit(conv.op(), {b.Widen(conv.input(0)), b.Widen(second)},
                 conv.attrs());
 }
 
@@ -116,6 +132,12 @@ Value Replace(OpBuilder b, const Backend& backend, const Node& node) {
   if (prefers_ours && !convolves) return {};
   const bool is_ours = prefers_ours && SuitsPairedFilterGradient(node);
   if (convolves) attrs.Set("of", std::string(node.op()));
+  if (prefers_ours && SuitsRoundedWinograd(node)) {
+    const Value wide = WideSourceOf(inputs[1]);
+    const Value filters =
+        wide ? b.Reshape(wide, inputs[1].shape()) : node.input(1);
+    return b.Emit(kRoundedWinograd, {inputs[0], filters}, attrs);
+  }
   if (node.is(kMatMulMul)) attrs.Set("multiplies", 1);
   const Value y = b.Emit(
       is_ours ? kPairedFilterGrad : (convolves ? kOneDnnConv : kOneDnnMatMul),
@@ -159,7 +181,7 @@ void AddKernelChoice(Registry& registry) {
          return OneDnn().prepare_matmul(node, context);
        },
        [](const Node& node) { return OneDnn().has_matmul(node); }});
-  for (const op::Key key : {kOneDnnConv, kPairedFilterGrad}) {
+  for (const op::Key key : {kOneDnnConv, kPairedFilterGrad, kRoundedWinograd}) {
     registry.AddOp({.key = std::string(key),
                     .inputs = {2},
                     .attributes = "of:string strides:ints dilations:ints "
@@ -180,6 +202,17 @@ void AddKernelChoice(Registry& registry) {
       [](const Node& node) {
         return node.input().dtype() == DType::kBF16 &&
                SuitsPairedFilterGradient(ConvolutionOf(node));
+      });
+  AddKernel(
+      registry, kRoundedWinograd,
+      [](const Node& node, const KernelContext& context) {
+        Graph graph;
+        return PrepareRoundedWinograd(WideConvolutionOf(node, graph), context);
+      },
+      [](const Node& node) {
+        Graph graph;
+        return MultipliesPairs() &&
+               SuitsRoundedWinograd(WideConvolutionOf(node, graph));
       });
   registry.AddKernel({kBackend, std::string(kOneDnnConv),
                       [](const Node& node, const KernelContext& context) {

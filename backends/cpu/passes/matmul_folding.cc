@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "backends/cpu/forms.h"
 #include "backends/cpu/gemm/gemm.h"
@@ -55,15 +54,16 @@ absl::StatusOr<Types> Infer(const Node& node) {
   return InferBranched(node, b.type(), kFirstTerm);
 }
 
-Value Decomposed(OpBuilder b, const Node& node) {
-  return WithTerms(b, node, PlainProduct(b, node));
+Values Decomposed(OpBuilder b, const Node& node) {
+  return ResultsFrom(b, node, PlainProduct(b, node));
 }
 
 absl::StatusOr<Types> InferMul(const Node& node) {
   ABSL_ASSIGN_OR_RETURN(Types product, Infer(node));
-  if (node.input(kFirstTerm).type() != product[0] || !TakesFactor(node)) {
+  const TensorType factor = {DType::kF32, product[0].shape};
+  if (node.input(kFirstTerm).type() != factor || !TakesFactor(node)) {
     return Invalid("takes sums of at most ", kMaxDepth,
-                   " terms, and a factor of ", product[0].ToString());
+                   " terms, and a factor of ", factor.ToString());
   }
   return product;
 }
@@ -123,18 +123,18 @@ absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
 }  // namespace
 
 void AddMatMulFolding(Registry& registry) {
-  constexpr std::string_view kAttributes =
-      "transpose_a:int? transpose_b:int? form:string? rounds:int?";
+  const std::string attributes = absl::StrCat(
+      "transpose_a:int? transpose_b:int? form:string? ", kRoundingAttributes);
   registry.AddOp({.key = std::string(kMatMulMul),
                   .inputs = {kFirstTerm + 1},
-                  .attributes = std::string(kAttributes),
+                  .attributes = attributes,
                   .infer = InferMul,
                   .decompose = Decomposed,
                   .may_overwrite = OverwritesTerm});
   registry.AddOp(
       {.key = std::string(kMatMulAdd),
        .inputs = {kFirstTerm, kFirstTerm + 4},
-       .attributes = absl::StrCat(kAttributes, " ", kBranchAttributes),
+       .attributes = absl::StrCat(attributes, " ", kBranchAttributes),
        .infer = Infer,
        .decompose = Decomposed,
        .may_overwrite = OverwritesTerm});

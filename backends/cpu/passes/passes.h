@@ -25,6 +25,15 @@ inline Value NarrowSourceOf(Value factor) {
   return widens ? cast->input() : Value();
 }
 
+// What `narrow` is a rounding of, or null.
+inline Value WideSourceOf(Value narrow) {
+  const Node* cast = BeforeReshapes(narrow).producer();
+  return cast != nullptr && cast->is(op::kCast) &&
+                 cast->input().dtype() == DType::kF32
+             ? cast->input()
+             : Value();
+}
+
 // A right factor as it lies in memory.
 struct Stored {
   Value weight;
@@ -54,6 +63,9 @@ void AddLoopPacking(Registry& registry);
 
 // The pass that gives products the flag `rounds`.
 void AddRoundedProducts(Registry& registry);
+
+// The pass that gives products the attribute `gives`.
+void AddProductNarrowing(Registry& registry);
 
 // The pass that gives products the flag `branch`.
 void AddBranchFolding(Registry& registry);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/substitute.h"
+#include "backends/cpu/simd/gemm.h"
 #include "core/ir/builder.h"
 #include "core/testing/test_program.h"
 #include "core/testing/testing.h"
@@ -40,6 +41,27 @@ TEST(NarrowRowsTest, RoundsAResultThatNothingElseReads) {
                        "cpu"));
   EXPECT_TRUE(
       Rewrites({"cpu_narrow_rows"}, both + ", n}", both + ", n}", "cpu"));
+}
+
+TEST(NarrowProductsTest, GivesFloatsTooOnlyIfTheyAreNeeded) {
+  if (!cpu::MultipliesPairs()) GTEST_SKIP() << "needs AVX-512 BF16";
+  const auto rewrites = [](int depth, const char* results, const char* gives,
+                           const char* outputs) {
+    const std::string header =
+        absl::Substitute("graph(x: f32[2,$0], w: f32[$0,4]) {", depth);
+    return Rewrites(
+        {"cpu_narrow_products"},
+        absl::Substitute(
+            R"($0 y = cpu.matmul_add(x, w) rounds=1 n = cast(y) to="bf16" return $1 })",
+            header, results),
+        absl::Substitute(
+            R"($0 $1 = cpu.matmul_add(x, w) rounds=1 gives="$2" return $3 })",
+            header, outputs, gives, results),
+        "cpu");
+  };
+  EXPECT_TRUE(rewrites(2048, "n", "narrow", "n"));
+  EXPECT_TRUE(rewrites(2050, "n", "both", "y, n"));
+  EXPECT_TRUE(rewrites(8, "n, y", "both", "y, n"));
 }
 
 TEST(FoldAddsTest, LeavesAProductThatIsReadElsewhere) {

@@ -12,15 +12,6 @@
 namespace benday::cpu {
 namespace {
 
-// What `narrow` is a rounding of, or null.
-Value WideSourceOf(Value narrow) {
-  const Node* cast = BeforeReshapes(narrow).producer();
-  return cast != nullptr && cast->is(op::kCast) &&
-                 cast->input().dtype() == DType::kF32
-             ? cast->input()
-             : Value();
-}
-
 // A step's own value is written narrow by what computes it, and kept so.
 bool IsWorthACopy(Value wide) {
   const Node* producer = BeforeReshapes(wide).producer();

@@ -27,12 +27,16 @@ namespace {
 // Where a strip's results go, and what they meet there.
 struct Destination {
   Destination(const Product& product, int64_t row)
-      : c(product.c + row * product.c_stride),
+      : c(product.c != nullptr ? product.c + row * product.c_stride : nullptr),
+        narrow(product.narrow != nullptr
+                   ? product.narrow + row * product.c_stride
+                   : nullptr),
         addend(product.addend.From(row, 0).data),
         factor(product.factor.From(row, 0).data),
         branch(product.branch.From(row, 0).a) {}
 
   float* c;
+  uint16_t* narrow;
   const float* addend;
   const float* factor;
   const float* branch;  // The strip's rows of its a.
@@ -86,14 +90,33 @@ HWY_INLINE void StoreTile(Sums<kRows, kVectors> sums, const Product& product,
     });
   }
   const int64_t stride = product.c_stride;
+#if HWY_TARGET == HWY_AVX3
+  if (kPairs && to.narrow != nullptr) {
+    for_each_sum([=](Vec& sum, int i, int64_t at, auto part) HWY_ATTR {
+      StoreNarrowed(sum, to.narrow + i * stride + at, part.count);
+    });
+    if (to.c == nullptr) return;
+  }
+#endif
   for_each_sum([=](Vec& sum, int i, int64_t at, auto part)
                    HWY_ATTR { part.Store(sum, to.c + i * stride + at); });
 }
 
-template <int kRows>
+template <bool kPairs, int kRows>
 HWY_INLINE void ClaimTile(const Product& product, Destination to,
                           int64_t column) {
-  PrefetchTile<kRows>(to.c + column, product.c_stride, /*to_write=*/true);
+  if (kPairs && to.narrow != nullptr) {
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      const uint16_t* row = to.narrow + i * product.c_stride + column;
+      for (int64_t j = 0; j < kTileColumns; j += 2 * kLineFloats) {
+        PrefetchToWrite(row + j);
+      }
+    }
+  }
+  if (!kPairs || to.c != nullptr) {
+    PrefetchTile<kRows>(to.c + column, product.c_stride, /*to_write=*/true);
+  }
   if (to.addend != nullptr && to.addend != to.c) {
     PrefetchTile<kRows>(to.addend + column, product.addend.stride,
                         /*to_write=*/false);
@@ -204,7 +227,7 @@ HWY_NOINLINE void MultiplyStrips(const Product& product, Spacing spacing,
     }
     for (; column + kTileColumns <= end;
          column += kTileColumns, terms.b += spacing.panels) {
-      if (prefetches.claims) ClaimTile<kRows>(product, to, column);
+      if (prefetches.claims) ClaimTile<kPairs, kRows>(product, to, column);
       StoreTile<kPairs, kRows, kTileVectors>(
           SumTile<kPairs, kRows, kTileVectors, kLayout>(
               product, terms, spacing.panels, prefetcher),

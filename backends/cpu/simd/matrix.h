@@ -103,6 +103,8 @@ struct Product {
             .b = b.From(0, column),
             .c = c != nullptr ? c + row * c_stride + column : nullptr,
             .c_stride = c_stride,
+            .narrow =
+                narrow != nullptr ? narrow + row * c_stride + column : nullptr,
             .scale = scale,
             .bias = bias != nullptr ? bias + column : nullptr,
             .addend = addend.From(row, column),
@@ -135,6 +137,11 @@ struct Product {
   Matrix b;
   float* c = nullptr;
   int64_t c_stride = 0;
+
+  // If the routines have pairs, this may take c in bfloat16, at the same
+  // positions. A product of one pass then needs no c.
+  uint16_t* narrow = nullptr;
+
   float scale = 1;
   const float* bias = nullptr;  // One row, or null.
   Matrix addend;                // Not transposed. May be c, or absent.

@@ -33,6 +33,31 @@ HWY_INLINE Vec RoundBoth(Vec low, Vec high) {
   return both;
 }
 
+// As many elements of bfloat16 as a Vec has floats.
+inline constexpr hn::Rebind<uint16_t, Tag> kNarrowTag;
+using NarrowVec = hn::Vec<decltype(kNarrowTag)>;
+
+HWY_INLINE NarrowVec Narrowed(Vec x) {
+  NarrowVec narrow;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(x.raw));
+  return narrow;
+}
+
+HWY_INLINE Vec Widened(NarrowVec x) {
+  const hn::RebindToUnsigned<Tag> bits;
+  return hn::BitCast(kTag, hn::ShiftLeft<16>(hn::PromoteTo(bits, x)));
+}
+
+HWY_INLINE Vec LoadWidened(const uint16_t* from, int64_t count) {
+  return Widened(count >= kLanes ? hn::LoadU(kNarrowTag, from)
+                                 : hn::LoadN(kNarrowTag, from, count));
+}
+
+HWY_INLINE void StoreNarrowed(Vec x, uint16_t* to, int64_t count) {
+  count >= kLanes ? hn::StoreU(Narrowed(x), kNarrowTag, to)
+                  : hn::StoreN(Narrowed(x), kNarrowTag, to, count);
+}
+
 // Pairs each element of the lower half with that of the upper.
 HWY_INLINE Vec ZipHalves(Vec both) {
   const hn::Repartition<uint16_t, Tag> halves;

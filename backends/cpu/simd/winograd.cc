@@ -146,7 +146,7 @@ HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
   }
 }
 
-template <typename Size>
+template <typename Size, auto kLoad = Whole::Load>
 HWY_FLATTEN void Filters(TapSteps taps, int64_t channels, float* points,
                          int64_t step) {
   for (int64_t channel = 0; channel < channels; ++channel) {
@@ -154,8 +154,7 @@ HWY_FLATTEN void Filters(TapSteps taps, int64_t channels, float* points,
       const float* from = taps.first + channel * taps.channel + lane;
       float* to = points + channel * kTileColumns + lane;
       TransformSquare<3, Size::kSide + 2, Size::OfTaps>(
-          [&](int64_t tap)
-              HWY_ATTR { return Whole::Load(from + tap * taps.tap); },
+          [&](int64_t tap) HWY_ATTR { return kLoad(from + tap * taps.tap); },
           [&](int64_t point, Vec x)
               HWY_ATTR { Whole::Store(x, to + point * step); });
     }
@@ -208,19 +207,31 @@ WinogradRoutines RoutinesOf() {
 }
 
 #if HWY_TARGET == HWY_AVX3
+HWY_INLINE Vec LoadRounded(const float* from) {
+  return Widened(Narrowed(Whole::Load(from)));
+}
+
+HWY_FLATTEN void NarrowTile(const Square<const uint16_t>& pixels, int64_t first,
+                            int64_t channels, float* points, int64_t step) {
+  ForEachVector(channels, [&](int64_t i, auto part) HWY_ATTR {
+    TransformSquare<6, 6, Large::OfPixels>(
+        [&](int64_t pixel) HWY_ATTR {
+          return LoadWidened(pixels[pixel] + first + i, part.count);
+        },
+        [&](int64_t point, Vec x)
+            HWY_ATTR { part.Store(x, points + point * step + i); });
+  });
+}
+
 template <size_t kSide, Line<4> (*kTransform)(Line<kSide>)>
 HWY_FLATTEN void PairPoints(const TwoSquares& pixels, int64_t channels,
                             float* points, int64_t step) {
-  const hn::Rebind<uint16_t, Tag> narrow;
-  const hn::RebindToUnsigned<Tag> bits;
   for (int64_t i = 0; i < channels; i += kLanes) {
-    const auto within = hn::FirstN(narrow, channels - i);
+    const auto within = hn::FirstN(kNarrowTag, channels - i);
     const auto loader = [&](int tile) HWY_ATTR {
       return [&, tile](int64_t pixel) HWY_ATTR {
-        const auto halves =
-            hn::MaskedLoad(within, narrow, pixels[tile][pixel] + i);
-        return hn::BitCast(kTag,
-                           hn::ShiftLeft<16>(hn::PromoteTo(bits, halves)));
+        return Widened(
+            hn::MaskedLoad(within, kNarrowTag, pixels[tile][pixel] + i));
       };
     };
     Line<PointsOf(kSmallSide)> first;
@@ -238,11 +249,16 @@ HWY_FLATTEN void PairPoints(const TwoSquares& pixels, int64_t channels,
 }  // namespace
 
 WinogradRoutines MakeWinogradRoutines(int64_t side) {
-  if (side == kLargeSide) return RoutinesOf<Large>();
-  WinogradRoutines routines = RoutinesOf<Small>();
+  WinogradRoutines routines =
+      side == kLargeSide ? RoutinesOf<Large>() : RoutinesOf<Small>();
 #if HWY_TARGET == HWY_AVX3
-  routines.paired_tiles = PairPoints<4, Small::OfPixels>;
-  routines.paired_result_gradients = PairPoints<2, Small::OfResultGradients>;
+  if (side == kLargeSide) {
+    routines.rounded_filters = Filters<Large, LoadRounded>;
+    routines.narrow_tile = NarrowTile;
+  } else {
+    routines.paired_tiles = PairPoints<4, Small::OfPixels>;
+    routines.paired_result_gradients = PairPoints<2, Small::OfResultGradients>;
+  }
 #endif
   return routines;
 }

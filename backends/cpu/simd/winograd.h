@@ -48,6 +48,14 @@ struct WinogradRoutines {
   void (*filter_gradients)(const float* points, int64_t step, int64_t channels,
                            float* taps, int64_t tap_step);
 
+  // Only for the large side, if MultipliesPairs(). As `filters` on taps that it
+  // rounds to bf16, and as `tile` on pixels of bf16. The points are not
+  // rounded.
+  void (*rounded_filters)(TapSteps taps, int64_t channels, float* points,
+                          int64_t step) = nullptr;
+  void (*narrow_tile)(const Square<const uint16_t>& pixels, int64_t first,
+                      int64_t channels, float* points, int64_t step) = nullptr;
+
   // Only for the small side, if MultipliesPairs(). As `tile` and
   // `result_gradients`, but each float gets a point of both tiles, rounded.
   // They write whole vectors.

@@ -41,6 +41,8 @@ Cases UnusualWindows();
 Cases Winograd();
 
 Cases RoundedFilterGradients(const std::vector<Ints>& sizes);
+Cases RoundedConvolutions();
+Cases NarrowedProducts();
 Cases RoundedProducts();
 Cases Halves(const char* type);
 

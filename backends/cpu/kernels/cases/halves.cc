@@ -30,6 +30,55 @@ Cases RoundedFilterGradients(const std::vector<Ints>& sizes) {
   return cases;
 }
 
+// The filters of the last are transformed once, for all its tiles.
+Cases RoundedConvolutions() {
+  Cases cases;
+  Expand(cases,
+         GraphOf("a: f32[$0,$1,$3,$4], b: f32[$2,$1,3,3], g: f32[$0,$2,$3,$4]",
+                 absl::StrCat(
+                     kRounding,
+                     absl::StrReplaceAll(
+                         R"(
+          gn = cast(g) to="bf16" dy = cast(gn) to="f32"
+          y = conv(x, z) WINDOW
+          dx = conv_input_grad(dy, z) WINDOW shape=[$0,$1,$3,$4])",
+                         {{"WINDOW",
+                           "strides=[1,1] dilations=[1,1] pads_before=[1,1] "
+                           "pads_after=[1,1] groups=1"}})),
+                 "y, dx"),
+         {{1, 67, 70, 44, 48}, {2, 131, 140, 23, 24}, {1, 64, 65, 80, 84}});
+  return cases;
+}
+
+Cases NarrowedProducts() {
+  Cases cases;
+  for (const char* results : {"n", "n, y"}) {
+    Expand(cases,
+           GraphOf("a: f32[$0,$1], b: f32[$1,$2], row: f32[$2], w: f32[$0,$2]",
+                   absl::StrCat(kRounding, R"(p = matmul(x, z) q = add(p, row)
+          y = add(q, w) n = cast(y) to="bf16")"),
+                   results),
+           {{1, 2, 1},
+            {7, 5, 19},
+            {140, 142, 290},
+            {50, 2048, 66},
+            {13, 2230, 130}});
+  }
+  for (const char* gives : {"narrow", "both"}) {
+    const char* results = gives == std::string("both") ? "y, n" : "n";
+    Expand(
+        cases,
+        GraphOf(
+            "a: f32[3,$0,$1], b: f32[3,$1,$2], w: f32[3,$0,$2]",
+            absl::StrFormat(
+                R"(f = neg(w) %s = cpu.matmul_mul(a, b, f) rounds=1 gives="%s")",
+                results, gives),
+            results),
+        {{7, 5, 19}, {70, 66, 132}});
+  }
+  return cases;
+}
+
 Cases RoundedProducts() {
   const std::vector<Ints> sizes = {
       {1, 1, 1},      {2, 2, 2},     {7, 5, 19},      {1, 300, 130},
