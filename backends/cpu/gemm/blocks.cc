@@ -79,15 +79,18 @@ int64_t BlockSize() {
 }
 
 Blocking::Blocking(int64_t m, int64_t k, int64_t n, int threads,
-                   int64_t panel_columns, bool b_is_packed) {
+                   int64_t panel_columns, Packing packing) {
   // Threads that share columns each pack b, and those that share rows each
-  // read a, which costs a little less. But a packed b that stays in each
-  // thread's cache costs nothing.
+  // read a. As measured that costs a little less, or much more if they must
+  // transpose it. But a packed b that stays in each thread's cache costs
+  // nothing.
+  const double cost_of_a = packing == Packing::kBoth ? 4 : 0.75;
   const int64_t all_strips = CeilDiv(m, kStripRows);
-  const double ideal = b_is_packed && k * n <= 2 * BlockSize()
-                           ? threads
-                           : std::sqrt(0.75 * threads * static_cast<double>(m) /
-                                       static_cast<double>(n));
+  const double ideal =
+      packing == Packing::kNeither && k * n <= 2 * BlockSize()
+          ? threads
+          : std::sqrt(cost_of_a * threads * static_cast<double>(m) /
+                      static_cast<double>(n));
   int64_t down = 1;
   for (int64_t more = 2; more <= std::min<int64_t>(threads, all_strips);
        ++more) {

@@ -71,11 +71,14 @@ bool HasSlowOuterCache();
 // c.
 int64_t BlockSize();
 
+// Which factors cost a thread much to pack.
+enum class Packing : uint8_t { kNeither, kOfB, kBoth };
+
 // An item of work is one strip of one block, in the order band, block, strip.
 struct Blocking {
   // `k` counts steps, and is at most kMaxDepth.
   Blocking(int64_t m, int64_t k, int64_t n, int threads, int64_t panel_columns,
-           bool b_is_packed);
+           Packing packing);
 
   int64_t items() const { return bands * blocks * strips; }
 

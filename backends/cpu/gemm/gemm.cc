@@ -47,6 +47,15 @@ void WriteTerms(const Product& p) {
   }
 }
 
+Packing PackingOf(const Product& pass, const ProductHooks& hooks) {
+  if (hooks.stored != nullptr &&
+      hooks.stored->PanelsOf({0, pass.k, 0, pass.n}) != nullptr) {
+    return Packing::kNeither;
+  }
+  return pass.a.transposed && !hooks.replaces_b() ? Packing::kBoth
+                                                  : Packing::kOfB;
+}
+
 }  // namespace
 
 double GemmCycles(int64_t m, int64_t k, int64_t n) {
@@ -202,11 +211,8 @@ void Gemm::RunPasses(const Product& product, float* scratch,
 void Gemm::RunPass(const Product& pass, float* scratch,
                    const ProductHooks& hooks) const {
   if (pass.m == 0 || pass.n == 0) return;
-  const bool b_is_packed =
-      hooks.stored != nullptr &&
-      hooks.stored->PanelsOf({0, pass.k, 0, pass.n}) != nullptr;
   const Blocking blocking(pass.m, routines_.Steps(pass.k), pass.n, threads_,
-                          panel_columns(), b_is_packed);
+                          panel_columns(), PackingOf(pass, hooks));
   const auto multiplier = [&](int part) {
     return BlockMultiplier(routines_, pass, blocking, hooks,
                            scratch + part * part_scratch_size_);
