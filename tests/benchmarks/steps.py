@@ -46,6 +46,12 @@ def fma_peak(options):
     return runs[-1]["flops"] / runs[-1]["threads"] * options.threads
 
 
+def product_flops(a, b, result):
+    """The three shapes name each size twice, however transposed, and a shared batch once more."""
+    batch = min(math.prod(a[:-2]), math.prod(b[:-2]))
+    return 2 * math.sqrt(math.prod(a + b + result) / batch)
+
+
 def attention_flops(shapes, is_gradient):
     """Two products, or four for the gradient. Recomputing the probabilities earns nothing."""
     packed = len(shapes[0]) == 5
@@ -61,9 +67,9 @@ def shapes_in(types):
 def flops(step):
     """Of the products or the convolution in one call; 0 for any other op."""
     shapes = shapes_in(step["types"])
-    if "matmul" in step["op"]:  # These workloads have no batches of products.
-        product = shapes_in(step["types"].split("->")[1])[0]  # An update also gives a scalar.
-        return 2 * math.sqrt(math.prod(shapes[0] + shapes[1] + product))
+    if "matmul" in step["op"]:
+        result = shapes_in(step["types"].split("->")[1])[0]  # An update also gives a scalar.
+        return product_flops(shapes[0], shapes[1], result)
     if step["op"].endswith(("linear_cross_entropy", "stored_output_layer")):
         return 4 * shapes[0][0] * math.prod(shapes[1])
     if "attention" in step["op"]:
