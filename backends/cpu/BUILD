@@ -126,6 +126,7 @@ benday_test(
     deps = [
         ":cpu",
         ":matching",
+        ":simd",
         "//backends/reference",
         "//ops:ir_ops",
         "//patterns",
@@ -194,6 +195,7 @@ benday_test(
         "//backends/reference",
         "//ops:ir_ops",
         "//ops:vocabulary",
+        "//ops/convolution:window",
         "//patterns",
     ],
 )

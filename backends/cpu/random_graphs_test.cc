@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <random>
 #include <string>
 #include <utility>
 
 #include "core/ir/text.h"
 #include "core/testing/testing.h"
+#include "ops/convolution/vocabulary.h"
 #include "ops/op_builder.h"
 
 namespace benday {
@@ -16,14 +18,19 @@ namespace {
 // Uses smooth ops on moderate values, so that rounding stays small.
 class RandomGraph {
  public:
-  explicit RandomGraph(int seed)
+  RandomGraph(int seed, bool has_images)
       : random_(seed), builder_(TestRegistry(), graph_), b_(builder_) {
-    Shape shape(1 + Below(4));
+    Shape shape(has_images ? 3 + Below(2) : 1 + Below(4));
     for (int64_t& size : shape) size = 1 + Below(4);
     values_ = {Parameter(shape)};
     for (int64_t steps = 4 + Below(14); steps > 0; --steps) {
       const Value x = Below(3) > 0 ? values_.back() : Pick();
-      const Value y = Below(3) > 0 ? Move(x) : Compute(x);
+      Value y;
+      if (has_images && x.rank() > 2 && Below(3) > 0) {
+        y = Below(3) > 0 ? Rearrange(x) : Convolve(x);
+      } else {
+        y = Below(3) > 0 ? Move(x) : Compute(x);
+      }
       if (y.size() <= 600 && y.rank() <= 5 && y.rank() > 0)
         values_.push_back(y);
     }
@@ -97,6 +104,43 @@ class RandomGraph {
     }
   }
 
+  // As between images, tokens and patches.
+  Value Rearrange(Value x) {
+    Shape shape = x.shape();
+    switch (Below(5)) {
+      case 0:
+        return b_.MoveAxis(x, 1, x.rank() - 1);
+      case 1:
+        return b_.MoveAxis(x, x.rank() - 1, 1);
+      case 2:
+        return b_.Reshape(x,
+                          {shape[0], shape[1], x.size() / shape[0] / shape[1]});
+      case 3: {
+        const int64_t axis = Below(x.rank());
+        const int64_t part = std::gcd(shape[axis], 2 + Below(2));
+        shape[axis] /= part;
+        shape.insert(shape.begin() + axis, part);
+        return b_.Reshape(x, shape);
+      }
+      default:
+        std::swap(shape.back(), shape[Below(x.rank())]);
+        return b_.Reshape(x, shape);
+    }
+  }
+
+  Value Convolve(Value x) {
+    const size_t axes = x.rank() - 2;
+    const int64_t kernel = 1 + Below(2);
+    Shape filters = {1 + Below(4), x.dim(1)};
+    filters.resize(x.rank(), kernel);
+    return b_.Emit(op::kConv, {b_.Tanh(x), Parameter(filters)},
+                   {{"strides", Ints(axes, 1)},
+                    {"dilations", Ints(axes, 1)},
+                    {"pads_before", Ints(axes, kernel - 1)},
+                    {"pads_after", Ints(axes, 0)},
+                    {"groups", 1}});
+  }
+
   Value Compute(Value x) {
     const Shape row = {x.dim(-1)};
     const Value matrix = x.rank() > 1 ? x : b_.Reshape(x, {1, x.size()});
@@ -138,8 +182,8 @@ class RandomGraph {
 };
 
 TEST(RandomGraphsTest, GiveTheSameValuesAndGradients) {
-  for (int seed = 0; seed < 1500; ++seed) {
-    const RandomGraph graph(seed);
+  for (int seed = 0; seed < 2500; ++seed) {
+    const RandomGraph graph(seed, /*has_images=*/seed >= 1500);
     RunOptions options = {.device = "cpu", .training = &graph.training()};
     if (seed % 3 == 0)
       options.savings = {.arena_target = 0, .streamed = {"p0", "p2"}};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "ops/op_builder.h"
@@ -105,43 +106,71 @@ Value MergeTransposes(OpBuilder b, const Node& outer) {
                      Pick(PermutationOf(*inner), PermutationOf(outer)));
 }
 
-// For each axis of `from`, those of `to` that it is split into. Empty if the
-// reshape joins any.
-std::vector<Ints> SplitsOf(const Shape& from, const Shape& to) {
-  std::vector<Ints> splits(from.size());
-  size_t next = 0;
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    int64_t size = 1;
-    while (next < to.size() && (size < from[axis] || to[next] == 1)) {
-      size *= to[next];
-      splits[axis].push_back(static_cast<int64_t>(next++));
-    }
-    if (size != from[axis]) return {};
+// The fewest axes from which both shapes come by joining neighbours. Empty if
+// there are none, as for [2,3] and [3,2].
+Shape CommonAxes(const Shape& a, const Shape& b) {
+  std::set<int64_t> cuts;
+  for (const Shape* shape : {&a, &b}) {
+    int64_t before = 1;
+    for (const int64_t size : *shape) cuts.insert(before *= size);
   }
-  return splits;
+  Shape common;
+  int64_t last = 1;
+  for (const int64_t cut : cuts) {
+    if (cut % last != 0) return {};
+    if (cut > last) common.push_back(cut / last);
+    last = cut;
+  }
+  return common;
 }
 
-// As where PyTorch's MultiheadAttention takes its heads out of the batch.
-Value MergeTransposesAcrossSplit(OpBuilder b, const Node& outer) {
-  const Node* reshape = SoleProducer(outer, 0, op::kReshape);
-  const Node* inner =
-      reshape != nullptr ? SoleProducer(*reshape, 0, op::kTranspose) : nullptr;
-  if (inner == nullptr || outer.output().size() == 0) return {};
-  const Shape& split = reshape->output().shape();
-  const std::vector<Ints> splits = SplitsOf(inner->output().shape(), split);
-  if (splits.empty()) return {};
-  const Ints first = PermutationOf(*inner);
-  Shape shape;
-  Ints places(split.size());  // In `shape`.
-  for (const int64_t source : AllAxes(inner->input().rank())) {
-    for (const int64_t axis :
-         splits[std::ranges::find(first, source) - first.begin()]) {
-      places[axis] = std::ssize(shape);
-      shape.push_back(split[axis]);
+// The axes of `common`, once those of `shape` that they make up take `order`.
+Ints CommonOrder(const Shape& common, const Shape& shape, const Ints& order) {
+  std::vector<Ints> parts(shape.size());
+  int64_t next = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    for (int64_t size = 1; size < shape[axis]; size *= common[next++]) {
+      parts[axis].push_back(next);
     }
   }
-  return b.Transpose(b.Reshape(inner->input(), shape),
-                     Pick(places, PermutationOf(outer)));
+  Ints axes;
+  for (const int64_t axis : order) {
+    axes.insert(axes.end(), parts[axis].begin(), parts[axis].end());
+  }
+  return axes;
+}
+
+Ints Inverse(const Ints& perm) {
+  Ints inverse(perm.size());
+  for (const int64_t axis : AllAxes(static_cast<int>(perm.size()))) {
+    inverse[perm[axis]] = axis;
+  }
+  return inverse;
+}
+
+// A reshape splits axes where PyTorch's MultiheadAttention takes its heads out
+// of the batch, and joins them where an image becomes tokens.
+template <bool kMayJoin>
+Value MergeTransposesAcrossReshape(OpBuilder b, const Node& outer) {
+  const Node* inner = SourceOf(outer, 0, op::kTranspose, /*sole=*/false);
+  if (inner == nullptr || outer.output().size() == 0) return {};
+  const Shape& from = inner->output().shape();
+  const Shape& to = outer.input().shape();
+  const Shape common = CommonAxes(from, to);
+  if (common.empty() || common.size() > kMaxRank ||
+      (!kMayJoin && common.size() > LongAxes(to).size())) {
+    return {};
+  }
+  const Ints stored = CommonOrder(common, from, Inverse(PermutationOf(*inner)));
+  const Ints perm =
+      Pick(Inverse(stored), CommonOrder(common, to, PermutationOf(outer)));
+  if (!std::ranges::is_sorted(perm) &&
+      SourceOf(outer, 0, op::kTranspose, /*sole=*/true) == nullptr) {
+    return {};
+  }
+  return b.Reshape(
+      b.Transpose(b.Reshape(inner->input(), Pick(common, stored)), perm),
+      outer.output().shape());
 }
 
 // A transpose that keeps the order of the long axes moves no element.
@@ -194,17 +223,22 @@ Value AbsorbTransposes(OpBuilder b, const Node& matmul) {
 }  // namespace
 
 void AddLayoutRules(Rules& rules) {
-  rules.insert(rules.end(), {{op::kReshape, MergeReshapes},
-                             {op::kReshape, ReshapeBeforeBroadcast},
-                             {op::kReshape, SqueezeBeforeTranspose},
-                             {op::kReshape, RestackBeforeTranspose},
-                             {op::kTranspose, MergeTransposes},
-                             {op::kTranspose, MergeTransposesAcrossSplit},
-                             {op::kTranspose, TransposeToReshape},
-                             {op::kTranspose, TransposeBeforeBroadcast},
-                             {op::kCast, TransposeAfterCast},
-                             {op::kBroadcast, MergeBroadcasts},
-                             {op::kMatMul, AbsorbTransposes}});
+  rules.insert(rules.end(),
+               {{op::kReshape, MergeReshapes},
+                {op::kReshape, ReshapeBeforeBroadcast},
+                {op::kReshape, SqueezeBeforeTranspose},
+                {op::kReshape, RestackBeforeTranspose},
+                {op::kTranspose, MergeTransposes},
+                {op::kTranspose, MergeTransposesAcrossReshape<false>},
+                {op::kTranspose, TransposeToReshape},
+                {op::kTranspose, TransposeBeforeBroadcast},
+                {op::kCast, TransposeAfterCast},
+                {op::kBroadcast, MergeBroadcasts},
+                {op::kMatMul, AbsorbTransposes}});
+}
+
+void AddLateLayoutRules(Rules& rules) {
+  rules.push_back({op::kTranspose, MergeTransposesAcrossReshape<true>});
 }
 
 }  // namespace benday::simplify

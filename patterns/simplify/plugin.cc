@@ -35,10 +35,12 @@ void AddPasses(Registry& registry) {
   AddArithmeticRules(rules);
   AddLayoutRules(rules);
   AddIndexingRules(rules);
-  const auto add = [&](PassDef def) {
-    def.run = [rules](Program& program, const PassContext& context) {
+  const auto add = [&](PassDef def, void (*add_more)(Rules&) = nullptr) {
+    Rules own = rules;
+    if (add_more != nullptr) add_more(own);
+    def.run = [own](Program& program, const PassContext& context) {
       // A copy, since folding counts what it makes.
-      return Run(Rules(rules), program, context);
+      return Run(Rules(own), program, context);
     };
     registry.AddPass(std::move(def));
   };
@@ -48,17 +50,21 @@ void AddPasses(Registry& registry) {
                   "applies identities"});
   for (const auto& [name, section] :
        {std::pair("simplify_recognized", Section::kRecognize),
-        std::pair("simplify_gradients", Section::kAddOptimizer),
-        std::pair("simplify_lowered", Section::kLower)}) {
+        std::pair("simplify_gradients", Section::kAddOptimizer)}) {
     add({.name = name,
          .section = section,
          .after = {kOtherPasses},
          .summary = "Simplifies again"});
   }
-  AddHoistingRules(rules);
+  add({.name = "simplify_lowered",
+       .section = Section::kLower,
+       .after = {kOtherPasses},
+       .summary = "Simplifies again, and merges transposes across any reshape"},
+      AddLateLayoutRules);
   add({.name = "hoist_slices",
        .section = Section::kForward,
-       .summary = "Computes only the tokens that a classifier reads"});
+       .summary = "Computes only the tokens that a classifier reads"},
+      AddHoistingRules);
 }
 
 }  // namespace

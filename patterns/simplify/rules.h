@@ -17,6 +17,10 @@ void AddArithmeticRules(Rules& rules);
 void AddLayoutRules(Rules& rules);
 void AddIndexingRules(Rules& rules);
 
+// These leave transposes on other axes than the model's, which would hide
+// attention and its tokens from the patterns.
+void AddLateLayoutRules(Rules& rules);
+
 // Move a slice in front of the op that it reads, so that less is computed.
 void AddHoistingRules(Rules& rules);
 

@@ -140,6 +140,31 @@ TEST(LayoutTest, MergesTransposesAcrossASplitButNotAJoin) {
   EXPECT_TRUE(Becomes("x: f32[5,6,4]", joined, joined));
 }
 
+TEST(LayoutTest, MergesTransposesAcrossAJoinOnceLowered) {
+  const std::string pass = "simplify_lowered";
+  EXPECT_TRUE(Becomes("x: f32[5,6,4]", R"(t = transpose(x) perm=[1,0,2]
+      r = reshape(t) shape=[3,10,4] y = transpose(r) perm=[2,1,0] return y)",
+                      R"(r = reshape(x) shape=[5,3,2,4]
+      t = transpose(r) perm=[3,2,0,1] y = reshape(t) shape=[4,10,3] return y)",
+                      pass));
+  EXPECT_TRUE(Stays("x: f32[3,2]", R"(t = transpose(x) perm=[1,0]
+      r = reshape(t) shape=[3,2] y = transpose(r) perm=[1,0] return y)",
+                    pass));
+}
+
+TEST(LayoutTest, ATransposeThatIsReadElsewhereIsBypassedOnlyIfItCancels) {
+  const std::string tokens =
+      "t = transpose(x) perm=[0,3,1,2] r = reshape(t) shape=[2,5,12] ";
+  EXPECT_TRUE(Becomes("x: f32[2,3,4,5]",
+                      tokens + "y = transpose(r) perm=[0,2,1] return y, t",
+                      R"(t = transpose(x) perm=[0,3,1,2]
+      y = reshape(x) shape=[2,12,5] return y, t)",
+                      "simplify_lowered"));
+  EXPECT_TRUE(Stays("x: f32[2,3,4,5]",
+                    tokens + "y = transpose(r) perm=[2,0,1] return y, t",
+                    "simplify_lowered"));
+}
+
 TEST(LayoutTest, FoldsTransposesIntoAProduct) {
   EXPECT_TRUE(Becomes("a: f32[2,3,4,5], b: f32[6,7,5]", R"(
       t = transpose(b) perm=[0,2,1] r = reshape(t) shape=[2,3,5,7]

@@ -21,7 +21,10 @@ benday_pytest(name = "external_data_test")
 
 benday_pytest(
     name = "group_norms_test",
-    data = ["exporters.py"],
+    data = [
+        "exporters.py",
+        "layouts.py",
+    ],
 )
 
 benday_pytest(name = "padding_test")
@@ -43,4 +46,12 @@ benday_pytest(
 benday_pytest(
     name = "renamed_weights_test",
     data = ["exporters.py"],
+)
+
+benday_pytest(
+    name = "tokens_and_images_test",
+    data = [
+        "exporters.py",
+        "layouts.py",
+    ],
 )

@@ -1,14 +1,9 @@
 """Group and instance norms between convolutions keep the layout, and have PyTorch's gradients."""
 
-import copy
-
-import exporters
-import numpy as np
 import pytest
 import torch
+from layouts import check, transposes
 from torch import nn
-
-import benday
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -33,21 +28,6 @@ class Network(nn.Module):
         return self.last(self.after(self.norm(images), means).sin()).square().mean()
 
 
-def check(network, x, tolerance=1e-4, **options):
-    """Returns the step's IR."""
-    axes = {"x": {0: "batch"}}
-    model = exporters.torchscript(network, {"x": x}, dynamic_axes=axes, do_constant_folding=False)
-    trainer = benday.Trainer(model, loss="output", optimizer=benday.optim.SGD(1), **options)
-    exact = copy.deepcopy(network).double()
-    exact(x.double()).backward()
-    gradients = trainer.gradients({"x": x.numpy()})
-    for name, weight in exact.named_parameters():
-        np.testing.assert_allclose(
-            gradients[name], weight.grad, atol=tolerance * weight.grad.abs().max(), err_msg=name
-        )
-    return trainer._native.dump_ir({"x": x.numpy()}, "simplify_lowered")
-
-
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
@@ -65,7 +45,7 @@ def test_groups(shape, groups, affine):
 def test_only_the_networks_input_and_output_are_transposed(affine):
     for norm in (nn.InstanceNorm2d(CHANNELS, affine=affine), nn.GroupNorm(3, CHANNELS)):
         program = check(Network(2, norm), torch.randn(2, 3, 6, 7))
-        moves = [line for line in program.splitlines() if " transpose(" in line]
+        moves = transposes(program)
         assert not [line for line in moves if ",4,5" in line], moves
 
 

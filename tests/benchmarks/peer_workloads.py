@@ -123,6 +123,16 @@ def efficientnet():
     return labelled(network, torch.randn(8, 3, 224, 224), 2, ADAMW)
 
 
+def segformer():
+    import transformers
+
+    config = transformers.SegformerConfig(num_labels=20, drop_path_rate=0.0)
+    config.classifier_dropout_prob = 0.0
+    network = transformers.SegformerForSemanticSegmentation(config)
+    batch = {"x": torch.randn(4, 3, 256, 256), "labels": torch.randint(20, (4, 64, 64))}
+    return WithLoss(network), batch, ADAMW
+
+
 def wav2vec2():
     import transformers
 
@@ -195,7 +205,7 @@ def build(name):
     torch.manual_seed(0)
     others = {"mlp": mlp, "attention": attention, "resnet18": resnet18}
     others |= {"bert-ragged": lambda: ragged(bert(6, 384)[0].network), "deberta": deberta}
-    others |= {"efficientnet": efficientnet, "wav2vec2": wav2vec2}
+    others |= {"efficientnet": efficientnet, "segformer": segformer, "wav2vec2": wav2vec2}
     others |= {"mobilenet": mobilenet, "convnext": convnext, "lstm": lstm}
     others |= {"llama-lora": lambda: lora(256, 0), "chat-lora": lambda: lora(32, 0.5)}
     sizes = {"bert-mini": (4, 256), "bert-base": (12, 768)}

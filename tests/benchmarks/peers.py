@@ -31,6 +31,7 @@ WORKLOADS = [
     "mobilenet",
     "convnext",
     "efficientnet",
+    "segformer",
     "wav2vec2",
     "lstm",
     "llama-lora",

@@ -28,13 +28,6 @@ OwnKernel KernelForWideFilters(const Node& node) {
   return SuitsTapProducts(node) ? PrepareTapProducts : nullptr;
 }
 
-// As measured, copying out their patches takes longer than the products.
-bool HasNarrowGroups(const Node& node) {
-  constexpr int64_t kFewestChannels = 16;
-  return node.attrs().GetInt("groups") > 1 &&
-         ConvShapesOf(node).w[1] < kFewestChannels;
-}
-
 // Null where oneDNN's kernel is the one to use.
 OwnKernel OwnKernelFor(const Node& node) {
   if (node.is(op::kConvFilterGrad)) {

@@ -292,10 +292,18 @@ class FilterGradient {
 
 }  // namespace
 
+bool HasNarrowGroups(const Node& node) {
+  constexpr int64_t kFewestChannels = 16;
+  return node.attrs().GetInt("groups") > 1 &&
+         ConvShapesOf(node).w[1] < kFewestChannels;
+}
+
 bool SuitsPairedFilterGradient(const Node& node) {
-  return node.is(op::kConvFilterGrad) && HasChannelsLast(node) &&
-         node.attrs().GetInt("groups") == 1 && node.input(0).dim(-1) % 2 == 0 &&
-         node.input(1).dim(-1) % 2 == 0 && MultipliesPairs();
+  if (!node.is(op::kConvFilterGrad) || !HasChannelsLast(node)) return false;
+  const int64_t grain = 2 * node.attrs().GetInt("groups");
+  return node.input(0).dim(-1) % grain == 0 &&
+         node.input(1).dim(-1) % grain == 0 && !HasNarrowGroups(node) &&
+         MultipliesPairs();
 }
 
 Kernel PrepareFilterGradient(const Node& node, const KernelContext& context) {

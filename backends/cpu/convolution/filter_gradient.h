@@ -9,6 +9,9 @@
 
 namespace benday::cpu {
 
+// As measured, copying out their patches takes longer than the products.
+bool HasNarrowGroups(const Node& node);
+
 // Whether the next takes this node's operands as bf16 too.
 bool SuitsPairedFilterGradient(const Node& node);
 

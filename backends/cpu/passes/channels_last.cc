@@ -1,11 +1,14 @@
 // Moves the channels of images to the last axis, where the kernels for
 // convolutions and pools need them. The transposes back are pushed on through
 // whatever does not care, so they cancel, and a network keeps one layout from
-// its first convolution to its last, in both directions.
+// its first convolution to its last, in both directions. Tokens have that
+// layout already, so they become images and back without a copy.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <set>
+#include <utility>
 
 #include "backends/cpu/passes/passes.h"
 #include "core/ir/op.h"
@@ -76,29 +79,77 @@ bool ReadsAlongAxis(const Node& node) {
          node.attrs().GetInt("axis") != 1;
 }
 
+bool Convolves(const Node& node) {
+  return node.is(op::kConv) || node.is(op::kConvInputGrad) ||
+         node.is(op::kConvFilterGrad);
+}
+
+// How many of its first inputs a node needs with their channels last.
+int ImagesNeeded(const Node& node) {
+  const bool pools = node.is(op::kMaxPool) || node.is(op::kMaxPoolGrad);
+  if ((!pools && !Convolves(node)) || HasChannelsLast(node) ||
+      node.output().dtype() == DType::kF64 || node.output().size() == 0 ||
+      node.input(0).size() == 0 || node.input(1).size() == 0) {
+    return 0;
+  }
+  return pools || node.is(op::kConvFilterGrad) ? node.input_count() : 1;
+}
+
+// Whether the node can pass the layout of that input on to its result.
+bool PassesLayout(const Node& node, Value x) {
+  if (node.output_count() != 1 || !node.regions().empty()) return false;
+  const Value y = node.output();
+  if (node.is(op::kReshape)) {  // Of the pixels alone.
+    return std::min(x.rank(), y.rank()) > 2 && x.dim(0) == y.dim(0) &&
+           x.dim(1) == y.dim(1);
+  }
+  if (x.rank() != y.rank()) return false;
+  return node.def().elementwise
+             ? x.size() == y.size()
+             : node.is(op::kConcat) || node.is(op::kSlice) ||
+                   node.is(op::kUnslice) || ReadsAlongAxis(node);
+}
+
+bool MovesChannelsFirst(const Node& node) {
+  return node.is(op::kTranspose) && node.output().rank() > 2 &&
+         MovedLast(node.attrs().GetInts("perm")) ==
+             AllAxes(node.output().rank());
+}
+
 class Layouts {
  public:
+  // Finds where the model makes images of tokens, whose channels are last.
+  void FindSources(const Graph& graph) {
+    std::set<const Node*> wanted;
+    for (const Node* node = graph.last_node(); node != nullptr;
+         node = node->previous()) {
+      const bool is_wanted = wanted.contains(node);
+      if (is_wanted && MovesChannelsFirst(*node)) leaving_.insert(node);
+      if (is_wanted && node->is(op::kMatMul) && node->output().rank() == 3) {
+        products_to_turn_.insert(node);
+      }
+      for (int i = 0; i < node->input_count(); ++i) {
+        if (i < ImagesNeeded(*node) ||
+            (is_wanted && PassesLayout(*node, node->input(i)))) {
+          wanted.insert(node->input(i).producer());
+        }
+      }
+    }
+  }
+
   Value Convert(OpBuilder b, const Node& node) {
-    const bool pools = node.is(op::kMaxPool) || node.is(op::kMaxPoolGrad);
-    const bool convolves = node.is(op::kConv) || node.is(op::kConvInputGrad) ||
-                           node.is(op::kConvFilterGrad);
-    if (!pools && !convolves) return Follow(b, node);
+    if (node.is(op::kMatMul)) return Multiply(b, node);
+    const int images = ImagesNeeded(node);
+    if (images == 0) return Follow(b, node);
     const Value y = node.output();
-    if (HasChannelsLast(node) || y.dtype() == DType::kF64 || y.size() == 0 ||
-        node.input(0).size() == 0 || node.input(1).size() == 0) {
-      return {};
-    }
     const bool gives_filters = node.is(op::kConvFilterGrad);
-    Values inputs;
-    for (Value input : node.inputs()) {
-      const bool is_image = inputs.empty() || pools || gives_filters;
-      inputs.push_back(is_image ? Enter(b, input, y.rank()) : input);
-    }
+    Values inputs = node.inputs();
+    for (int i = 0; i < images; ++i) inputs[i] = Enter(b, inputs[i], y.rank());
     const Shape shape = gives_filters ? y.shape() : MovedLast(y.shape());
     Attributes attrs = node.attrs();
     attrs.Set("channels_last", 1);
     if (attrs.Has("shape")) attrs.Set("shape", shape);
-    const Value result = convolves && IsPointwise(node)
+    const Value result = Convolves(node) && IsPointwise(node)
                              ? AsProduct(b, node, inputs, shape)
                              : b.Emit(node.op(), inputs, attrs);
     return gives_filters ? result : Leave(b, result);
@@ -122,19 +173,45 @@ class Layouts {
     return y;
   }
 
+  // With its pixels on one axis, an image is a matrix in either layout.
+  Value Multiply(OpBuilder b, const Node& node) {
+    Values factors = node.inputs();
+    std::array transposed = {node.attrs().GetBool("transpose_a"),
+                             node.attrs().GetBool("transpose_b")};
+    for (const int i : {0, 1}) {
+      const Value image = BeforeReshapes(factors[i]);
+      Shape shape = factors[i].shape();
+      if (!IsLeaving(image) || shape.end()[-2] != image.dim(1) ||
+          ElementCount(Shape(shape.begin(), shape.end() - 2)) != image.dim(0)) {
+        continue;
+      }
+      std::swap(shape.back(), shape.end()[-2]);
+      factors[i] = b.Reshape(Enter(b, image, image.rank()), shape);
+      transposed[i] = !transposed[i];
+    }
+    if (products_to_turn_.erase(&node) > 0) {
+      return Leave(
+          b, b.MatMul(factors[1], factors[0], !transposed[1], !transposed[0]));
+    }
+    if (factors == node.inputs()) return {};
+    return b.MatMul(factors[0], factors[1], transposed[0], transposed[1]);
+  }
+
   // Runs a node that reads a converted image in that image's layout.
   Value Follow(OpBuilder b, const Node& node) {
-    const int rank = node.output().rank();
-    const auto is_image = [&](Value input) {
-      return IsLeaving(input) && input.rank() == rank &&
-             (!node.def().elementwise || input.size() == node.output().size());
-    };
-    if (node.output_count() != 1 || !node.regions().empty() ||
-        std::ranges::none_of(node.inputs(), is_image)) {
+    const bool reduces = node.is(op::kReduceSum) || node.is(op::kReduceMax);
+    if (std::ranges::none_of(node.inputs(), [&](Value input) {
+          return IsLeaving(input) && (reduces || PassesLayout(node, input));
+        })) {
       return {};
     }
+    const int rank = node.output().rank();
+    if (node.is(op::kReshape)) {
+      return Leave(b, b.Reshape(Enter(b, node.input(), node.input().rank()),
+                                MovedLast(node.output().shape())));
+    }
     Attributes attrs = node.attrs();
-    if (node.is(op::kReduceSum) || node.is(op::kReduceMax)) {
+    if (reduces) {
       Ints axes = attrs.GetInts("axes");
       for (int64_t& axis : axes) axis = MovedAxis(axis, rank);
       std::ranges::sort(axes);
@@ -155,8 +232,6 @@ class Layouts {
       for (const auto& [name, unused] : node.attrs()) {
         attrs.Set(name, MovedLast(attrs.GetInts(name)));
       }
-    } else if (!node.def().elementwise) {
-      return {};
     }
     Values inputs = node.inputs();
     for (Value& input : inputs) {
@@ -166,10 +241,15 @@ class Layouts {
   }
 
   std::set<const Node*> leaving_;  // The transposes back to channels first.
+  std::set<const Node*> products_to_turn_;  // To give their channels last.
 };
 
 absl::StatusOr<bool> Run(Program& program, const PassContext& context) {
   Layouts layouts;
+  ABSL_RETURN_IF_ERROR(ForEachGraph(*program.graph, [&](const Graph& graph) {
+                         layouts.FindSources(graph);
+                         return false;
+                       }).status());
   const RewriteRule rule = {.replace = [&](Builder& b, const Node& node) {
     return layouts.Convert(b, node);
   }};

@@ -63,8 +63,10 @@ Values Decomposed(OpBuilder b, const Node& node) {
   return outputs;
 }
 
-// Other passes merge such a rounding with the node, which saves more.
+// Other passes merge such a rounding with the node, which saves more. But
+// products read rows of an odd length, such as GPT-2's logits, as floats.
 bool IsRounded(Value value) {
+  if (value.rank() > 0 && value.dim(-1) % 2 != 0) return false;
   return std::ranges::any_of(value.uses(), [](const Use& use) {
     return use.user != nullptr &&
            (use.user->is(op::kCast) ||

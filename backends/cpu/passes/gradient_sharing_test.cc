@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/substitute.h"
+#include "backends/cpu/simd/gemm.h"
 #include "backends/cpu/testing/matching.h"
 #include "core/testing/testing.h"
 
@@ -68,6 +69,21 @@ TEST(GradientSharingTest, LogitsGiveTheirLossesAsTheyAreOverwritten) {
   EXPECT_TRUE(Shares(
       apart, graph("dx, losses = cpu.cross_entropy_and_grad(x, $0, d)")));
   ExpectCpuMatches(apart, 5e-5, {{.threads = 3}});
+}
+
+TEST(GradientSharingTest, AnOddNumberOfLogitsIsRoundedWithoutACopy) {
+  if (!cpu::MultipliesPairs()) GTEST_SKIP() << "needs AVX-512 BF16";
+  const std::string header = R"(
+      graph(x: f32[5,65537], labels: i64[5], d: f32[5], w: bf16[65537,2]) {)";
+  EXPECT_TRUE(Rewrites({"cpu_share_with_gradients", "cpu_fold_rounding"},
+                       header + R"(
+      losses = cross_entropy(x, labels) dx = cross_entropy_grad(x, labels, d)
+      n = cast(dx) to="bf16" a = cast(n) to="f32" b = cast(w) to="f32"
+      y = matmul(a, b) return losses, y })",
+                       header + R"(
+      dx, losses = cpu.cross_entropy_and_grad(x, labels, d)
+      y = cpu.matmul_add(dx, w) rounds=1 return losses, y })",
+                       "cpu"));
 }
 
 }  // namespace

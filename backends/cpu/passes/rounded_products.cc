@@ -20,11 +20,15 @@ bool IsWorthACopy(Value wide) {
          !producer->is(kUnpack);
 }
 
-Value FactorFor(OpBuilder b, Value factor) {
+Value FactorFor(OpBuilder b, Value factor, Role role) {
   const Value narrow = NarrowSourceOf(factor);
   const Value wide = WideSourceOf(narrow);
   if (wide && !IsWorthACopy(wide)) return b.Reshape(wide, factor.shape());
-  return factor.dim(-1) % 2 == 0 ? b.Reshape(narrow, factor.shape()) : factor;
+  if (factor.dim(-1) % 2 == 0) return b.Reshape(narrow, factor.shape());
+  // Odd rows cannot be read in pairs, so their copy could only save memory.
+  const bool is_fresh =
+      wide && BeforeReshapes(wide).producer()->origin().role == role;
+  return is_fresh ? b.Reshape(wide, factor.shape()) : factor;
 }
 
 Values Fold(OpBuilder b, const Node& product) {
@@ -33,7 +37,9 @@ Values Fold(OpBuilder b, const Node& product) {
     return {};
   }
   Values inputs = product.inputs();
-  for (const int i : {0, 1}) inputs[i] = FactorFor(b, inputs[i]);
+  for (const int i : {0, 1}) {
+    inputs[i] = FactorFor(b, inputs[i], product.origin().role);
+  }
   return b.EmitAll(product.is(op::kMatMul) ? kMatMulAdd : product.op(), inputs,
                    Attributes(product.attrs()).Set("rounds", 1));
 }

@@ -118,6 +118,15 @@ Cases RoundedProducts() {
                                {5, 64, 16, 25, 1, 25}})) {
     cases.push_back(text);
   }
+  // Groups that are wide, odd or narrow.
+  Expand(cases,
+         GraphOf("a: f32[2,$0,$4], b: f32[2,$1,$4]", absl::StrCat(kRounding, R"(
+        y = conv_filter_grad(x, z) strides=[1] dilations=[1] pads_before=[1] pads_after=[0] groups=$2 shape=[$1,$3,2])")),
+         {{54, 18, 3, 18, 9},
+          {140, 44, 2, 70, 600},
+          {34, 12, 2, 17, 9},
+          {32, 6, 2, 16, 9},
+          {12, 12, 3, 4, 9}});
   return cases;
 }
 
