@@ -31,6 +31,7 @@ benday_plugin(
         "//backends/host:kernel_support",
         "//ops/composites:vocabulary",
         "//ops/convolution:window",
+        "//ops/ordering:vocabulary",
         "//ops/quantized:vocabulary",
         "//optimizers:vocabulary",
         "//patterns:cut",

@@ -46,6 +46,7 @@ void AddAll(Registry& registry) {
   AddElementwiseKernels(registry);
   AddMatMulKernels(registry);
   AddMovementKernels(registry);
+  AddOrderingKernels(registry);
   AddOutputLayerKernels(registry);
   AddPoolingKernels(registry);
   AddReductionKernels(registry);

@@ -43,6 +43,7 @@ void AddConvolutionKernels(Registry& registry);
 void AddElementwiseKernels(Registry& registry);
 void AddMatMulKernels(Registry& registry);
 void AddMovementKernels(Registry& registry);
+void AddOrderingKernels(Registry& registry);
 void AddOutputLayerKernels(Registry& registry);
 void AddPoolingKernels(Registry& registry);
 void AddReductionKernels(Registry& registry);

@@ -74,7 +74,9 @@ Kernel ForEachRow(const Node& node, const KernelContext& context, Body body) {
     split.Share([&](int, int64_t begin, int64_t end) {
       // In place, a short row's load would wait for its neighbour's store.
       constexpr int64_t kGroup = 64;
-      const int64_t step = CeilDiv(kAlignment / sizeof(float), size);
+      constexpr int64_t kLongest = 64;
+      const int64_t touched = RoundUp(size, kAlignment / sizeof(float));
+      const int64_t step = size <= kLongest ? CeilDiv(touched, size) : 1;
       for (; begin < end; begin += kGroup) {
         for (int64_t first = begin; first < begin + step; ++first) {
           for (int64_t i = first; i < std::min(end, begin + kGroup);

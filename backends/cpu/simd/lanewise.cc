@@ -71,8 +71,9 @@ Vec Same(Vec x) { return x; }
 Vec Negated(Vec x) { return hn::Neg(x); }
 Vec Magnitude(Vec x) { return hn::Abs(x); }
 Vec SquareRoot(Vec x) { return hn::Sqrt(x); }
-Vec RoundedDown(Vec x) { return hn::Floor(x); }
-Vec Rounded(Vec x) { return hn::Round(x); }
+// On SSE2, Highway would drop the sign of a zero.
+Vec RoundedDown(Vec x) { return hn::CopySign(hn::Floor(x), x); }
+Vec Rounded(Vec x) { return hn::CopySign(hn::Round(x), x); }
 Vec Sine(Vec x) { return hn::Sin(kTag, x); }
 Vec Cosine(Vec x) { return hn::Cos(kTag, x); }
 Vec Sum(Vec x, Vec y) { return x + y; }

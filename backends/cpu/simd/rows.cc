@@ -172,6 +172,35 @@ float LogSumOfExp(const float* x, float shift, int64_t size) {
   }));
 }
 
+// Reading back a partial store would stall, so such a row stays in registers.
+constexpr int64_t kShortVectors = 4;
+constexpr int64_t kShortRow = kShortVectors * kLanes;
+
+// Stores `finish(index, softmax)`, and returns the sum of the exponentials.
+template <typename Finish>
+HWY_INLINE HWY_FLATTEN float ShortSoftmax(const float* x, float largest,
+                                          float* y, int64_t size,
+                                          const Finish& finish) {
+  std::array<Vec, kShortVectors> powers;
+  Vec sum = Zero();
+#pragma GCC unroll 4
+  for (int64_t j = 0; j < kShortVectors; ++j) {
+    powers[j] = Zero();
+    if (j * kLanes >= size) continue;
+    const Partial part{std::min(size - j * kLanes, kLanes)};
+    const Vec shifted = part.Load(x + j * kLanes) - Splat(largest);
+    sum += powers[j] = part.Keep(ExpOfNegative(shifted), Zero());
+  }
+  sum = hn::SumOfLanes(kTag, sum);
+#pragma GCC unroll 4
+  for (int64_t j = 0; j < kShortVectors; ++j) {
+    if (j * kLanes >= size) continue;
+    const Partial part{std::min(size - j * kLanes, kLanes)};
+    part.Store(finish(j * kLanes, powers[j] / sum), y + j * kLanes);
+  }
+  return hn::GetLane(sum);
+}
+
 void Scale(float* y, float factor, int64_t size) {
   ForEachVector(size, [=](int64_t i, auto part) HWY_ATTR {
     part.Store(part.Load(y + i) * Splat(factor), y + i);
@@ -179,7 +208,13 @@ void Scale(float* y, float factor, int64_t size) {
 }
 
 void Softmax(const float* x, float* y, int64_t size) {
-  Exponentiate(x, ReduceRow<QuickMaxOf>(x, size), y, size);
+  const float largest = ReduceRow<QuickMaxOf>(x, size);
+  if (size <= kShortRow) {
+    ShortSoftmax(x, largest, y, size,
+                 [](int64_t, Vec p) HWY_ATTR { return p; });
+    return;
+  }
+  Exponentiate(x, largest, y, size);
   Scale(y, 1 / ReduceRow<SumOf>(y, size), size);
 }
 
@@ -206,18 +241,17 @@ float CrossEntropy(const float* x, int64_t label, int64_t size) {
 void CrossEntropyGrad(const float* x, int64_t label, float dloss, float* dx,
                       int64_t size, float* loss) {
   const float largest = ReduceRow<QuickMaxOf>(x, size);
-  if (size <= kLanes) {
-    if (loss != nullptr) *loss = CrossEntropy(x, label, size);
-    // Reading back a partial store would stall.
-    const Partial part{size};
-    const Vec powers = hn::IfThenElseZero(
-        hn::FirstN(kTag, size), ExpOfNegative(part.Load(x) - Splat(largest)));
-    const Vec target = hn::IfThenElseZero(
-        hn::Iota(kTag, 0) == Splat(static_cast<float>(label)), Splat(1));
-    return part.Store(
-        (powers / hn::SumOfLanes(kTag, powers) - target) * Splat(dloss), dx);
-  }
   const float labelled = x[label] - largest;
+  if (size <= kShortRow) {
+    const float sum =
+        ShortSoftmax(x, largest, dx, size, [=](int64_t i, Vec p) HWY_ATTR {
+          const auto is_label =
+              hn::Iota(kTag, 0) == Splat(static_cast<float>(label - i));
+          return (p - hn::IfThenElseZero(is_label, Splat(1))) * Splat(dloss);
+        });
+    if (loss != nullptr) *loss = std::log(sum) - labelled;
+    return;
+  }
   Exponentiate</*kFetches=*/true>(x, largest, dx, size);
   const float sum = ReduceRow<SumOf>(dx, size);
   if (loss != nullptr) *loss = std::log(sum) - labelled;

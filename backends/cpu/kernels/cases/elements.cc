@@ -136,12 +136,30 @@ Cases Rows() {
              "n = neg(x) c, v = cpu.centre(n, m) s, p = cpu.channel_sums(c, z)",
              "c, v, s, p"),
          {{1, 2}, {5, 67}, {301, 1031}});
+  // With ties, both zeros, infinities and NaNs of either sign.
+  Expand(cases,
+         GraphOf("r: f32[$0,$1], pick: i64[$0,$1]", R"(
+      t = mul(r, f32[]{3}) ties = round(t) large = div(r, ties)
+      odd = gather(f32[3]{nan,-0,-inf}, pick) axis=0 signed = mul(odd, ties)
+      low = less(r, f32[]{-0.8}) x = select(low, signed, ties) z = neg(x)
+      a = top_indices(x) count=$2 b = top_indices(z) count=$2 smallest=1
+      c = top_indices(large) count=$2)",
+                 "a, b, c"),
+         {{1, 1, 1},
+          {900, 8, 2},
+          {5, 16, 16},
+          {3, 700, 9},
+          {3, 700, 300},
+          {41, 333, 333}});
   const std::string parameters =
       "x: f32[$0,$1], dy: f32[$0,$1], g: f32[$1], l: i64[$0], d: f32[$0]";
   for (const char* node :
        {"y = softmax(x)", "y = log_softmax(x)", "y = softmax_grad(x, dy)",
         "y = cross_entropy(x, l)", "y = cross_entropy_grad(x, l, d)"}) {
     Expand(cases, GraphOf(parameters, node), Matrices());
+    // Rows that stay in one to four registers.
+    Expand(cases, GraphOf(parameters, node),
+           {{70, 16}, {131, 20}, {3, 33}, {3, 64}});
   }
   Expand(cases,
          GraphOf(parameters, R"(e = exp(x) t = tanh(dy)
