@@ -3,6 +3,7 @@
 #ifndef BENDAY_BACKENDS_HOST_SCRATCH_H_
 #define BENDAY_BACKENDS_HOST_SCRATCH_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -28,8 +29,10 @@ class ScratchLayout {
  public:
   template <typename T>
   ScratchArray<T> Add(int64_t count, int64_t parts = 1) {
-    const ScratchArray<T> array = {
-        bytes_, RoundUp(count * static_cast<int64_t>(sizeof(T)), kAlignment)};
+    const int64_t used =
+        RoundUp(count * static_cast<int64_t>(sizeof(T)), kAlignment);
+    const int64_t gap = parts > 1 ? std::min(used, kWidestGap) : 0;
+    const ScratchArray<T> array = {bytes_, used + gap};
     bytes_ += array.part_bytes * parts;
     return array;
   }
@@ -37,6 +40,11 @@ class ScratchLayout {
   int64_t bytes() const { return bytes_; }
 
  private:
+  // A thread's prefetches run far past the end of its array, and would take
+  // lines from the thread that writes the next. Between cores that share no L3
+  // cache, that cost attention a fifth. As measured, a wider gap gains nothing.
+  static constexpr int64_t kWidestGap = 128 << 10;
+
   int64_t bytes_ = 0;
 };
 
