@@ -40,6 +40,12 @@ inline Ints AllAxes(int count) {
   return axes;
 }
 
+inline Ints InversePermutation(const Ints& perm) {
+  Ints inverse(perm.size());
+  for (int64_t i = 0; i < std::ssize(perm); ++i) inverse[perm[i]] = i;
+  return inverse;
+}
+
 // A view of a Builder, to pass by value. A Builder converts to it, so a rule
 // may take either. Methods that would emit a node that does nothing emit none.
 class OpBuilder {

@@ -42,7 +42,7 @@ class ScratchLayout {
  private:
   // A thread's prefetches run far past the end of its array, and would take
   // lines from the thread that writes the next. Between cores that share no L3
-  // cache, that cost attention a fifth. As measured, a wider gap gains nothing.
+  // cache, that cost attention a fifth. Gaps of this size remove that cost.
   static constexpr int64_t kWidestGap = 128 << 10;
 
   int64_t bytes_ = 0;

@@ -46,10 +46,7 @@ absl::StatusOr<Types> InferTranspose(const Node& node) {
 }
 
 Value TransposeGradient(OpBuilder b, const Node& node, const Cotangents& c) {
-  const Ints perm = node.attrs().GetInts("perm");
-  Ints inverse(perm.size());
-  for (int64_t i = 0; i < std::ssize(perm); ++i) inverse[perm[i]] = i;
-  return b.Transpose(c.dy[0], inverse);
+  return b.Transpose(c.dy[0], InversePermutation(node.attrs().GetInts("perm")));
 }
 
 absl::StatusOr<Types> InferBroadcast(const Node& node) {

@@ -180,11 +180,8 @@ Elements Probe::Reshape(const Elements& from, const Shape& old_shape,
 
 Elements Probe::Transpose(const Elements& from, const Ints& perm) {
   Shape view;
-  Ints inverse(perm.size());
-  for (const int64_t axis : perm) {
-    inverse[axis] = std::ssize(view);
-    view.push_back(from.view[axis]);
-  }
+  for (const int64_t axis : perm) view.push_back(from.view[axis]);
+  const Ints inverse = InversePermutation(perm);
   const std::string name = TransposeName(from.view, perm);
   if (name.empty()) return {view, from.terms};
   const Elements to = Map(from, view, name, [&](Value flags) {

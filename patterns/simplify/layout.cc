@@ -140,14 +140,6 @@ Ints CommonOrder(const Shape& common, const Shape& shape, const Ints& order) {
   return axes;
 }
 
-Ints Inverse(const Ints& perm) {
-  Ints inverse(perm.size());
-  for (const int64_t axis : AllAxes(static_cast<int>(perm.size()))) {
-    inverse[perm[axis]] = axis;
-  }
-  return inverse;
-}
-
 // A reshape splits axes where PyTorch's MultiheadAttention takes its heads out
 // of the batch, and joins them where an image becomes tokens.
 template <bool kMayJoin>
@@ -161,9 +153,10 @@ Value MergeTransposesAcrossReshape(OpBuilder b, const Node& outer) {
       (!kMayJoin && common.size() > LongAxes(to).size())) {
     return {};
   }
-  const Ints stored = CommonOrder(common, from, Inverse(PermutationOf(*inner)));
-  const Ints perm =
-      Pick(Inverse(stored), CommonOrder(common, to, PermutationOf(outer)));
+  const Ints stored =
+      CommonOrder(common, from, InversePermutation(PermutationOf(*inner)));
+  const Ints perm = Pick(InversePermutation(stored),
+                         CommonOrder(common, to, PermutationOf(outer)));
   if (!std::ranges::is_sorted(perm) &&
       SourceOf(outer, 0, op::kTranspose, /*sole=*/true) == nullptr) {
     return {};

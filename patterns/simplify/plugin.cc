@@ -59,7 +59,7 @@ void AddPasses(Registry& registry) {
   add({.name = "simplify_lowered",
        .section = Section::kLower,
        .after = {kOtherPasses},
-       .summary = "Simplifies again, and merges transposes across any reshape"},
+       .summary = "Simplifies again, and merges transposes across joined axes"},
       AddLateLayoutRules);
   add({.name = "hoist_slices",
        .section = Section::kForward,

@@ -125,7 +125,9 @@ class Layouts {
          node = node->previous()) {
       const bool is_wanted = wanted.contains(node);
       if (is_wanted && MovesChannelsFirst(*node)) leaving_.insert(node);
-      if (is_wanted && node->is(op::kMatMul) && node->output().rank() == 3) {
+      // A layer's weight stays on the right, where it can be packed or coded.
+      if (is_wanted && node->is(op::kMatMul) && node->output().rank() == 3 &&
+          node->input(1).rank() == 3) {
         products_to_turn_.insert(node);
       }
       for (int i = 0; i < node->input_count(); ++i) {

@@ -355,6 +355,19 @@ TEST(ChannelsLastTest, TransposesOnlyAtTheEnds) {
                        "cpu"));
 }
 
+TEST(ChannelsLastTest, ALayersWeightStaysOnTheRight) {
+  const std::string layer =
+      R"(graph(x: f32[2,3,4], m: f32[4,9], w: f32[3,3,2]) {
+      p = matmul(x, m) )";
+  const std::string window =
+      " strides=[1] dilations=[1] pads_before=[0] pads_after=[0] groups=1";
+  EXPECT_TRUE(Rewrites(
+      {"cpu_channels_last"}, layer + "y = conv(p, w)" + window + " return y }",
+      layer + "t = transpose(p) perm=[0,2,1] c = conv(t, w) channels_last=1" +
+          window + " y = transpose(c) perm=[0,2,1] return y }",
+      "cpu"));
+}
+
 TEST(HalvesTest, LoweringKeepsNodesWholeAndAddsNoCasts) {
   const std::string text = R"(
     graph(x: f16[2,4,4,8], s: f16[8], m: f16[1,1,1,4]) {
